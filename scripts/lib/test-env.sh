@@ -1,0 +1,58 @@
+# shellcheck shell=bash
+# shellcheck disable=SC2154 # $installed and $reason: tools.sh
+# The real services and clients that the tests in proto-tests/ find through the environment.
+
+source scripts/lib/common.sh
+source scripts/lib/tools.sh
+source scripts/lib/opensearch.sh
+
+python_clients=(
+  fluent-logger==0.11.1
+  opentelemetry-sdk==1.46.2
+  opentelemetry-exporter-otlp-proto-http==1.46.2
+)
+node_clients=(@fluent-org/logger@1.0.10)
+
+# The variables that `provide` has exported, and a line for each that it could not.
+provided=()
+missing=
+
+provide_opensearch() { [[ -n ${OPENSEARCH_URL:-} ]] || start_opensearch; }
+
+provide_prometheus() {
+  PROMETHEUS=$(command -v "${PROMETHEUS:-prometheus}") && return
+  install_conda prometheus "prometheus>=2.34" && PROMETHEUS=$installed/bin/prometheus
+}
+
+provide_python() {
+  [[ -z ${TEST_PYTHON:-} ]] || return 0
+  install_python python-clients "${python_clients[@]}" && TEST_PYTHON=$installed/bin/python
+}
+
+# A NODE_PATH from the caller was set for other packages, so it is replaced.
+provide_node() {
+  install_node node-clients "${node_clients[@]}" && export NODE_PATH=$installed/node_modules
+}
+
+# provide VARIABLE WHAT FUNCTION
+provide() {
+  if "$3"; then
+    export "${1?}"
+    provided+=("$1")
+  elif [[ ${CI:-} == true ]]; then
+    die "no $2: $reason"
+  else
+    unset "$1"
+    missing+="warning: no $2, so the tests that need $1 cannot run: $reason"$'\n'
+  fi
+}
+
+report_missing() { printf '%s' "$missing" >&2; }
+
+provide_test_environment() {
+  provide PROMETHEUS Prometheus provide_prometheus
+  provide TEST_PYTHON "Python clients" provide_python
+  provide NODE_PATH "Node.js client" provide_node
+  provide OPENSEARCH_URL OpenSearch provide_opensearch
+  report_missing
+}
