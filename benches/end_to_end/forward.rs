@@ -1,0 +1,104 @@
+//! Forward frames as Fluent Bit writes them, and their senders.
+
+use std::io::{Read, Write};
+use std::net::{Shutdown, SocketAddr};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use fastrand::Rng;
+use rmp::encode::{self, ByteBuf};
+use serde_json::{Value, json};
+
+use crate::record::Record;
+use crate::{Result, http};
+
+/// The length of a chunk id: 16 bytes in Base64.
+const CHUNK_ID_LEN: usize = 24;
+
+/// `[tag, [[[time, metadata], record], ...], options]`, which ends with the chunk id.
+pub fn forward_frame(records: &[Record]) -> Vec<u8> {
+    let mut out = ByteBuf::new();
+    array(&mut out, 3);
+    string(&mut out, &records[0].pod.tag);
+    array(&mut out, records.len());
+    for record in records {
+        array(&mut out, 2);
+        array(&mut out, 2);
+        time(&mut out, record);
+        value(&mut out, &json!({}));
+        value(&mut out, &record.fields());
+    }
+    let id = Rng::with_seed(records[0].seed).u128(..).to_be_bytes();
+    let id = BASE64_STANDARD.encode(id);
+    let options = json!({ "size": records.len(), "fluent_signal": 0, "chunk": id });
+    value(&mut out, &options);
+    out.into_vec()
+}
+
+/// `[tag, time, record]`.
+pub fn message_frame(record: &Record) -> Vec<u8> {
+    let mut out = ByteBuf::new();
+    array(&mut out, 3);
+    string(&mut out, &record.pod.tag);
+    time(&mut out, record);
+    value(&mut out, &record.fields());
+    // A copy has no spare capacity, which would add up over a million frames.
+    out.as_slice().to_vec()
+}
+
+/// Keeps one frame unacknowledged at a time, as Fluent Bit and Fluentd do.
+pub fn send_with_acks(address: SocketAddr, frames: &[Vec<u8>]) -> Result<()> {
+    let mut stream = http::connect(address)?;
+    for frame in frames {
+        stream.write_all(frame)?;
+        let id = str::from_utf8(&frame[frame.len() - CHUNK_ID_LEN..])?;
+        let mut expected = ByteBuf::new();
+        value(&mut expected, &json!({ "ack": id }));
+        let mut ack = vec![0; expected.as_slice().len()];
+        stream.read_exact(&mut ack)?;
+        if ack != expected.as_slice() {
+            return Err(format!("the ack of {id} was {}", ack.escape_ascii()).into());
+        }
+    }
+    Ok(())
+}
+
+/// Writes each frame on its own, as a logging library does.
+pub fn send_without_acks(address: SocketAddr, frames: &[Vec<u8>]) -> Result<()> {
+    let mut stream = http::connect(address)?;
+    for frame in frames {
+        stream.write_all(frame)?;
+    }
+    Ok(stream.shutdown(Shutdown::Write)?)
+}
+
+fn time(out: &mut ByteBuf, record: &Record) {
+    let Ok(_) = encode::write_ext_meta(out, 8, 0);
+    let bytes = out.as_mut_vec();
+    bytes.extend((record.time.as_second() as u32).to_be_bytes());
+    bytes.extend(record.time.subsec_nanosecond().to_be_bytes());
+}
+
+fn array(out: &mut ByteBuf, len: usize) {
+    let Ok(_) = encode::write_array_len(out, len as u32);
+}
+
+fn string(out: &mut ByteBuf, text: &str) {
+    let Ok(()) = encode::write_str(out, text);
+}
+
+fn value(out: &mut ByteBuf, item: &Value) {
+    match item {
+        Value::String(text) => string(out, text),
+        Value::Object(fields) => {
+            let Ok(_) = encode::write_map_len(out, fields.len() as u32);
+            for (key, field) in fields {
+                string(out, key);
+                value(out, field);
+            }
+        }
+        other => {
+            let number = other.as_u64().expect("records hold text, maps and counts");
+            let Ok(_) = encode::write_uint(out, number);
+        }
+    }
+}

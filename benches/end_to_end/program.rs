@@ -1,0 +1,145 @@
+//! The programs under test, and how each is configured for a workload.
+
+use std::fmt;
+use std::net::SocketAddr;
+
+use crate::http;
+use crate::traffic::Protocol;
+use crate::workload::{ACCESS_LOG, Workload};
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Program {
+    Logweir,
+    FluentBit,
+}
+
+/// The loopback addresses of one run.
+#[derive(Clone, Copy)]
+pub struct Addresses {
+    pub input: SocketAddr,
+    pub metrics: SocketAddr,
+    pub sink: SocketAddr,
+}
+
+impl Program {
+    /// Its paths are relative to the run's directory.
+    pub fn configuration(self, workload: &Workload, addresses: Addresses) -> String {
+        let text = match self {
+            Self::Logweir => logweir(workload, addresses),
+            Self::FluentBit => fluent_bit(workload, addresses),
+        };
+        text.replace("ACCESS_LOG", ACCESS_LOG)
+    }
+
+    pub fn is_ready(self, addresses: Addresses) -> bool {
+        match self {
+            Self::Logweir => http::get(addresses.metrics, "/readyz").is_ok(),
+            Self::FluentBit => http::connect(addresses.input).is_ok(),
+        }
+    }
+
+    /// The counter of records by namespace.
+    pub fn stream_metric(self) -> &'static str {
+        match self {
+            Self::Logweir => "logweir_stream_records_total",
+            Self::FluentBit => "fluentbit_stream_records_total",
+        }
+    }
+}
+
+impl fmt::Display for Program {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Logweir => "logweir",
+            Self::FluentBit => "fluent-bit",
+        })
+    }
+}
+
+/// Default settings throughout: a sync before each ack, checksums and document ids.
+fn logweir(workload: &Workload, addresses: Addresses) -> String {
+    let Addresses {
+        input,
+        metrics,
+        sink,
+    } = addresses;
+    let kind = match workload.protocol {
+        Protocol::Forward | Protocol::Message => "forward",
+        Protocol::Otlp => "otlp",
+    };
+    let steps = workload.logweir_steps;
+    format!(
+        r#"data_dir: data
+http: {{ listen: "{metrics}" }}
+inputs:
+  senders:
+    {kind}: {{ listen: "{input}" }}
+routes:
+  main:{steps}
+    - to: [logs]
+outputs:
+  logs:
+    opensearch: {{ urls: ["http://{sink}"], index: "logs-%Y.%m.%d", tag_key: tag }}
+"#
+    )
+}
+
+/// Tuned for CPU time, and spared some of logweir's work.
+///
+/// With `storage.sync: normal` Fluent Bit writes chunks into mapped files and at most calls
+/// `msync(MS_ASYNC)`, which does nothing on Linux: it acks records that are only in the page
+/// cache. It also computes no checksums and gives documents no ids.
+fn fluent_bit(workload: &Workload, addresses: Addresses) -> String {
+    let input = match workload.protocol {
+        Protocol::Forward | Protocol::Message => "name: forward",
+        Protocol::Otlp => "name: opentelemetry\n      tag: otlp\n      tag_from_uri: off",
+    };
+    let (input_port, sink_port) = (addresses.input.port(), addresses.sink.port());
+    let filters = match workload.fluent_bit_filters {
+        "" => String::new(),
+        filters => format!("\n  filters:{filters}"),
+    };
+    let exporter = if workload.counts_streams {
+        let port = addresses.metrics.port();
+        format!("- {{ name: prometheus_exporter, match: metrics, host: 127.0.0.1, port: {port} }}")
+    } else {
+        String::new()
+    };
+    format!(
+        r#"service:
+  flush: 1
+  grace: 1
+  log_level: warn
+  json.escape_unicode: off
+  storage.path: data
+  storage.sync: normal
+  storage.checksum: off
+  # Costs memory; but with the default of 128 and more tags, each append maps its chunk again.
+  storage.max_chunks_up: 1024
+parsers:
+  - {{ name: json, format: json }}
+  - {{ name: access_log, format: regex, regex: 'ACCESS_LOG' }}
+pipeline:
+  inputs:
+    - {input}
+      listen: 127.0.0.1
+      port: {input_port}
+      storage.type: filesystem{filters}
+  outputs:
+    - name: opensearch
+      match: "*"
+      host: 127.0.0.1
+      port: {sink_port}
+      workers: 1
+      logstash_format: on
+      logstash_prefix: logs
+      suppress_type_name: on
+      include_tag_key: on
+      tag_key: tag
+      # A reply that does not fit is cut, and its chunk may be sent again.
+      buffer_size: 4M
+      retry_limit: no_limits
+    {exporter}
+"#
+    )
+}

@@ -1,0 +1,102 @@
+//! The figures of each run, and the table of their medians.
+
+use std::fmt;
+use std::time::Duration;
+
+use crate::program::Program;
+
+pub struct Measurement {
+    pub records: u64,
+    pub cpu: Duration,
+    pub wall: Duration,
+    pub peak_memory_kib: u64,
+}
+
+impl Measurement {
+    fn per_cpu_second(&self) -> f64 {
+        self.records as f64 / self.cpu.as_secs_f64()
+    }
+
+    fn per_second(&self) -> f64 {
+        self.records as f64 / self.wall.as_secs_f64()
+    }
+
+    fn peak_mib(&self) -> f64 {
+        self.peak_memory_kib as f64 / 1024.0
+    }
+}
+
+impl fmt::Display for Measurement {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "{} events per CPU-second ({:.2?} of CPU in {:.2?}), {:.0} MiB",
+            thousands(self.per_cpu_second()),
+            self.cpu,
+            self.wall,
+            self.peak_mib(),
+        )
+    }
+}
+
+/// The rounds of one program on one workload.
+pub struct Row {
+    workload: &'static str,
+    program: Program,
+    pub measurements: Vec<Measurement>,
+    pub failed: bool,
+}
+
+impl Row {
+    pub fn new(workload: &'static str, program: Program) -> Self {
+        Self {
+            workload,
+            program,
+            measurements: Vec::new(),
+            failed: false,
+        }
+    }
+
+    fn median(&self, figure: fn(&Measurement) -> f64) -> f64 {
+        let mut values: Vec<f64> = self.measurements.iter().map(figure).collect();
+        values.sort_by(f64::total_cmp);
+        values[(values.len() - 1) / 2].midpoint(values[values.len() / 2])
+    }
+
+    fn ratio_to_fluent_bit(&self, rows: &[Row]) -> Option<f64> {
+        let peer = rows.iter().find(|row| {
+            row.workload == self.workload && row.program == Program::FluentBit && !row.failed
+        })?;
+        let rate = |row: &Row| row.median(Measurement::per_cpu_second);
+        (self.program != peer.program).then(|| rate(self) / rate(peer))
+    }
+}
+
+pub fn print(rows: &[Row]) {
+    let line = |workload: &str, program: &str, [cpu, memory, wall, ratio]: [&str; 4]| {
+        let line = format!("{workload:<10}{program:<12}{cpu:>13}{memory:>10}{wall:>10}{ratio:>15}");
+        println!("{}", line.trim_end());
+    };
+    println!();
+    let headings = ["events/CPU-s", "peak MiB", "events/s", "vs Fluent Bit"];
+    line("workload", "program", headings);
+    for row in rows {
+        let program = row.program.to_string();
+        if row.failed {
+            line(row.workload, &program, ["FAILED", "", "", ""]);
+            continue;
+        }
+        let ratio = row.ratio_to_fluent_bit(rows);
+        let figures = [
+            thousands(row.median(Measurement::per_cpu_second)),
+            format!("{:.1}", row.median(Measurement::peak_mib)),
+            thousands(row.median(Measurement::per_second)),
+            ratio.map_or_else(String::new, |ratio| format!("{ratio:.2}x")),
+        ];
+        line(row.workload, &program, figures.each_ref().map(|f| &**f));
+    }
+}
+
+fn thousands(rate: f64) -> String {
+    format!("{:.1}k", rate / 1000.0)
+}

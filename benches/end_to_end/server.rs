@@ -1,0 +1,135 @@
+//! A server process in a directory of its own, and what it has used.
+
+use std::fs::{self, File};
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+use std::{path, thread};
+
+use rustix::process::{Pid, Signal, kill_process};
+use tempfile::TempDir;
+
+use crate::Result;
+use crate::program::{Addresses, Program};
+use crate::workload::Workload;
+
+/// The unit of the times in `/proc`, whatever the kernel's own tick.
+const TICK: Duration = Duration::from_millis(10);
+const POLL: Duration = Duration::from_millis(5);
+const START_OR_STOP_LIMIT: Duration = Duration::from_secs(60);
+
+pub struct Server {
+    process: Child,
+    directory: TempDir,
+}
+
+impl Server {
+    pub fn start(
+        program: Program,
+        binary: &Path,
+        workload: &Workload,
+        addresses: Addresses,
+    ) -> Result<Self> {
+        // Not the system's temporary directory: that is often in memory, where a sync is free.
+        fs::create_dir_all(env!("CARGO_TARGET_TMPDIR"))?;
+        let directory = TempDir::with_prefix_in("bench-", env!("CARGO_TARGET_TMPDIR"))?;
+        let configuration = directory.path().join("config.yaml");
+        fs::write(&configuration, program.configuration(workload, addresses))?;
+        if let Some(script) = workload.script {
+            fs::write(directory.path().join("filter.lua"), script)?;
+        }
+        // A bare name is looked up in PATH; a relative path must survive the change of directory.
+        let binary = match binary.components().count() {
+            1 => binary.to_owned(),
+            _ => path::absolute(binary)?,
+        };
+        let log = File::create(directory.path().join("log"))?;
+        let process = Command::new(&binary)
+            .arg("-c")
+            .arg(configuration)
+            .current_dir(&directory)
+            .env_remove("LOGWEIR_DATA_DIR")
+            .stdin(Stdio::null())
+            .stdout(log.try_clone()?)
+            .stderr(log)
+            .spawn()
+            .map_err(|error| format!("cannot run {}: {error}", binary.display()))?;
+        Ok(Self { process, directory })
+    }
+
+    pub fn wait_until_ready(&mut self, is_ready: impl Fn() -> bool) -> Result<()> {
+        self.poll_until("start", |server| {
+            server.ensure_running()?;
+            Ok(is_ready())
+        })
+    }
+
+    pub fn ensure_running(&mut self) -> Result<()> {
+        match self.process.try_wait()? {
+            Some(status) => Err(format!("the server ended by itself ({status})").into()),
+            None => Ok(()),
+        }
+    }
+
+    /// User and system time of all its threads, ended ones included.
+    pub fn cpu_time(&self) -> Result<Duration> {
+        let stat = self.proc_file("stat")?;
+        // The name in parentheses may hold spaces. `utime` and `stime` are fields 14 and 15.
+        let (_, from_third) = stat.rsplit_once(") ").ok_or("no name in /proc/PID/stat")?;
+        let times = from_third.split(' ').skip(11).take(2);
+        times.map(|ticks| Ok(TICK * ticks.parse::<u32>()?)).sum()
+    }
+
+    /// The most that was ever resident, mapped files included.
+    pub fn peak_memory_kib(&self) -> Result<u64> {
+        let status = self.proc_file("status")?;
+        let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));
+        let kib = line.and_then(|line| line.split_whitespace().next());
+        Ok(kib.ok_or("no VmHWM in /proc/PID/status")?.parse()?)
+    }
+
+    pub fn stop(&mut self) -> Result<()> {
+        self.ensure_running()?;
+        kill_process(Pid::from_child(&self.process), Signal::TERM)?;
+        self.poll_until("stop", |server| match server.process.try_wait()? {
+            Some(status) if !status.success() => Err(format!("it stopped with {status}").into()),
+            status => Ok(status.is_some()),
+        })
+    }
+
+    pub fn kill(&mut self) {
+        // Either fails only if the process is gone already.
+        let _ = self.process.kill();
+        let _ = self.process.wait();
+    }
+
+    pub fn log_tail(&self) -> String {
+        let log = fs::read(self.directory.path().join("log")).unwrap_or_default();
+        let log = String::from_utf8_lossy(&log);
+        let skipped = log.lines().count().saturating_sub(15);
+        let lines = log.lines().skip(skipped);
+        lines.flat_map(|line| ["\n  | ", line]).collect()
+    }
+
+    fn proc_file(&self, name: &str) -> Result<String> {
+        let path = format!("/proc/{}/{name}", self.process.id());
+        fs::read_to_string(&path).map_err(|error| format!("{path}: {error}").into())
+    }
+
+    fn poll_until(&mut self, verb: &str, done: impl Fn(&mut Self) -> Result<bool>) -> Result<()> {
+        let start = Instant::now();
+        while !done(self)? {
+            if start.elapsed() > START_OR_STOP_LIMIT {
+                return Err(format!("the server did not {verb} in {START_OR_STOP_LIMIT:?}").into());
+            }
+            thread::sleep(POLL);
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}

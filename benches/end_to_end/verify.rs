@@ -1,0 +1,112 @@
+//! The checks that a run must pass before its figures count.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+use serde_json::Value;
+
+use crate::program::Program;
+use crate::sink::{Sample, Tally};
+use crate::traffic::Traffic;
+use crate::workload::Workload;
+use crate::{Result, http};
+
+/// Fluent Bit publishes its counters on a timer.
+const METRICS_DELAY_LIMIT: Duration = Duration::from_secs(10);
+
+pub fn each_arrived_once(tally: &Tally, records: u64) -> Result<()> {
+    if let Some(fault) = &tally.fault {
+        return Err(format!("at the sink: {fault}").into());
+    }
+    match (records - tally.distinct, tally.duplicates) {
+        (0, 0) => Ok(()),
+        (lost, twice) => Err(format!("of {records} records, {lost} lost, {twice} repeated").into()),
+    }
+}
+
+pub fn documents(samples: &[Sample], workload: &Workload, program: Program) -> Result<()> {
+    samples.iter().try_for_each(|sample| {
+        document(sample, workload, program).map_err(|error| {
+            let action = String::from_utf8_lossy(&sample.action);
+            let document = String::from_utf8_lossy(&sample.document);
+            format!("record {}: {error}\n  {action}\n  {document}", sample.seq).into()
+        })
+    })
+}
+
+fn document(sample: &Sample, workload: &Workload, program: Program) -> Result<()> {
+    let record = workload.protocol.record(sample.seq);
+
+    let action: Value = serde_json::from_slice(&sample.action)?;
+    let index = record.time.strftime("logs-%Y.%m.%d").to_string();
+    if action["create"]["_index"] != index {
+        return Err(format!("the action should create it in {index}").into());
+    }
+
+    let mut actual: serde_json::Map<_, _> = serde_json::from_slice(&sample.document)?;
+    let time = actual.remove("@timestamp").unwrap_or_default();
+    let time: Timestamp = time.as_str().ok_or("it has no @timestamp")?.parse()?;
+    if time.as_millisecond() != record.time.as_millisecond() {
+        return Err(format!("@timestamp should be {}", record.time).into());
+    }
+
+    let expected = (workload.document)(&record, program);
+    if let Some(key) = actual.keys().find(|key| expected.get(key).is_none()) {
+        return Err(format!("it should have no field {key}").into());
+    }
+    includes(&actual.into(), &expected, "$")
+}
+
+/// Checks every expected field. Keys may be in any order, and nested maps may have more of them.
+fn includes(actual: &Value, expected: &Value, path: &str) -> Result<()> {
+    let is_equal = match (expected, actual.as_f64()) {
+        (Value::Object(fields), _) => {
+            let field = |(key, value)| includes(&actual[key], value, &format!("{path}.{key}"));
+            return fields.iter().try_for_each(field);
+        }
+        // Programs round the last digit of a float differently.
+        (Value::Number(number), Some(actual)) if number.is_f64() => {
+            number.as_f64().is_some_and(|n| (n - actual).abs() < 1e-9)
+        }
+        _ => actual == expected,
+    };
+    if is_equal {
+        Ok(())
+    } else {
+        Err(format!("{path} should be {expected}, not {actual}").into())
+    }
+}
+
+/// The server's counter must show, for each namespace, as many records as were sent.
+pub fn stream_counts(program: Program, address: SocketAddr, traffic: &Traffic) -> Result<()> {
+    let (metric, expected) = (program.stream_metric(), traffic.records_by_namespace());
+    let start = Instant::now();
+    loop {
+        let actual = http::get(address, "/metrics").map(|page| by_namespace(&page, metric));
+        if actual.as_ref().is_ok_and(|actual| *actual == expected) {
+            return Ok(());
+        }
+        if start.elapsed() > METRICS_DELAY_LIMIT {
+            return Err(format!("{metric} should be {expected:?}, not {:?}", actual?).into());
+        }
+        thread::sleep(Duration::from_millis(100));
+    }
+}
+
+fn by_namespace(page: &str, metric: &str) -> BTreeMap<String, u64> {
+    let series = |line: &str| {
+        let (labels, rest) = line
+            .strip_prefix(metric)?
+            .strip_prefix('{')?
+            .split_once('}')?;
+        let namespace = labels
+            .split(',')
+            .find_map(|l| l.strip_prefix("namespace="))?;
+        let count: f64 = rest.split_whitespace().next()?.parse().ok()?;
+        Some((namespace.trim_matches('"').to_owned(), count as u64))
+    };
+    page.lines().filter_map(series).collect()
+}
