@@ -14,9 +14,8 @@ pub enum Style {
 
 const METHODS: &[&str] = &["GET", "GET", "GET", "GET", "POST", "POST", "PUT", "DELETE"];
 const STATUSES: &[u16] = &[200, 200, 200, 200, 200, 201, 204, 302, 304, 404, 429, 503];
-const NOUNS: &[&str] = &[
-    "order", "cart", "user", "invoice", "session", "product", "shipment", "token", "review",
-];
+const NOUNS: &[&str] =
+    &["order", "cart", "user", "invoice", "session", "product", "shipment", "token", "review"];
 const AGENTS: &[&str] = &[
     "Mozilla/5.0 (Windows NT 10.0; Win64; x64) AppleWebKit/537.36 (KHTML, like Gecko) \
      Chrome/131.0.0.0 Safari/537.36",
@@ -41,11 +40,7 @@ pub fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
 
 pub fn generate(rng: &mut Rng, style: Style, time: Timestamp) -> String {
     // Libraries and runtimes write plain text into any container's log.
-    match if rng.u8(..20) == 0 {
-        Style::Plain
-    } else {
-        style
-    } {
+    match if rng.u8(..20) == 0 { Style::Plain } else { style } {
         Style::Json => json(rng, time),
         Style::Access => access(rng, time),
         Style::Plain => plain(rng, time),
@@ -130,10 +125,7 @@ fn message(rng: &mut Rng) -> String {
             r#"slow query ({millis} ms): SELECT id, state FROM "{noun}s" WHERE owner_id = {id} LIMIT 50"#
         ),
         4 => format!("dial tcp {}:5432: i/o timeout, retrying", address(rng)),
-        5 => format!(
-            "committed offset {id} for partition {} of topic {noun}-events",
-            rng.u8(..48)
-        ),
+        5 => format!("committed offset {id} for partition {} of topic {noun}-events", rng.u8(..48)),
         6 | 7 => format!("published {noun}.changed, id={}", uuid(rng)),
         8 | 9 => format!("{} {} took {millis} ms", pick(rng, METHODS), path(rng)),
         _ => format!("processed {noun} {id} in {millis} ms"),

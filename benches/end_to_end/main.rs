@@ -64,9 +64,7 @@ struct Arguments {
 impl Arguments {
     fn workloads(&self) -> impl Iterator<Item = &'static Workload> {
         let is_named = |workload: &Workload| self.workloads.iter().any(|n| n == workload.name);
-        WORKLOADS
-            .iter()
-            .filter(move |workload| self.workloads.is_empty() || is_named(workload))
+        WORKLOADS.iter().filter(move |workload| self.workloads.is_empty() || is_named(workload))
     }
 
     fn programs(&self) -> Vec<(Program, PathBuf)> {
@@ -98,20 +96,14 @@ fn main() -> ExitCode {
     }
 
     report::print(&rows);
-    if rows.iter().any(|row| row.failed) {
-        ExitCode::FAILURE
-    } else {
-        ExitCode::SUCCESS
-    }
+    if rows.iter().any(|row| row.failed) { ExitCode::FAILURE } else { ExitCode::SUCCESS }
 }
 
 /// The programs take turns, so that a change in the machine's load falls on both.
 fn compare(workload: &Workload, traffic: &Traffic, arguments: &Arguments) -> Vec<Row> {
     let programs = arguments.programs();
-    let mut rows: Vec<Row> = programs
-        .iter()
-        .map(|(program, _)| Row::new(workload.name, *program))
-        .collect();
+    let mut rows: Vec<Row> =
+        programs.iter().map(|(program, _)| Row::new(workload.name, *program)).collect();
     for round in 1..=arguments.rounds {
         for ((program, binary), row) in programs.iter().zip(&mut rows) {
             if row.failed {

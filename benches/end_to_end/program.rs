@@ -58,11 +58,7 @@ impl fmt::Display for Program {
 
 /// Default settings throughout: a sync before each ack, checksums and document ids.
 fn logweir(workload: &Workload, addresses: Addresses) -> String {
-    let Addresses {
-        input,
-        metrics,
-        sink,
-    } = addresses;
+    let Addresses { input, metrics, sink } = addresses;
     let kind = match workload.protocol {
         Protocol::Forward | Protocol::Message => "forward",
         Protocol::Otlp => "otlp",

@@ -49,12 +49,7 @@ pub struct Row {
 
 impl Row {
     pub fn new(workload: &'static str, program: Program) -> Self {
-        Self {
-            workload,
-            program,
-            measurements: Vec::new(),
-            failed: false,
-        }
+        Self { workload, program, measurements: Vec::new(), failed: false }
     }
 
     fn median(&self, figure: fn(&Measurement) -> f64) -> f64 {

@@ -46,11 +46,7 @@ pub fn measure(
 fn free_addresses(sink: &Sink) -> Result<Addresses> {
     let bind = || TcpListener::bind((Ipv4Addr::LOCALHOST, 0));
     let (input, metrics) = (bind()?, bind()?);
-    Ok(Addresses {
-        input: input.local_addr()?,
-        metrics: metrics.local_addr()?,
-        sink: sink.address,
-    })
+    Ok(Addresses { input: input.local_addr()?, metrics: metrics.local_addr()?, sink: sink.address })
 }
 
 /// Measures from the first send to the last arrival.

@@ -147,11 +147,7 @@ impl Shared {
             })?;
             seqs.push(seq);
             if seq.is_multiple_of(SAMPLE_EVERY) {
-                samples.push(Sample {
-                    seq,
-                    action: action.to_vec(),
-                    document: document.to_vec(),
-                });
+                samples.push(Sample { seq, action: action.to_vec(), document: document.to_vec() });
             }
         }
         let mut tally = self.tally();

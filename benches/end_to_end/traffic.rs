@@ -71,16 +71,11 @@ impl Traffic {
         let per_frame = protocol.records_per_frame();
         let mut senders = vec![Vec::new(); NODE_COUNT];
         for first in (0..records).step_by(per_frame as usize) {
-            let batch: Vec<Record> = (first..records.min(first + per_frame))
-                .map(|seq| protocol.record(seq))
-                .collect();
+            let batch: Vec<Record> =
+                (first..records.min(first + per_frame)).map(|seq| protocol.record(seq)).collect();
             senders[batch[0].pod.node].push(protocol.encode(&batch));
         }
-        Self {
-            protocol,
-            records,
-            senders,
-        }
+        Self { protocol, records, senders }
     }
 
     pub fn records_by_namespace(&self) -> BTreeMap<String, u64> {

@@ -73,11 +73,7 @@ fn includes(actual: &Value, expected: &Value, path: &str) -> Result<()> {
         }
         _ => actual == expected,
     };
-    if is_equal {
-        Ok(())
-    } else {
-        Err(format!("{path} should be {expected}, not {actual}").into())
-    }
+    if is_equal { Ok(()) } else { Err(format!("{path} should be {expected}, not {actual}").into()) }
 }
 
 /// The server's counter must show, for each namespace, as many records as were sent.
@@ -98,13 +94,8 @@ pub fn stream_counts(program: Program, address: SocketAddr, traffic: &Traffic) -
 
 fn by_namespace(page: &str, metric: &str) -> BTreeMap<String, u64> {
     let series = |line: &str| {
-        let (labels, rest) = line
-            .strip_prefix(metric)?
-            .strip_prefix('{')?
-            .split_once('}')?;
-        let namespace = labels
-            .split(',')
-            .find_map(|l| l.strip_prefix("namespace="))?;
+        let (labels, rest) = line.strip_prefix(metric)?.strip_prefix('{')?.split_once('}')?;
+        let namespace = labels.split(',').find_map(|l| l.strip_prefix("namespace="))?;
         let count: f64 = rest.split_whitespace().next()?.parse().ok()?;
         Some((namespace.trim_matches('"').to_owned(), count as u64))
     };

@@ -99,17 +99,8 @@ pub static WORKLOADS: &[Workload] = &[
         document: |record, _| parsed(record),
         ..SHIP
     },
-    Workload {
-        name: "single",
-        protocol: Protocol::Message,
-        ..SHIP
-    },
-    Workload {
-        name: "otlp",
-        protocol: Protocol::Otlp,
-        document: exported,
-        ..SHIP
-    },
+    Workload { name: "single", protocol: Protocol::Message, ..SHIP },
+    Workload { name: "otlp", protocol: Protocol::Otlp, document: exported, ..SHIP },
 ];
 
 fn shipped(record: &Record) -> Value {

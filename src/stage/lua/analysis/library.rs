@@ -102,9 +102,5 @@ pub(super) fn member<'a>(library: &'a str, key: Option<&'a str>) -> Option<Built
         ("os", _) => Model::Effect,
         _ => Model::Unknown,
     };
-    Some(Builtin {
-        model,
-        library: Some(library),
-        name: key.unwrap_or("*"),
-    })
+    Some(Builtin { model, library: Some(library), name: key.unwrap_or("*") })
 }

@@ -39,10 +39,7 @@ impl<'a> Paths<'a> {
         }
         path.children.insert(key, next);
         let depth = path.depth + 1;
-        self.0.push(Path {
-            depth,
-            ..Path::default()
-        });
+        self.0.push(Path { depth, ..Path::default() });
         Some(next)
     }
 

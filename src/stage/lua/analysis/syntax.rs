@@ -98,9 +98,5 @@ fn check_tokens(text: &str) -> Result<(), Obstacle> {
             return Err(Obstacle::new(line, "the script is nested too deeply"));
         }
     }
-    if outer.is_empty() {
-        Ok(())
-    } else {
-        Err(unparsable(line))
-    }
+    if outer.is_empty() { Ok(()) } else { Err(unparsable(line)) }
 }

@@ -271,10 +271,7 @@ fn five_parameters_move_the_record() {
 #[test]
 fn obstacles_name_the_line_and_the_cause() {
     let analysis = run("n = 0", "\nfor k in pairs(r) do\nn = n + 1 end");
-    let (whole, state) = (
-        analysis.projection.unwrap_err(),
-        analysis.stateless.unwrap_err(),
-    );
+    let (whole, state) = (analysis.projection.unwrap_err(), analysis.stateless.unwrap_err());
     assert_eq!(whole.line, 3);
     assert_eq!(whole.reason, "the record is passed to `pairs`");
     assert_eq!(state.line, 4);

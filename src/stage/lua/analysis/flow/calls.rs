@@ -23,10 +23,7 @@ impl<'a> Flow<'a> {
         let mut results = List(vec![Values::new(); RESULTS]);
         let size: usize = arguments.0.iter().map(|values| 1 + values.len()).sum();
         for &callee in callees {
-            if !matches!(
-                callee,
-                Value::Function(_) | Value::Builtin(_) | Value::Matcher(_)
-            ) {
+            if !matches!(callee, Value::Function(_) | Value::Builtin(_) | Value::Matcher(_)) {
                 // Without metatables, nothing else can be called.
                 continue;
             }
@@ -108,17 +105,10 @@ impl<'a> Flow<'a> {
                 List(vec![results])
             }
             Model::Pairs => {
-                let next = Value::Builtin(Builtin {
-                    model: Model::Next,
-                    ..builtin
-                });
+                let next = Value::Builtin(Builtin { model: Model::Next, ..builtin });
                 List(vec![[next].into(), as_whole(first), Values::new()])
             }
-            Model::Next => List(vec![
-                self.keys(first),
-                self.load(first, ANY_KEY),
-                Values::new(),
-            ]),
+            Model::Next => List(vec![self.keys(first), self.load(first, ANY_KEY), Values::new()]),
             Model::Relay => {
                 let values = as_whole(&union(&arguments.0));
                 self.add(Slot::Thrown(self.phase), &values);

@@ -172,11 +172,7 @@ impl<'a> Flow<'a> {
         for (&name, &node) in &program.globals {
             let undefined = (!assigned.contains(&node)).then_some(Model::Unknown);
             if let Some(model) = library::global(name).or(undefined) {
-                let builtin = Builtin {
-                    model,
-                    library: None,
-                    name,
-                };
+                let builtin = Builtin { model, library: None, name };
                 self.put(node, &[Value::Builtin(builtin)].into());
             }
         }
@@ -256,8 +252,7 @@ impl<'a> Flow<'a> {
         if self.running.insert((function, self.phase)) {
             let ops = &self.program.functions[function].ops;
             let tasks = ops.iter().map(|&op| (op, self.phase));
-            self.queue
-                .extend(tasks.filter(|&task| self.queued.insert(task)));
+            self.queue.extend(tasks.filter(|&task| self.queued.insert(task)));
         }
     }
 
@@ -291,11 +286,7 @@ impl<'a> Flow<'a> {
                 let (tables, values) = (self.get(table), self.get(value));
                 self.store(&tables, key, &values);
             }
-            Action::Call {
-                callee,
-                ref arguments,
-                ref results,
-            } => {
+            Action::Call { callee, ref arguments, ref results } => {
                 let callees = self.get(callee);
                 let arguments = List(arguments.0.iter().map(|&node| self.get(node)).collect());
                 let returned = self.call(&callees, &arguments, 0);
@@ -353,8 +344,7 @@ impl<'a> Flow<'a> {
         if contents.values.len() > before {
             // Each reader signs up again when it runs.
             let readers = std::mem::take(&mut contents.readers).into_iter();
-            self.queue
-                .extend(readers.filter(|&task| self.queued.insert(task)));
+            self.queue.extend(readers.filter(|&task| self.queued.insert(task)));
         }
     }
 

@@ -200,11 +200,7 @@ impl<'a> Lowering<'a> {
 
     pub(super) fn call(&mut self, callee: Node, arguments: List<Node>) -> List<Node> {
         let results = self.nodes(RESULTS);
-        self.emit(Action::Call {
-            callee,
-            arguments,
-            results: results.clone(),
-        });
+        self.emit(Action::Call { callee, arguments, results: results.clone() });
         let before = self.point;
         self.point = self.add_point(Point::AfterCall { before, callee });
         results

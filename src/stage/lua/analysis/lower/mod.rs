@@ -18,11 +18,7 @@ use super::ir::{
 use super::syntax::unparsable;
 
 pub(super) fn lower(ast: &Ast) -> Result<Program<'_>, Obstacle> {
-    let mut lowering = Lowering {
-        last_node: STRING,
-        line: 1,
-        ..Lowering::default()
-    };
+    let mut lowering = Lowering { last_node: STRING, line: 1, ..Lowering::default() };
     lowering.program.points = vec![Point::Entry, Point::Unreachable];
     lowering.function(&[], false, ast.nodes());
     lowering.refusal.map_or(Ok(lowering.program), Err)
@@ -67,12 +63,7 @@ impl<'a> Lowering<'a> {
     fn emit(&mut self, action: Action<'a>) {
         let ops = &mut self.program.ops;
         self.program.functions[self.function].ops.push(ops.len());
-        ops.push(Op {
-            action,
-            function: self.function,
-            point: self.point,
-            line: self.line,
-        });
+        ops.push(Op { action, function: self.function, point: self.point, line: self.line });
     }
 
     fn copy(&mut self, from: Node, to: Node) {
@@ -103,11 +94,7 @@ impl<'a> Lowering<'a> {
 
     fn declare(&mut self, name: &'a str) -> Node {
         let node = self.node();
-        let variable = Variable {
-            name,
-            owner: self.function,
-            single: self.at_outermost_block(),
-        };
+        let variable = Variable { name, owner: self.function, single: self.at_outermost_block() };
         self.locals.entry(name).or_default().push((node, variable));
         if let Some(scope) = self.scopes.last_mut() {
             scope.push(name);
@@ -142,11 +129,7 @@ impl<'a> Lowering<'a> {
             Some(&local) => local,
             None => {
                 let fresh = self.node();
-                let variable = Variable {
-                    name,
-                    owner: MAIN,
-                    single: true,
-                };
+                let variable = Variable { name, owner: MAIN, single: true };
                 (*self.program.globals.entry(name).or_insert(fresh), variable)
             }
         };

@@ -1,0 +1,140 @@
+//! One size limit for all queues.
+//!
+//! A quarter of the limit is split into guaranteed shares, a twentieth is a reserve, and the rest
+//! is a pool for whoever needs it. The budget only reports levels: the intake decides who waits.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use parking_lot::Mutex;
+use tokio::sync::watch;
+
+const MAX_CHUNK_BYTES: u64 = 16 << 20;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Level {
+    #[default]
+    Open,
+    /// Past its share while the pool is used up.
+    Full,
+    /// Full while the reserve is used up too, or the disk refuses writes.
+    Overfull,
+}
+
+#[derive(Default)]
+struct Usage {
+    bytes: u64,
+    failing_queues: usize,
+    level: Level,
+}
+
+pub struct Budget {
+    share: u64,
+    pool: u64,
+    reserve: u64,
+    accounts: Mutex<Vec<Usage>>,
+    pressure: AtomicBool,
+    changes: watch::Sender<()>,
+}
+
+impl Budget {
+    pub fn new(limit: u64, accounts: usize) -> Arc<Self> {
+        Arc::new(Self {
+            share: limit / 4 / accounts.max(1) as u64,
+            pool: limit - limit / 4 - limit / 20,
+            reserve: limit / 20,
+            accounts: Mutex::default(),
+            pressure: AtomicBool::new(false),
+            changes: watch::Sender::new(()),
+        })
+    }
+
+    pub fn open_account(self: &Arc<Self>) -> Account {
+        let mut accounts = self.accounts.lock();
+        accounts.push(Usage::default());
+        Account { budget: self.clone(), index: accounts.len() - 1 }
+    }
+
+    /// Whether any account is full.
+    pub fn under_pressure(&self) -> bool {
+        self.pressure.load(Ordering::Relaxed)
+    }
+
+    /// Wakes when any account's level changes.
+    pub fn changes(&self) -> watch::Receiver<()> {
+        self.changes.subscribe()
+    }
+
+    fn update(&self, index: usize, change: impl FnOnce(&mut Usage)) {
+        let mut accounts = self.accounts.lock();
+        change(&mut accounts[index]);
+        let pooled: u64 = accounts.iter().map(|usage| usage.bytes.saturating_sub(self.share)).sum();
+        let mut changed = false;
+        for usage in accounts.iter_mut() {
+            let level = match usage.bytes > self.share {
+                _ if usage.failing_queues > 0 => Level::Overfull,
+                true if pooled >= self.pool + self.reserve => Level::Overfull,
+                true if pooled >= self.pool => Level::Full,
+                _ => Level::Open,
+            };
+            changed |= std::mem::replace(&mut usage.level, level) != level;
+        }
+        if changed {
+            self.pressure
+                .store(accounts.iter().any(|usage| usage.level != Level::Open), Ordering::Relaxed);
+            self.changes.send_replace(());
+        }
+    }
+}
+
+/// The part of the budget that one output, or the dead letters, or the held records draw on.
+#[derive(Clone)]
+pub struct Account {
+    budget: Arc<Budget>,
+    index: usize,
+}
+
+impl Account {
+    pub fn level(&self) -> Level {
+        self.budget.accounts.lock()[self.index].level
+    }
+
+    /// Small enough that a drained queue's last file cannot keep the account full.
+    pub(super) fn chunk_size(&self) -> u64 {
+        (self.budget.share / 4).min(MAX_CHUNK_BYTES)
+    }
+
+    pub(super) fn charge(&self, bytes: u64) {
+        self.budget.update(self.index, |usage| usage.bytes += bytes);
+    }
+
+    pub(super) fn refund(&self, bytes: u64) {
+        self.budget.update(self.index, |usage| usage.bytes -= bytes);
+    }
+
+    pub(super) fn set_failing(&self, failing: bool) {
+        self.budget.update(self.index, |usage| {
+            if failing { usage.failing_queues += 1 } else { usage.failing_queues -= 1 }
+        });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_account_keeps_its_share_when_another_takes_the_pool() {
+        let budget = Budget::new(8000, 2);
+        let (greedy, modest) = (budget.open_account(), budget.open_account());
+        greedy.charge(6599);
+        assert!(!budget.under_pressure());
+        greedy.charge(1);
+        modest.charge(1000);
+        assert_eq!((greedy.level(), modest.level()), (Level::Full, Level::Open));
+        greedy.charge(400);
+        assert_eq!(greedy.level(), Level::Overfull);
+        greedy.refund(401);
+        assert!(!budget.under_pressure());
+    }
+}

@@ -1,0 +1,113 @@
+//! The one durable queue, and the data directory that holds all of them.
+//!
+//! A queue is an append-only log cut into chunk files (`chunk`). Any thread appends frames
+//! (`frame`); one writer per queue writes and syncs them together (`writer`); consumers lease
+//! frames and finish them in any order (`lease`). These hold at every moment:
+//!
+//! - A ticket resolves, and a consumer sees a frame, only after the frame and its file's directory
+//!   entry are synced.
+//! - A frame that could not be written or synced stays in memory and goes to a fresh file. Nothing
+//!   is appended to a file after a failure, or after a restart.
+//! - The cursor never passes an unfinished lease, and a file is deleted only once the cursor has
+//!   passed it. Losing the cursor repeats records, with their ids, and loses none.
+
+mod budget;
+mod chunk;
+mod cursor;
+mod dead_letter;
+mod frame;
+pub mod fs;
+mod lease;
+mod queue;
+mod recovery;
+#[cfg(test)]
+mod tests;
+mod writer;
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+pub use budget::{Account, Budget, Level};
+pub use dead_letter::{DEAD_LETTERS, DeadLetter, read_dead_letters};
+pub use frame::{Frame, FrameBuilder, Parcel};
+use fs::FileSystem;
+pub use lease::{Lease, Want};
+pub use queue::{Queue, Ticket};
+pub use writer::Writer;
+
+use crate::metrics::Metrics;
+
+const QUEUES: &str = "queues";
+const DAMAGED: &str = "damaged";
+
+/// A data directory, locked for this process.
+pub struct Buffer {
+    fs: Arc<dyn FileSystem>,
+    root: PathBuf,
+    metrics: Metrics,
+    _lock: Box<dyn Send + Sync>,
+}
+
+impl Buffer {
+    pub fn open(fs: Arc<dyn FileSystem>, root: &Path, metrics: &Metrics) -> io::Result<Self> {
+        let root = std::path::absolute(root)?;
+        create_synced_dir(&*fs, &root)?;
+        let lock = fs.lock(&root.join("lock"))?;
+        create_synced_dir(&*fs, &root.join(QUEUES))?;
+        Ok(Self { fs, root, metrics: metrics.clone(), _lock: lock })
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    /// The names of the queues on disk, whether or not a configuration still uses them.
+    pub fn queue_names(&self) -> io::Result<Vec<String>> {
+        self.fs.list(&self.root.join(QUEUES))
+    }
+
+    /// The bytes in all chunk files.
+    pub fn size(&self) -> io::Result<u64> {
+        let mut size = 0;
+        for name in self.queue_names()? {
+            let folder = chunk::Folder::new(self.fs.clone(), &self.root, &name);
+            for id in folder.chunk_ids().unwrap_or_default() {
+                size += folder.open(id, fs::Access::Read)?.file.size()?;
+            }
+        }
+        Ok(size)
+    }
+
+    /// Recovers or creates a queue. Nothing reaches the disk until the caller drives its writer.
+    pub fn queue(&self, name: &str, account: Account) -> io::Result<(Arc<Queue>, Writer)> {
+        let folder = chunk::Folder::new(self.fs.clone(), &self.root, name);
+        create_synced_dir(&*self.fs, &folder.path)?;
+        let queue = Arc::new(Queue::open(folder, account, &self.metrics)?);
+        Ok((queue.clone(), Writer::new(queue, &self.metrics)))
+    }
+}
+
+/// The parent is synced even when the directory exists: the process that made it may have died
+/// before doing so.
+fn create_synced_dir(fs: &dyn FileSystem, path: &Path) -> io::Result<()> {
+    let Some(parent) = path.parent() else { return Ok(()) };
+    match fs.create_dir(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {
+            create_synced_dir(fs, parent)?;
+            create_synced_dir(fs, path)
+        }
+        // A mount point's parent may be read-only or unreadable, and then is not ours to sync.
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
+            fs.sync_dir(parent).or_else(|error| {
+                use io::ErrorKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem};
+                if matches!(error.kind(), InvalidInput | PermissionDenied | ReadOnlyFilesystem) {
+                    Ok(())
+                } else {
+                    Err(error)
+                }
+            })
+        }
+        created => created.and_then(|()| fs.sync_dir(parent)),
+    }
+}

@@ -1,0 +1,314 @@
+//! A queue's shared state, and the appending side.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::io;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::{Condvar, Mutex};
+use tokio::sync::watch;
+
+use super::chunk::{ChunkFile, ChunkId, Extent, FRAME_HEADER_BYTES, Folder, SEAL_BYTES};
+use super::cursor::{Cursor, Position};
+use super::fs::Access;
+use super::recovery::{self, Found};
+use super::{Account, Frame};
+use crate::event::Time;
+use crate::metrics::{Counter, Gauge, Metrics};
+
+/// Appending waits above this, so that a slow disk slows senders and does not fill memory.
+const MAX_PENDING_BYTES: u64 = 8 << 20;
+/// Frames that nobody waits for are synced when they are this old or this large.
+const LAZY_SYNC_DELAY: Duration = Duration::from_millis(200);
+const LAZY_SYNC_BYTES: u64 = 1 << 20;
+
+pub struct Queue {
+    pub(super) folder: Folder,
+    pub(super) account: Account,
+    pub(super) state: Mutex<State>,
+    /// Wakes the writer.
+    pub(super) sync_due: Condvar,
+    /// Wakes whoever waits for a sync: appenders, blocking tickets and the claiming consumer.
+    pub(super) progress: Condvar,
+    /// The number of the last synced append.
+    pub(super) synced: watch::Sender<u64>,
+    /// Held while claiming, so that one lease fills at a time. It keeps the file being read.
+    pub(super) claiming: Mutex<Option<ChunkFile>>,
+    pub(super) cursor: Mutex<Cursor>,
+    pub(super) gauges: Gauges,
+}
+
+pub(super) struct State {
+    /// Oldest first. Only the last can still grow.
+    pub chunks: VecDeque<Chunk>,
+    pub next_number: u64,
+    pub pending: Vec<Frame>,
+    /// Includes the frames that the writer is working on.
+    pub pending_bytes: u64,
+    pub sync_at: Option<Instant>,
+    pub appends: u64,
+    pub unclaimed: Position,
+    /// Where the unfinished leases start.
+    pub leases: BTreeSet<Position>,
+    pub phase: Phase,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Phase {
+    Running,
+    /// Nothing lingers for a fuller batch.
+    Hurrying,
+    Closed,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Chunk {
+    pub id: ChunkId,
+    /// The synced frames.
+    pub extent: Extent,
+    /// What it costs the budget.
+    pub size: u64,
+    pub growing: bool,
+}
+
+pub(super) struct Gauges {
+    pub records: Gauge,
+    pub bytes: Gauge,
+    damaged_frames: Counter,
+    damaged_records: Counter,
+}
+
+impl State {
+    /// The start of the oldest frame that is not finished.
+    pub(super) fn head(&self) -> Position {
+        self.leases.first().copied().unwrap_or(self.unclaimed)
+    }
+}
+
+impl Queue {
+    pub(super) fn open(folder: Folder, account: Account, metrics: &Metrics) -> io::Result<Self> {
+        let survey = recovery::survey(&folder)?;
+        let labels = &[("queue", folder.name.as_str())];
+        let gauges = Gauges {
+            records: metrics.gauge("logweir_queue_records", "Records in the queue.", labels),
+            bytes: metrics.gauge(
+                "logweir_queue_bytes",
+                "Bytes that the queue takes on disk.",
+                labels,
+            ),
+            damaged_frames: metrics.counter(
+                "logweir_queue_damaged_frames_total",
+                "Damaged stretches that were set aside.",
+                labels,
+            ),
+            damaged_records: metrics.counter(
+                "logweir_queue_damaged_records_total",
+                "Records in damaged stretches.",
+                labels,
+            ),
+        };
+        metrics
+            .gauge(
+                "logweir_queue_unknown_files",
+                "Chunk files of an unknown format version.",
+                labels,
+            )
+            .set(survey.unknown.len() as i64);
+        for &(id, version) in &survey.unknown {
+            tracing::warn!(file = ?folder.path_of(id), version, "unknown format version; the file stays as it is for the logweir that wrote it");
+        }
+        let start = survey.cursor.position;
+        let queue = Self {
+            cursor: Mutex::new(Cursor::open(&folder, survey.cursor)?),
+            folder,
+            account,
+            state: Mutex::new(State {
+                chunks: VecDeque::new(),
+                next_number: survey.next_number,
+                pending: Vec::new(),
+                pending_bytes: 0,
+                sync_at: None,
+                appends: 0,
+                unclaimed: start,
+                leases: BTreeSet::new(),
+                phase: Phase::Running,
+            }),
+            sync_due: Condvar::new(),
+            progress: Condvar::new(),
+            synced: watch::Sender::new(0),
+            claiming: Mutex::new(None),
+            gauges,
+        };
+        for found in survey.chunks {
+            queue.adopt(found, start)?;
+        }
+        metrics
+            .gauge(
+                "logweir_queue_recovered_records",
+                "Records found in the queue at start.",
+                &[("queue", queue.name())],
+            )
+            .set(queue.gauges.records.get());
+        Ok(queue)
+    }
+
+    fn adopt(&self, found: Found, start: Position) -> io::Result<()> {
+        let Found { id, mut size, extent, .. } = found;
+        if let Some(tail) = found.damaged_tail {
+            self.report_damage(id, tail, 0);
+        }
+        let consumed = if id.number == start.chunk { start.within.records } else { 0 };
+        if id.number < start.chunk || consumed >= extent.records {
+            return self.folder.fs.remove(&self.folder.path_of(id));
+        }
+        if !found.sealed {
+            // The seal only spares the next start a scan, so it is neither synced nor required.
+            let mut seal = Vec::new();
+            id.put_seal(&mut seal, size, extent);
+            if self
+                .folder
+                .open(id, Access::Write)
+                .and_then(|chunk| chunk.file.write_at(&seal, size))
+                .is_ok()
+            {
+                size += SEAL_BYTES;
+            }
+        }
+        self.state.lock().chunks.push_back(Chunk { id, extent, size, growing: false });
+        self.gauges.records.add((extent.records - consumed) as i64);
+        self.charge(size);
+        Ok(())
+    }
+
+    pub fn name(&self) -> &str {
+        &self.folder.name
+    }
+
+    pub fn account(&self) -> &Account {
+        &self.account
+    }
+
+    /// Records that were appended and are not settled yet.
+    pub fn records(&self) -> u64 {
+        self.gauges.records.get().max(0).cast_unsigned()
+    }
+
+    /// Whether every record has been consumed, and the cursor says so.
+    pub fn is_drained(&self) -> bool {
+        let _saving = self.cursor.lock();
+        self.records() == 0 && self.state.lock().leases.is_empty()
+    }
+
+    /// What the last finished lease stored with the cursor. Empty if none did.
+    pub fn checkpoint(&self) -> Vec<u8> {
+        self.cursor.lock().saved.checkpoint.clone()
+    }
+
+    /// Queues frames for the writer. `awaited` asks for the sync at once.
+    pub fn append(self: &Arc<Self>, frames: Vec<Frame>, awaited: bool) -> Ticket {
+        let bytes: u64 =
+            frames.iter().map(|frame| FRAME_HEADER_BYTES + frame.payload.len() as u64).sum();
+        self.gauges.records.add(frames.iter().map(Frame::records).sum::<u64>() as i64);
+        self.charge(bytes);
+        let mut state = self.state.lock();
+        self.progress.wait_while(&mut state, |state| state.pending_bytes > MAX_PENDING_BYTES);
+        state.pending.extend(frames);
+        state.pending_bytes += bytes;
+        state.appends += 1;
+        let urgent =
+            awaited || state.pending_bytes >= LAZY_SYNC_BYTES || state.phase != Phase::Running;
+        if urgent || state.sync_at.is_none() {
+            state.sync_at =
+                Some(Instant::now() + if urgent { Duration::ZERO } else { LAZY_SYNC_DELAY });
+            self.sync_due.notify_one();
+        }
+        Ticket { queue: self.clone(), append: state.appends }
+    }
+
+    /// Stops all lingering for fuller syncs and batches, as before a shutdown.
+    pub fn hurry(&self) {
+        self.enter(Phase::Hurrying);
+    }
+
+    /// Ends all claims, and the writer once it has synced what is pending.
+    pub fn close(&self) {
+        self.enter(Phase::Closed);
+    }
+
+    fn enter(&self, phase: Phase) {
+        let mut state = self.state.lock();
+        state.phase = state.phase.max(phase);
+        state.sync_at = state.sync_at.map(|_| Instant::now());
+        self.sync_due.notify_one();
+        self.progress.notify_all();
+    }
+
+    /// How long ago the record at the head of the queue arrived. This reads the disk.
+    pub fn age(&self) -> Duration {
+        let state = self.state.lock();
+        let head = state.head();
+        let unread = |chunk: &Chunk| {
+            let from = if chunk.id.number == head.chunk { head.within } else { Extent::EMPTY };
+            (chunk.id.number >= head.chunk && from.offset < chunk.extent.offset)
+                .then_some((chunk.id, from.offset..chunk.extent.offset))
+        };
+        let (stored, pending) = (
+            state.chunks.iter().find_map(unread),
+            state.pending.first().map(|frame| frame.summary),
+        );
+        drop(state);
+        let stored = stored.and_then(|(id, range)| {
+            self.folder.open(id, Access::Read).ok()?.next_frame(range).ok()?
+        });
+        let oldest = stored.map(|frame| frame.summary).or(pending);
+        oldest.map_or(Duration::ZERO, |summary| Time::now().since(Time::from_nanos(summary.oldest)))
+    }
+
+    pub(super) fn charge(&self, bytes: u64) {
+        self.account.charge(bytes);
+        self.gauges.bytes.add(bytes as i64);
+    }
+
+    pub(super) fn refund(&self, bytes: u64) {
+        self.account.refund(bytes);
+        self.gauges.bytes.sub(bytes as i64);
+    }
+
+    pub(super) fn report_damage(&self, id: ChunkId, range: Range<u64>, records: u64) {
+        self.gauges.damaged_frames.inc();
+        self.gauges.damaged_records.inc_by(records);
+        let file = self.folder.path_of(id);
+        match self.folder.set_aside(id, range.clone()) {
+            Ok(copy) => {
+                tracing::error!(?file, ?range, records, ?copy, "damaged bytes were set aside")
+            }
+            Err(error) => {
+                tracing::error!(?file, ?range, records, %error, "damaged bytes were skipped, and could not be copied")
+            }
+        }
+    }
+}
+
+/// The promise that an append will be synced. It never fails: the writer keeps trying.
+#[derive(Clone)]
+pub struct Ticket {
+    queue: Arc<Queue>,
+    append: u64,
+}
+
+impl Ticket {
+    pub fn is_synced(&self) -> bool {
+        *self.queue.synced.borrow() >= self.append
+    }
+
+    pub async fn synced(&self) {
+        // The ticket keeps the sender alive, so this cannot fail.
+        let _ = self.queue.synced.subscribe().wait_for(|&synced| synced >= self.append).await;
+    }
+
+    /// Blocks the thread.
+    pub fn wait(&self) {
+        self.queue.progress.wait_while(&mut self.queue.state.lock(), |_| !self.is_synced());
+    }
+}

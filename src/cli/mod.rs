@@ -1,0 +1,127 @@
+//! The command line.
+
+mod dead_letters;
+mod run;
+mod send;
+
+use std::io::IsTerminal;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Args, Parser, Subcommand};
+
+use crate::config::Config;
+use crate::metrics::Metrics;
+use crate::net::Address;
+use crate::server::{Pipeline, Registry, control};
+
+type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+/// A log aggregator: Forward and OTLP in, Lua and tag rewriting, a disk buffer, OpenSearch out.
+///
+/// Without a command it runs the server. Without a configuration too, it listens on loopback and
+/// prints the records that it gets.
+#[derive(Parser)]
+#[command(name = "logweir", version, args_conflicts_with_subcommands = true)]
+struct Arguments {
+    #[command(flatten)]
+    place: Place,
+    /// Serve /metrics, /healthz and /readyz here, whatever the configuration says
+    #[arg(long, value_name = "ADDRESS")]
+    http: Option<Address>,
+    /// Log more
+    #[arg(short, long, global = true)]
+    verbose: bool,
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+/// Which server is meant.
+#[derive(Args)]
+struct Place {
+    /// The configuration file
+    #[arg(short, long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Where the buffer is kept [default: the configuration's data_dir, or ./data]
+    #[arg(long, value_name = "DIR", env = "LOGWEIR_DATA_DIR")]
+    data_dir: Option<PathBuf>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Load and compile a configuration, without opening any port or the data directory
+    Check { file: PathBuf },
+    /// Send JSON lines from standard input to a Forward input, and wait for the acks
+    Send(send::Arguments),
+    /// Ask a running server where it listens and what it has queued
+    Status(Place),
+    /// See the records that were refused
+    #[command(subcommand)]
+    DeadLetters(DeadLettersCommand),
+}
+
+#[derive(Subcommand)]
+enum DeadLettersCommand {
+    /// Print each dead letter with its reason, as JSON lines
+    Show(Place),
+}
+
+impl Place {
+    fn load(&self) -> Result<Config> {
+        Ok(self.config.as_deref().map_or_else(Config::built_in, Config::load)?)
+    }
+
+    fn data_dir(&self, config: &Config) -> PathBuf {
+        self.data_dir.clone().or_else(|| config.data_dir.clone()).unwrap_or_else(|| "data".into())
+    }
+
+    fn find_data_dir(&self) -> Result<PathBuf> {
+        Ok(self.data_dir(&self.load()?))
+    }
+}
+
+/// Runs the program with the components in `registry`.
+pub fn main(registry: &Registry) -> ExitCode {
+    let arguments = Arguments::parse();
+    let level = if arguments.verbose { tracing::Level::DEBUG } else { tracing::Level::INFO };
+    start_logging(level);
+    let outcome = match arguments.command {
+        None => run::run(&arguments.place, arguments.http, registry),
+        Some(Command::Check { file }) => check(&file, registry),
+        Some(Command::Send(arguments)) => send::send(&arguments),
+        Some(Command::Status(place)) => status(&place),
+        Some(Command::DeadLetters(DeadLettersCommand::Show(place))) => {
+            place.find_data_dir().and_then(|root| dead_letters::show(&root))
+        }
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// Libraries stay silent: their messages are not written with secrets and records in mind.
+fn start_logging(level: tracing::Level) {
+    use tracing_subscriber::prelude::*;
+    let format = tracing_subscriber::fmt::layer()
+        .with_writer(std::io::stderr)
+        .with_target(false)
+        .with_ansi(std::io::stderr().is_terminal());
+    let own =
+        tracing_subscriber::filter::Targets::new().with_target(env!("CARGO_CRATE_NAME"), level);
+    tracing_subscriber::registry().with(format).with(own).init();
+}
+
+fn check(file: &std::path::Path, registry: &Registry) -> Result {
+    Pipeline::compile(&Config::load(file)?, registry, &Metrics::default())?;
+    println!("{} is valid", file.display());
+    Ok(())
+}
+
+fn status(place: &Place) -> Result {
+    println!("{:#}", control::ask(&place.find_data_dir()?, &control::Request::Status)?);
+    Ok(())
+}

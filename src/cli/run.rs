@@ -1,0 +1,44 @@
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::{Place, Result};
+use crate::metrics::Metrics;
+use crate::net::Address;
+use crate::server::{Pipeline, Registry, Server};
+
+/// For spooling, name lookups and scrapes.
+const BLOCKING_THREADS: usize = 8;
+
+pub fn run(place: &Place, http: Option<Address>, registry: &Registry) -> Result {
+    let mut config = place.load()?;
+    config.http = http.or(config.http);
+    let pipeline = Pipeline::compile(&config, registry, &Metrics::default())?;
+
+    // Where this is refused, the listeners take fewer connections.
+    let limit = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+
+    // Sockets are the smaller part of the work.
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(pipeline.workers().div_ceil(2))
+        .max_blocking_threads(BLOCKING_THREADS)
+        .thread_name("network")
+        .enable_all()
+        .build()?;
+    let outcome = runtime.block_on(async {
+        let (mut terminate, mut interrupt) =
+            (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        let server = Server::start(pipeline, &place.data_dir(&config)).await?;
+        let stop = async {
+            tokio::select! {
+                _ = terminate.recv() => {}
+                _ = interrupt.recv() => {}
+            }
+        };
+        server.run(stop).await
+    });
+    // Delivery threads may still be inside a request. Their records are in the buffer, and the
+    // process ends around them.
+    std::mem::forget(runtime);
+    Ok(outcome?)
+}

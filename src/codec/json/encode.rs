@@ -1,0 +1,300 @@
+//! MessagePack to JSON that any strict parser accepts.
+//!
+//! - A key appears once in an object, with its last value. Keys are compared as JSON text, since
+//!   different keys, such as `1` and `"1"`, can give the same text.
+//! - Invalid UTF-8 in a string becomes U+FFFD. NaN and the infinities become null.
+//! - A bin is text if it is UTF-8, and Base64 otherwise. An ext is `ext:TYPE:BASE64`, except for
+//!   Forward's EventTime, which is an RFC 3339 time.
+
+use std::hash::BuildHasher;
+use std::ops::Range;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD as BASE64;
+use foldhash::HashSet;
+use foldhash::fast::RandomState;
+
+use super::TimeWriter;
+use crate::codec::forward::event_time;
+use crate::event::msgpack::{Reader, Token, Value};
+
+#[derive(Default)]
+pub struct Encoder {
+    /// The members of every object that is still open, outermost first.
+    members: Vec<Member>,
+    hasher: RandomState,
+    sorted: Vec<u64>,
+}
+
+/// Every member is written with a comma before it. Closing the object turns the first into `{`.
+#[derive(Clone, Copy)]
+struct Member {
+    key_hash: u64,
+    comma: usize,
+    key_len: usize,
+}
+
+impl Member {
+    fn key(self) -> Range<usize> {
+        self.comma + 1..self.comma + 1 + self.key_len
+    }
+}
+
+/// An open object.
+#[must_use]
+pub struct Object {
+    first_member: usize,
+}
+
+/// A finished member, which can be repeated for as long as its text stays where it is.
+#[derive(Clone, Copy)]
+pub struct Written {
+    member: Member,
+    end: usize,
+}
+
+impl Encoder {
+    pub fn value(&mut self, out: &mut Vec<u8>, value: Value<'_>) {
+        self.next_value(out, &mut value.reader());
+    }
+
+    #[inline]
+    pub fn next_value(&mut self, out: &mut Vec<u8>, reader: &mut Reader<'_>) {
+        match reader.token() {
+            Token::Str(text) => write_string(out, text),
+            token => self.non_string(out, token, reader),
+        }
+    }
+
+    fn non_string(&mut self, out: &mut Vec<u8>, token: Token<'_>, reader: &mut Reader<'_>) {
+        match token {
+            Token::Map(members) => {
+                let object = self.begin();
+                for _ in 0..members {
+                    self.next_key(out, reader);
+                    self.next_value(out, reader);
+                }
+                self.end(out, object);
+            }
+            Token::Array(items) => {
+                out.push(b'[');
+                for item in 0..items {
+                    if item > 0 {
+                        out.push(b',');
+                    }
+                    self.next_value(out, reader);
+                }
+                out.push(b']');
+            }
+            scalar => write_scalar(out, scalar),
+        }
+    }
+
+    #[inline]
+    pub fn begin(&self) -> Object {
+        Object { first_member: self.members.len() }
+    }
+
+    /// Starts a member. Its value is to be written next.
+    #[inline]
+    pub fn key(&mut self, out: &mut Vec<u8>, key: &[u8]) {
+        let comma = out.len();
+        out.push(b',');
+        write_string(out, key);
+        self.end_key(out, comma);
+    }
+
+    /// Starts a member, unless `object` has the key already.
+    #[inline]
+    pub fn key_if_absent(&mut self, out: &mut Vec<u8>, object: &Object, key: &[u8]) -> bool {
+        self.key(out, key);
+        let (new, earlier) = self.members[object.first_member..].split_last().expect("just added");
+        let taken = earlier
+            .iter()
+            .any(|old| old.key_hash == new.key_hash && out[old.key()] == out[new.key()]);
+        if taken {
+            out.truncate(new.comma);
+            self.members.pop();
+        }
+        !taken
+    }
+
+    #[inline]
+    pub fn next_key(&mut self, out: &mut Vec<u8>, reader: &mut Reader<'_>) {
+        let start = *reader;
+        match reader.token() {
+            Token::Str(text) => self.key(out, text),
+            _ => {
+                *reader = start;
+                self.odd_key(out, reader.value());
+            }
+        }
+    }
+
+    #[cold]
+    fn odd_key(&mut self, out: &mut Vec<u8>, key: Value<'_>) {
+        let comma = out.len();
+        out.push(b',');
+        match key.token() {
+            // As JSON text, each level of keys within keys would double the backslashes.
+            Token::Array(_) | Token::Map(_) => {
+                write_string(out, BASE64.encode(key.encoded()).as_bytes())
+            }
+            text @ (Token::Str(_) | Token::Bin(_) | Token::Ext(..)) => write_scalar(out, text),
+            bare => {
+                out.push(b'"');
+                write_scalar(out, bare);
+                out.push(b'"');
+            }
+        }
+        self.end_key(out, comma);
+    }
+
+    #[inline]
+    fn end_key(&mut self, out: &mut Vec<u8>, comma: usize) {
+        let key = &out[comma + 1..];
+        self.members.push(Member {
+            key_hash: self.hasher.hash_one(key),
+            comma,
+            key_len: key.len(),
+        });
+        out.push(b':');
+    }
+
+    /// The member whose value was just written.
+    #[inline]
+    pub fn written(&self, out: &[u8]) -> Written {
+        Written { member: *self.members.last().expect("an open member"), end: out.len() }
+    }
+
+    /// Copies a member of an earlier object into the open one.
+    #[inline]
+    pub fn repeat(&mut self, out: &mut Vec<u8>, Written { member, end }: Written) {
+        self.members.push(Member { comma: out.len(), ..member });
+        out.push(b',');
+        out.extend_from_within(member.comma + 1..end);
+    }
+
+    /// Closes the object. False means that repeated keys were taken out, which moved its text.
+    #[inline]
+    pub fn end(&mut self, out: &mut Vec<u8>, object: Object) -> bool {
+        let members = &self.members[object.first_member..];
+        let Some(first) = members.first() else {
+            out.extend_from_slice(b"{}");
+            return true;
+        };
+        let distinct = hashes_differ(members, &mut self.sorted);
+        if !distinct {
+            keep_last_of_each_key(out, members);
+        }
+        out[first.comma] = b'{';
+        out.push(b'}');
+        self.members.truncate(object.first_member);
+        distinct
+    }
+}
+
+#[inline]
+fn hashes_differ(members: &[Member], sorted: &mut Vec<u64>) -> bool {
+    if members.len() <= 16 {
+        return (1..members.len())
+            .all(|i| members[..i].iter().all(|earlier| earlier.key_hash != members[i].key_hash));
+    }
+    sorted.clear();
+    sorted.extend(members.iter().map(|member| member.key_hash));
+    sorted.sort_unstable();
+    sorted.windows(2).all(|pair| pair[0] != pair[1])
+}
+
+#[cold]
+fn keep_last_of_each_key(out: &mut Vec<u8>, members: &[Member]) {
+    let (mut seen, mut kept, mut end) = (HashSet::default(), Vec::new(), out.len());
+    for member in members.iter().rev() {
+        if seen.insert(&out[member.key()]) {
+            kept.push(member.comma..end);
+        }
+        end = member.comma;
+    }
+    for range in kept.into_iter().rev() {
+        out.copy_within(range.clone(), end);
+        end += range.len();
+    }
+    out.truncate(end);
+}
+
+fn write_scalar(out: &mut Vec<u8>, token: Token<'_>) {
+    match token {
+        Token::Str(text) => write_string(out, text),
+        Token::Uint(number) => out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes()),
+        Token::Int(number) => out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes()),
+        Token::F32(number) if number.is_finite() => {
+            out.extend_from_slice(zmij::Buffer::new().format_finite(number).as_bytes())
+        }
+        Token::F64(number) if number.is_finite() => {
+            out.extend_from_slice(zmij::Buffer::new().format_finite(number).as_bytes())
+        }
+        Token::Bool(true) => out.extend_from_slice(b"true"),
+        Token::Bool(false) => out.extend_from_slice(b"false"),
+        Token::Bin(bytes) => match simdutf8::basic::from_utf8(bytes) {
+            Ok(text) => json_escape_simd::escape_into(text, out),
+            Err(_) => write_string(out, BASE64.encode(bytes).as_bytes()),
+        },
+        Token::Ext(kind, bytes) => match event_time(token) {
+            Some(time) => TimeWriter::default().write(out, time),
+            None => write_string(out, format!("ext:{kind}:{}", BASE64.encode(bytes)).as_bytes()),
+        },
+        Token::Nil | Token::F32(_) | Token::F64(_) | Token::Array(_) | Token::Map(_) => {
+            out.extend_from_slice(b"null")
+        }
+    }
+}
+
+#[inline]
+pub fn write_string(out: &mut Vec<u8>, text: &[u8]) {
+    // For keys and short values, setting up the SIMD routines costs more than they save.
+    if text.len() <= 32 && is_plain_ascii(text) {
+        out.reserve(text.len() + 2);
+        out.push(b'"');
+        out.extend_from_slice(text);
+        out.push(b'"');
+    } else {
+        write_any_string(out, text);
+    }
+}
+
+fn write_any_string(out: &mut Vec<u8>, text: &[u8]) {
+    match simdutf8::basic::from_utf8(text) {
+        Ok(text) => json_escape_simd::escape_into(text, out),
+        Err(_) => json_escape_simd::escape_into(String::from_utf8_lossy(text), out),
+    }
+}
+
+#[inline]
+fn is_plain_ascii(text: &[u8]) -> bool {
+    const PLAIN: [bool; 256] = {
+        let (mut table, mut byte) = ([false; 256], 0x20);
+        while byte < 0x80 {
+            table[byte] = byte != b'"' as usize && byte != b'\\' as usize;
+            byte += 1;
+        }
+        table
+    };
+    text.iter().fold(true, |plain, &byte| plain & PLAIN[usize::from(byte)])
+}
+
+/// Writes JSON text with the control characters that JSON allows escaped too: DEL, and U+0080 to
+/// U+009F, which can start a terminal's commands.
+pub fn write_for_terminal(out: &mut impl std::io::Write, json: &[u8]) -> std::io::Result<()> {
+    let mut start = 0;
+    for at in memchr::memchr2_iter(0x7f, 0xc2, json) {
+        let (code, len) = match json[at..] {
+            [0x7f, ..] => (0x7f, 1),
+            [_, code @ 0x80..=0x9f, ..] => (code, 2),
+            _ => continue,
+        };
+        out.write_all(&json[start..at])?;
+        write!(out, "\\u{code:04x}")?;
+        start = at + len;
+    }
+    out.write_all(&json[start..])
+}

@@ -1,0 +1,11 @@
+//! JSON to and from MessagePack, with no tree in between.
+
+mod decode;
+mod encode;
+#[cfg(test)]
+mod tests;
+mod time;
+
+pub use decode::to_msgpack;
+pub use encode::{Encoder, Object, Written, write_for_terminal, write_string};
+pub use time::TimeWriter;

@@ -1,0 +1,8 @@
+//! Wire formats. Everything here works on bytes that it is given, and opens nothing.
+
+mod compression;
+pub mod forward;
+pub mod json;
+pub mod otlp;
+
+pub use compression::Compression;

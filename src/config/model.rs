@@ -1,0 +1,172 @@
+use std::num::NonZeroU8;
+use std::path::PathBuf;
+
+use serde::Deserialize;
+
+use crate::net::Address;
+use crate::output::PacingSettings;
+use crate::route::TagPattern;
+use crate::settings::{Content, Node, Period, Result, Size, Span, Spanned};
+
+pub struct Config {
+    pub data_dir: Option<PathBuf>,
+    /// Where `/metrics` and the probes are served, if anywhere.
+    pub http: Option<Address>,
+    pub workers: Option<NonZeroU8>,
+    pub buffer: BufferSettings,
+    pub shutdown_grace: Option<Period>,
+    pub inputs: Vec<Named<Component<InputOptions>>>,
+    pub routes: Vec<Named<Vec<StepConfig>>>,
+    pub outputs: Vec<Named<Component<PacingSettings>>>,
+    pub span: Span,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct File {
+    data_dir: Option<PathBuf>,
+    http: Option<Node>,
+    workers: Option<NonZeroU8>,
+    #[serde(default)]
+    buffer: BufferSettings,
+    shutdown_grace: Option<Period>,
+    inputs: Node,
+    routes: Node,
+    outputs: Option<Node>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct HttpSettings {
+    listen: Address,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct BufferSettings {
+    /// On disk, for all queues.
+    pub max_size: Option<Size>,
+    /// For frames that are being received.
+    pub max_memory: Option<Size>,
+}
+
+pub struct Named<T> {
+    pub name: Spanned<String>,
+    pub value: T,
+}
+
+/// An input, stage or output: `{ KIND: SETTINGS }`, with the keys that all kinds have beside it.
+pub struct Component<Options> {
+    /// The keys that are not options. Exactly one, naming a known kind, is right; only the
+    /// registry can tell which is a typo.
+    pub kinds: Vec<(Spanned<String>, Node)>,
+    pub options: Options,
+    pub option_keys: &'static [&'static str],
+    pub span: Span,
+}
+
+#[derive(Deserialize)]
+pub struct InputOptions {
+    pub route: Option<Spanned<String>>,
+}
+
+#[derive(Deserialize)]
+pub struct StepOptions {
+    #[serde(rename = "match")]
+    pub pattern: Option<TagPattern>,
+    pub name: Option<Spanned<String>>,
+    pub on_error: Option<Spanned<String>>,
+}
+
+pub struct StepConfig {
+    pub component: Component<StepOptions>,
+    /// The step as it was written, for its route's digest.
+    pub source: Node,
+}
+
+impl Config {
+    pub(super) fn from_node(root: &Node) -> Result<Self> {
+        let file: File = root.parse()?;
+        let http = match file.http {
+            None => Some(Address::Tcp("0.0.0.0:24231".to_owned())),
+            Some(node) if matches!(node.parse(), Ok(false)) => None,
+            Some(node) => Some(node.parse::<HttpSettings>()?.listen),
+        };
+        let step = |source: Node| {
+            Ok(StepConfig {
+                component: Component::read(&source, &["match", "name", "on_error"])?,
+                source,
+            })
+        };
+        Ok(Self {
+            data_dir: file.data_dir,
+            http,
+            workers: file.workers,
+            buffer: file.buffer,
+            shutdown_grace: file.shutdown_grace,
+            inputs: named(Some(&file.inputs), |node| Component::read(node, &["route"]))?,
+            routes: named(Some(&file.routes), |node| {
+                node.parse::<Vec<Node>>()?.into_iter().map(step).collect()
+            })?,
+            outputs: named(file.outputs.as_ref(), |node| {
+                Component::read(node, &PacingSettings::KEYS)
+            })?,
+            span: root.span.clone(),
+        })
+    }
+}
+
+fn named<T>(section: Option<&Node>, read: impl Fn(&Node) -> Result<T>) -> Result<Vec<Named<T>>> {
+    match section.map(|section| (&section.content, &section.span)) {
+        Some((Content::Map(members), _)) => members
+            .iter()
+            .map(|(name, value)| {
+                Ok(Named { name: checked_name(name.parse()?)?, value: read(value)? })
+            })
+            .collect(),
+        None | Some((Content::Null, _)) => Ok(Vec::new()),
+        Some((_, span)) => Err(span.error("expected a map from names to settings")),
+    }
+}
+
+/// Names end up in paths and labels.
+pub fn checked_name(name: Spanned<String>) -> Result<Spanned<String>> {
+    let plain = name.value.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c));
+    if plain && (1..=100).contains(&name.value.len()) {
+        return Ok(name);
+    }
+    Err(name
+        .span
+        .error(format!("{:?} is not a name; use up to 100 letters, digits, and _ - .", name.value)))
+}
+
+impl<Options: serde::de::DeserializeOwned> Component<Options> {
+    fn read(node: &Node, option_keys: &'static [&'static str]) -> Result<Self> {
+        let (options, others) = node.partition(option_keys)?;
+        let kinds = others
+            .into_iter()
+            .map(|(kind, settings)| Ok((kind.parse()?, settings)))
+            .collect::<Result<_>>()?;
+        Ok(Self { kinds, options: options.parse()?, option_keys, span: node.span.clone() })
+    }
+}
+
+impl<Options> Component<Options> {
+    /// Its one kind, which must be among `known`, and that kind's settings.
+    pub fn kind(&self, known: &[&str]) -> Result<(&Spanned<String>, &Node)> {
+        if let Some((key, _)) =
+            self.kinds.iter().find(|(key, _)| !known.contains(&key.value.as_str()))
+        {
+            let hint = crate::settings::suggestion(&key.value, &[known, self.option_keys].concat());
+            return Err(key.span.error(format!("unknown key {:?}; {hint}", key.value)));
+        }
+        match &self.kinds[..] {
+            [(kind, settings)] => Ok((kind, settings)),
+            [] => Err(self.span.error(format!("expected one of: {}", known.join(", ")))),
+            [(first, _), (second, _), ..] => Err(second.span.error(format!(
+                "`{}` and `{}` each need an entry of their own",
+                first.value, second.value
+            ))),
+        }
+    }
+}

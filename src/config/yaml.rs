@@ -1,0 +1,124 @@
+//! YAML text to nodes. This is the only file that knows the YAML library.
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde_saphyr::{Location, Spanned};
+
+use crate::settings::{Content, Node, Result, Span};
+
+pub fn parse(text: &str, path: &Path) -> Result<Node> {
+    let file = File { path: path.into(), text };
+    let mut options = serde_saphyr::Options::default();
+    options.strict_booleans = true;
+    // A snippet could show a secret.
+    options.with_snippet = false;
+    match serde_saphyr::from_str_with_options(text, options) {
+        Ok(root) => Ok(file.node(root)),
+        Err(error) => {
+            let message = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
+            let message =
+                message.rsplit_once(" at line ").map_or(message.as_str(), |(cause, _)| cause);
+            Err(file.span(error.location()).error(message))
+        }
+    }
+}
+
+struct File<'t> {
+    path: Arc<Path>,
+    text: &'t str,
+}
+
+impl File<'_> {
+    fn span(&self, location: Option<Location>) -> Span {
+        let (line, column) = location.map_or((1, 1), |at| (at.line().max(1), at.column().max(1)));
+        Span { file: self.path.clone(), line, column }
+    }
+
+    fn node(&self, raw: Spanned<Raw>) -> Node {
+        let content = match raw.value {
+            Raw::Null => Content::Null,
+            Raw::Text(text) => Content::Text(text.into()),
+            Raw::Typed(rendered) => {
+                Content::Text(self.as_typed(raw.defined).unwrap_or(&rendered).into())
+            }
+            Raw::List(items) => {
+                Content::List(items.into_iter().map(|item| self.node(item)).collect())
+            }
+            Raw::Map(members) => Content::Map(
+                members
+                    .into_iter()
+                    .map(|(key, value)| (self.node(key), self.node(value)))
+                    .collect(),
+            ),
+        };
+        Node { content, span: self.span(Some(raw.defined)) }
+    }
+
+    fn as_typed(&self, location: Location) -> Option<&str> {
+        let (start, len) =
+            (location.span().byte_offset()? as usize, location.span().byte_len()? as usize);
+        self.text.get(start..start + len)
+    }
+}
+
+enum Raw {
+    Null,
+    Text(String),
+    /// A number or boolean. Its spelling is taken from the file.
+    Typed(String),
+    List(Vec<Spanned<Raw>>),
+    Map(Vec<(Spanned<Raw>, Spanned<Raw>)>),
+}
+
+impl<'de> Deserialize<'de> for Raw {
+    fn deserialize<D: Deserializer<'de>>(yaml: D) -> std::result::Result<Self, D::Error> {
+        yaml.deserialize_any(RawVisitor)
+    }
+}
+
+struct RawVisitor;
+
+macro_rules! typed {
+    ($($visit:ident($kind:ty))*) => {$(
+        fn $visit<E: de::Error>(self, value: $kind) -> std::result::Result<Raw, E> {
+            Ok(Raw::Typed(value.to_string()))
+        }
+    )*};
+}
+
+impl<'de> Visitor<'de> for RawVisitor {
+    type Value = Raw;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a YAML value")
+    }
+
+    typed!(visit_bool(bool) visit_i64(i64) visit_u64(u64) visit_i128(i128) visit_u128(u128) visit_f64(f64));
+
+    fn visit_str<E: de::Error>(self, text: &str) -> std::result::Result<Raw, E> {
+        Ok(Raw::Text(text.to_owned()))
+    }
+
+    fn visit_unit<E: de::Error>(self) -> std::result::Result<Raw, E> {
+        Ok(Raw::Null)
+    }
+
+    fn visit_none<E: de::Error>(self) -> std::result::Result<Raw, E> {
+        Ok(Raw::Null)
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> std::result::Result<Raw, A::Error> {
+        std::iter::from_fn(|| items.next_element().transpose())
+            .collect::<std::result::Result<_, _>>()
+            .map(Raw::List)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut members: A) -> std::result::Result<Raw, A::Error> {
+        std::iter::from_fn(|| members.next_entry().transpose())
+            .collect::<std::result::Result<_, _>>()
+            .map(Raw::Map)
+    }
+}

@@ -1,0 +1,52 @@
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use twox_hash::XxHash3_128;
+
+use super::Time;
+
+/// The identity that a record gets on arrival, and its document id.
+///
+/// From the top: 32 bits of seconds, 72 bits that name the frame, and 24 bits of position. Ids
+/// thus rise within a frame and roughly over time, which is the order Lucene looks up fastest.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct RecordId(pub u128);
+
+const FRAME_BITS: u128 = ((1 << 72) - 1) << 24;
+
+impl RecordId {
+    /// The first id of a frame that any replica will recognise by its `digest`.
+    pub fn of_frame(first_time: Time, digest: u128) -> Self {
+        Self(u128::from(first_time.seconds() as u32) << 96 | digest & FRAME_BITS)
+    }
+
+    /// The first id of a frame that nothing identifies.
+    pub fn fresh(now: Time) -> Self {
+        let mut random = [0; 16];
+        aws_lc_rs::rand::fill(&mut random).expect("the system has a random source");
+        Self::of_frame(now, u128::from_le_bytes(random))
+    }
+
+    #[inline]
+    #[must_use]
+    pub fn next(self) -> Self {
+        Self(self.0.wrapping_add(1))
+    }
+
+    /// The id of a record made from this one. Equal parents and salts give equal ids.
+    #[inline]
+    #[must_use]
+    pub fn derive(self, salt: u64) -> Self {
+        let digest = XxHash3_128::oneshot_with_seed(salt, &(self.0 >> 24).to_le_bytes());
+        Self(self.0 & !FRAME_BITS | digest & FRAME_BITS)
+    }
+
+    /// URL-safe Base64, which OpenSearch stores as the 16 bytes that it encodes.
+    #[inline]
+    pub fn text(self) -> [u8; 22] {
+        let mut text = [0; 22];
+        URL_SAFE_NO_PAD
+            .encode_slice(self.0.to_be_bytes(), &mut text)
+            .expect("16 bytes fit 22 characters");
+        text
+    }
+}

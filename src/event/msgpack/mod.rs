@@ -1,0 +1,11 @@
+//! MessagePack without a tree of values.
+//!
+//! Bytes are checked once, by [`Scan`], when they arrive. [`Value`] and [`Reader`] assume checked
+//! bytes; on anything else they give wrong answers or panic, but stay memory-safe.
+
+mod read;
+mod scan;
+pub mod write;
+
+pub use read::{Members, Reader, Token, Value};
+pub use scan::{Invalid, MAX_DEPTH, Scan, check, nests_within};

@@ -1,0 +1,205 @@
+//! Text with placeholders, as in tags, index names and labels.
+//!
+//! | placeholder | value |
+//! |---|---|
+//! | `${tag}`, `${tag[1]}`, `${tag[-1]}` | the tag, or a part between its dots |
+//! | `${$.a.b}` | a field that holds a string, number or boolean |
+//! | `${...:-text}` | `text` when the value is missing or empty |
+//! | `$0` to `$9` | a group of the pattern, where there is one |
+//! | `%Y`, `%m`, ... | the time, where times are allowed |
+//! | `$$` | a dollar sign |
+
+use std::fmt::Write;
+
+use jiff::fmt::strtime;
+use jiff::tz::TimeZone;
+
+use super::{Captures, FieldPath, Record, Time};
+
+/// The placeholders that a setting allows besides tag and fields.
+#[derive(Debug, Clone, Default)]
+pub struct Features {
+    /// The number of groups in the pattern, counting the whole match.
+    pub groups: usize,
+    /// The zone of `%` placeholders. Without one, `%` is plain text.
+    pub time_zone: Option<TimeZone>,
+    /// Stands in for a missing value that has no fallback of its own.
+    pub missing: &'static str,
+}
+
+#[derive(Debug, Clone)]
+pub struct Template(Vec<Part>);
+
+#[derive(Debug, Clone)]
+enum Part {
+    Text(String),
+    Time(String, TimeZone),
+    Group(usize),
+    Lookup { source: Source, fallback: String },
+}
+
+#[derive(Debug, Clone)]
+enum Source {
+    Tag,
+    TagPart(isize),
+    Field(FieldPath),
+}
+
+impl Template {
+    pub fn parse(text: &str, features: &Features) -> Result<Self, String> {
+        let mut parts = Vec::new();
+        let mut literal = String::new();
+        let mut rest = text;
+        while let Some((before, after)) = rest.split_once('$') {
+            literal.push_str(before);
+            if let Some(after) = after.strip_prefix('$') {
+                literal.push('$');
+                rest = after;
+                continue;
+            }
+            parts.extend(literal_part(std::mem::take(&mut literal), features)?);
+            let (part, after) =
+                placeholder(after, features).map_err(|cause| format!("in {text:?}: {cause}"))?;
+            parts.push(part);
+            rest = after;
+        }
+        parts.extend(literal_part(literal + rest, features)?);
+        Ok(Self(parts))
+    }
+
+    /// A template that is just one field.
+    pub fn field(path: FieldPath) -> Self {
+        Self(vec![Part::Lookup { source: Source::Field(path), fallback: String::new() }])
+    }
+
+    pub fn uses_fields(&self) -> bool {
+        self.0.iter().any(|part| matches!(part, Part::Lookup { source: Source::Field(_), .. }))
+    }
+
+    pub fn uses_time(&self) -> bool {
+        self.0.iter().any(|part| matches!(part, Part::Time(..)))
+    }
+
+    /// The text between the placeholders, with the time formats in it.
+    pub fn literal_text(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().filter_map(|part| match part {
+            Part::Text(text) | Part::Time(text, _) => Some(text.as_str()),
+            Part::Group(_) | Part::Lookup { .. } => None,
+        })
+    }
+
+    /// A renderer for the records of one batch.
+    pub fn renderer<'t, 'a>(&'t self) -> Renderer<'t, 'a> {
+        let fields = self.0.iter().filter_map(|part| match part {
+            Part::Lookup { source: Source::Field(path), .. } => Some(path.reader()),
+            _ => None,
+        });
+        Renderer { template: self, fields: fields.collect(), times: Vec::new() }
+    }
+}
+
+fn literal_part(text: String, features: &Features) -> Result<Option<Part>, String> {
+    match &features.time_zone {
+        Some(zone) if text.contains('%') => {
+            // The formatted time is reused for a whole second.
+            if let Some(finer) = ["%f", "%N", "%L"].into_iter().find(|finer| text.contains(finer)) {
+                return Err(format!("in {text:?}: {finer} is finer than a second"));
+            }
+            strtime::format(&text, &jiff::Timestamp::UNIX_EPOCH.to_zoned_datetime(zone.clone()))
+                .map_err(|error| format!("{text:?} is not a time format: {error}"))?;
+            Ok(Some(Part::Time(text, zone.clone())))
+        }
+        _ => Ok((!text.is_empty()).then_some(Part::Text(text))),
+    }
+}
+
+/// Parses what follows a `$`.
+fn placeholder<'t>(text: &'t str, features: &Features) -> Result<(Part, &'t str), String> {
+    if let Some(group) = text.chars().next().and_then(|c| c.to_digit(10)) {
+        if group as usize >= features.groups {
+            return Err(format!("${group} names a group that the pattern does not have"));
+        }
+        return Ok((Part::Group(group as usize), &text[1..]));
+    }
+    const FORMS: &str = "write ${tag}, ${tag[0]} or ${$.field}, and $$ for a dollar sign";
+    let (inner, rest) =
+        text.strip_prefix('{').and_then(|text| text.split_once('}')).ok_or(FORMS)?;
+    let (name, fallback) = inner.split_once(":-").unwrap_or((inner, features.missing));
+    let position = name.strip_prefix("tag[").and_then(|part| part.strip_suffix(']')?.parse().ok());
+    let source = match position {
+        Some(position) => Source::TagPart(position),
+        None if name == "tag" => Source::Tag,
+        None if name.starts_with('$') => Source::Field(name.parse()?),
+        None => return Err(format!("${{{name}}} is unknown; {FORMS}")),
+    };
+    Ok((Part::Lookup { source, fallback: fallback.to_owned() }, rest))
+}
+
+pub struct Renderer<'t, 'a> {
+    template: &'t Template,
+    fields: smallvec::SmallVec<[super::FieldReader<'t, 'a>; 1]>,
+    /// For each time part, the second that it was last formatted for, and the result.
+    times: Vec<(i64, String)>,
+}
+
+impl<'a> Renderer<'_, 'a> {
+    /// Appends the text for `record`, with `time` for the time placeholders.
+    pub fn render(
+        &mut self,
+        record: Record<'a>,
+        time: Time,
+        groups: Option<&Captures<'_>>,
+        out: &mut String,
+    ) {
+        let mut fields = self.fields.iter_mut();
+        let mut time_parts = 0;
+        for part in &self.template.0 {
+            match part {
+                Part::Text(text) => out.push_str(text),
+                Part::Group(group) => out.extend(
+                    groups.and_then(|groups| groups.get(*group)).map(|found| found.as_str()),
+                ),
+                Part::Time(format, zone) => {
+                    if self.times.len() == time_parts {
+                        self.times.push((time.seconds(), String::new()));
+                    }
+                    let (second, text) = &mut self.times[time_parts];
+                    if text.is_empty() || *second != time.seconds() {
+                        let zoned =
+                            time.timestamp().unwrap_or_default().to_zoned_datetime(zone.clone());
+                        *second = time.seconds();
+                        text.clear();
+                        // The format was tried when it was parsed, and formatting here is lenient.
+                        let _ = write!(text, "{}", zoned.strftime(format));
+                    }
+                    out.push_str(text);
+                    time_parts += 1;
+                }
+                Part::Lookup { source, fallback } => {
+                    let start = out.len();
+                    match source {
+                        Source::Tag => out.push_str(record.tag()),
+                        Source::TagPart(position) => out.extend(tag_part(record.tag(), *position)),
+                        Source::Field(_) => {
+                            if let Some(value) =
+                                fields.next().and_then(|field| field.find(record.body()))
+                            {
+                                value.token().write_text(out);
+                            }
+                        }
+                    }
+                    if out.len() == start {
+                        out.push_str(fallback);
+                    }
+                }
+            }
+        }
+    }
+}
+
+fn tag_part(tag: &str, position: isize) -> Option<&str> {
+    match usize::try_from(position) {
+        Ok(position) => tag.split('.').nth(position),
+        Err(_) => tag.rsplit('.').nth(position.unsigned_abs() - 1),
+    }
+}

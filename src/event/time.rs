@@ -1,0 +1,100 @@
+use std::time::{Duration, SystemTime};
+
+const NANOS_PER_SECOND: u32 = 1_000_000_000;
+
+/// A moment, exact to the nanosecond. It holds whatever a sender claims, however far off.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Time {
+    seconds: i64,
+    nanos: u32,
+}
+
+impl Time {
+    pub const EPOCH: Self = Self { seconds: 0, nanos: 0 };
+
+    /// Nanoseconds past a whole second carry into the seconds.
+    #[inline]
+    pub fn new(seconds: i64, nanos: u32) -> Self {
+        Self {
+            seconds: seconds.saturating_add((nanos / NANOS_PER_SECOND).into()),
+            nanos: nanos % NANOS_PER_SECOND,
+        }
+    }
+
+    pub fn now() -> Self {
+        let elapsed = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        Self::new(elapsed.as_secs().cast_signed(), elapsed.subsec_nanos())
+    }
+
+    pub fn from_nanos(nanos: u64) -> Self {
+        let second = u64::from(NANOS_PER_SECOND);
+        Self { seconds: (nanos / second).cast_signed(), nanos: (nanos % second) as u32 }
+    }
+
+    /// Rounds to the microsecond: the digits below it are noise of the float, and would turn
+    /// `.123` into `.122999906`.
+    pub fn from_float(seconds: f64) -> Option<Self> {
+        let whole = seconds.floor();
+        seconds
+            .is_finite()
+            .then(|| Self::new(whole as i64, ((seconds - whole) * 1e6).round() as u32 * 1000))
+    }
+
+    pub fn seconds(self) -> i64 {
+        self.seconds
+    }
+
+    pub fn nanos(self) -> u32 {
+        self.nanos
+    }
+
+    pub fn as_float(self) -> f64 {
+        self.seconds as f64 + f64::from(self.nanos) / 1e9
+    }
+
+    /// Nanoseconds since 1970, for times that this program took from the clock.
+    pub fn as_nanos(self) -> u64 {
+        self.seconds
+            .cast_unsigned()
+            .saturating_mul(NANOS_PER_SECOND.into())
+            .saturating_add(self.nanos.into())
+    }
+
+    pub fn since(self, earlier: Self) -> Duration {
+        Duration::from_nanos(self.as_nanos().saturating_sub(earlier.as_nanos()))
+    }
+
+    /// `None` outside the years -9999 to 9999.
+    pub fn timestamp(self) -> Option<jiff::Timestamp> {
+        jiff::Timestamp::new(self.seconds, self.nanos.cast_signed()).ok()
+    }
+
+    /// Whether a fine clock gave this time, rather than a parser of seconds or milliseconds. The
+    /// microsecond of slack covers times that passed through a float.
+    pub fn is_finer_than_milliseconds(self) -> bool {
+        (1001..999_000).contains(&(self.nanos % 1_000_000))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn floats_keep_the_digits_that_were_meant() {
+        assert_eq!(
+            Time::from_float(1_700_000_000.123),
+            Some(Time::new(1_700_000_000, 123_000_000))
+        );
+        assert_eq!(Time::from_float(1_700_000_000.999_999_8), Some(Time::new(1_700_000_001, 0)));
+        assert_eq!(Time::from_float(-0.5), Some(Time::new(-1, 500_000_000)));
+        assert_eq!(Time::from_float(f64::NAN), None);
+    }
+
+    #[test]
+    fn a_microsecond_around_a_millisecond_is_not_fine() {
+        let fine = |nanos| Time::new(1, nanos).is_finer_than_milliseconds();
+        assert!(![0, 1000, 122_999_000, 122_999_906, 123_001_000].into_iter().any(fine));
+        assert!([1001, 122_998_999, 123_456_789].into_iter().all(fine));
+    }
+}

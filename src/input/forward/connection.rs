@@ -1,0 +1,361 @@
+//! One sender's connection.
+//!
+//! Forward has no way to refuse, and most senders ask for no ack, so closing a socket can lose
+//! what is in it. A connection therefore ends by sending the acks that it owes, half-closing, and
+//! storing whatever still arrives.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::sync::mpsc;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use super::decode::{self, Job};
+use super::security::Security;
+use super::{Limits, Protocol};
+use crate::codec::forward::handshake::{self, Helo, Ping};
+use crate::codec::forward::{Encoding, FrameError, Framer, Layout};
+use crate::event::msgpack::{Scan, Value};
+use crate::intake::{Arrival, Inbox, Port, Receipt};
+use crate::metrics::Gauge;
+use crate::net::{Peer, ServerTls, Stream};
+
+const HANDSHAKE_TIME: Duration = Duration::from_secs(30);
+const MAX_PING_BYTES: usize = 8 << 10;
+/// Jobs whose acks are not written yet. Reading pauses beyond this.
+const MAX_OWED: usize = 32;
+/// After a job this small that nobody waits for, more is left to gather in the socket.
+const SMALL_JOB_BYTES: usize = 64 << 10;
+const GATHER_TIME: Duration = Duration::from_millis(10);
+
+// At shutdown: how long frames are still acked, how long if one is under way, and how long a
+// sender that does not close its end may be silent between frames and inside one.
+const LAST_ACKS: Duration = Duration::from_millis(100);
+const LAST_ACKS_IN_FRAME: Duration = Duration::from_secs(2);
+const SILENCE: Duration = Duration::from_secs(1);
+const SILENCE_IN_FRAME: Duration = Duration::from_secs(3);
+
+#[derive(Clone)]
+pub struct Gauges {
+    open: Gauge,
+    paused: Gauge,
+}
+
+impl Gauges {
+    pub fn new(port: &Port) -> Self {
+        let labels = &[("input", port.name())];
+        Self {
+            open: port.metrics().gauge("logweir_input_connections", "Open connections.", labels),
+            paused: port.metrics().gauge(
+                "logweir_input_paused_connections",
+                "Connections that wait for room in the buffer.",
+                labels,
+            ),
+        }
+    }
+}
+
+pub async fn serve(
+    stream: Stream,
+    peer: Peer,
+    protocol: Arc<Protocol>,
+    port: Port,
+    gauges: Gauges,
+    stop: CancellationToken,
+) {
+    gauges.open.inc();
+    match Box::pin(open(stream, peer, &protocol, &stop)).await {
+        Ok(stream) => {
+            let (input, output) = tokio::io::split(stream);
+            let (owed, acks) = mpsc::channel(MAX_OWED);
+            let reader = Reader {
+                inbox: port.inbox(),
+                framing: None,
+                admitted: false,
+                usual_size: 0,
+                owed: Some(owed),
+                stopping_since: None,
+                limits: protocol.limits,
+                port: &port,
+                paused: &gauges.paused,
+                stop: &stop,
+                peer,
+            };
+            tokio::join!(reader.run(input), write_acks(output, acks));
+        }
+        Err(Some((reason, cause))) => port.report_refusal(reason, peer, cause),
+        Err(None) => {}
+    }
+    gauges.open.dec();
+}
+
+/// The reason and the cause. `None` is a peer that just left, as probes and heartbeats do.
+type Refusal = Option<(&'static str, String)>;
+
+async fn open(
+    stream: Stream,
+    peer: Peer,
+    protocol: &Protocol,
+    stop: &CancellationToken,
+) -> Result<Stream, Refusal> {
+    let opening = async {
+        let mut stream = ServerTls::secure(protocol.tls.as_ref(), stream)
+            .await
+            .map_err(|error| crate::net::tls_refusal(&error).map(|cause| ("tls", cause)))?;
+        if let Some(security) = &protocol.security {
+            shake_hands(&mut stream, peer, security).await?;
+        }
+        Ok(stream)
+    };
+    let given_up = async {
+        stop.cancelled().await;
+        tokio::time::sleep(SILENCE).await;
+    };
+    tokio::select! {
+        opened = tokio::time::timeout(HANDSHAKE_TIME, opening) => opened.unwrap_or_else(|_| Err(Some(("handshake", "the handshake took too long".to_owned())))),
+        () = given_up => Err(None),
+    }
+}
+
+async fn shake_hands(stream: &mut Stream, peer: Peer, security: &Security) -> Result<(), Refusal> {
+    let helo = Helo::random();
+    send(stream, &helo.encode()).await.map_err(|_| None)?;
+    let message = read_ping(stream).await.map_err(|_| None)?;
+    let ping = message.as_deref().and_then(|message| Ping::read(Value::trusted(message)));
+    let verdict = ping
+        .ok_or("the first message is not a PING; the sender needs the shared key")
+        .and_then(|ping| security.judge(peer.ip(), &helo, &ping));
+    match verdict {
+        Ok(pong) => send(stream, &pong).await.map_err(|_| None),
+        Err(cause) => {
+            let _ = send(stream, &handshake::refuse(cause)).await;
+            let _ = stream.shutdown().await;
+            Err(Some(("handshake", cause.to_owned())))
+        }
+    }
+}
+
+/// Reads one value and not a byte more, since frames may follow it at once.
+async fn read_ping(stream: &mut Stream) -> io::Result<Option<Vec<u8>>> {
+    let (mut message, mut scan) = (Vec::new(), Scan::at(0));
+    loop {
+        let needed = match scan.needs(&message, MAX_PING_BYTES) {
+            Ok(Some(needed)) => needed,
+            whole => return Ok(whole.ok().map(|_| message)),
+        };
+        let start = message.len();
+        message.resize(needed, 0);
+        stream.read_exact(&mut message[start..]).await?;
+    }
+}
+
+async fn send(output: &mut (impl AsyncWrite + Unpin), bytes: &[u8]) -> io::Result<()> {
+    output.write_all(bytes).await?;
+    output.flush().await
+}
+
+/// Writes acks in order as their records are synced, and half-closes after the last.
+async fn write_acks(
+    mut output: impl AsyncWrite + Unpin,
+    mut owed: mpsc::Receiver<(Receipt, Vec<u8>)>,
+) {
+    while let Some((receipt, acks)) = owed.recv().await {
+        receipt.synced().await;
+        if send(&mut output, &acks).await.is_err() {
+            return;
+        }
+    }
+    let _ = output.shutdown().await;
+}
+
+struct Reader<'c> {
+    inbox: Inbox,
+    /// Known from the first byte on.
+    framing: Option<(Encoding, Framer)>,
+    /// Whether the frame under way was let in.
+    admitted: bool,
+    usual_size: usize,
+    /// Dropping it half-closes the connection.
+    owed: Option<mpsc::Sender<(Receipt, Vec<u8>)>>,
+    stopping_since: Option<Instant>,
+    limits: Limits,
+    port: &'c Port,
+    paused: &'c Gauge,
+    stop: &'c CancellationToken,
+    peer: Peer,
+}
+
+/// What the inbox holds.
+#[derive(Default)]
+struct Gathered {
+    frames: Vec<Layout>,
+    /// The bytes that they take in memory.
+    len: usize,
+    /// The tag of the next frame, if it has to wait.
+    waiting: Option<String>,
+    error: Option<FrameError>,
+}
+
+impl Reader<'_> {
+    async fn run(mut self, mut input: impl AsyncRead + Unpin) {
+        while self.receive(&mut input).await {
+            if let Err(error) = self.store().await {
+                return self.port.report_refusal(error.reason(), self.peer, error);
+            }
+        }
+        if self.is_in_frame() {
+            self.port.report_refusal("cut_short", self.peer, "the connection ended inside a frame");
+        }
+    }
+
+    fn is_in_frame(&self) -> bool {
+        !self.inbox.bytes().is_empty() || self.inbox.spilled() > 0
+    }
+
+    /// Waits for more bytes. False at the end of the connection.
+    async fn receive(&mut self, input: &mut (impl AsyncRead + Unpin)) -> bool {
+        loop {
+            let in_frame = self.is_in_frame();
+            let now = Instant::now();
+            let deadline = self.stop.is_cancelled().then(|| {
+                let half_close = *self.stopping_since.get_or_insert(now)
+                    + if in_frame { LAST_ACKS_IN_FRAME } else { LAST_ACKS };
+                self.owed.take_if(|_| now >= half_close);
+                if self.owed.is_some() {
+                    half_close
+                } else {
+                    now + if in_frame { SILENCE_IN_FRAME } else { SILENCE }
+                }
+            });
+            let interruption = async {
+                match deadline {
+                    Some(deadline) => tokio::time::sleep_until(deadline).await,
+                    None => self.stop.cancelled().await,
+                }
+            };
+            let expected = self
+                .framing
+                .as_ref()
+                .map_or(0, |(_, framer)| framer.least_size())
+                .max(self.usual_size);
+            let arrival = tokio::select! {
+                biased;
+                arrival = self.inbox.read(input, expected + expected / 4, !self.port.under_pressure()) => Some(arrival),
+                () = interruption => None,
+            };
+            match arrival {
+                Some(Ok(Arrival::Data)) => return true,
+                Some(Ok(Arrival::Full)) => self.spill().await,
+                Some(Ok(Arrival::End) | Err(_)) => return false,
+                None if self.owed.is_none() && !self.inbox.waits_for_memory() => return false,
+                None => {}
+            }
+        }
+    }
+
+    async fn spill(&mut self) {
+        let held = self.inbox.bytes().len();
+        let count = self.framing.as_mut().map_or(0, |(_, framer)| framer.forget(held));
+        self.inbox.spill(count).await;
+    }
+
+    /// Stores the whole frames in the inbox.
+    async fn store(&mut self) -> Result<(), FrameError> {
+        loop {
+            let was_spooled = self.inbox.spilled() > 0;
+            let Gathered { frames, len, waiting, error } = self.gather();
+            let more = was_spooled && !frames.is_empty();
+            if !frames.is_empty() {
+                self.submit(frames, len).await?;
+            }
+            error.map_or(Ok(()), Err)?;
+            match waiting {
+                Some(tag) => self.wait_for_room(&tag).await,
+                None if more => {}
+                None => return Ok(()),
+            }
+        }
+    }
+
+    fn gather(&mut self) -> Gathered {
+        let (mut gathered, bytes, spilled) =
+            (Gathered::default(), self.inbox.bytes(), self.inbox.spilled());
+        let Some(&first) = bytes.first() else { return gathered };
+        let (_, framer) = self.framing.get_or_insert_with(|| {
+            (Encoding::of(first), Framer::new(Encoding::of(first), self.limits.frame_bytes))
+        });
+        while gathered.len < bytes.len() {
+            let rest = &bytes[gathered.len..];
+            if !self.admitted {
+                self.admitted = spilled > 0 || !self.port.under_pressure();
+                if let Some(tag) = (!self.admitted).then(|| framer.peek_tag(rest)).flatten() {
+                    self.admitted = self.port.admits(&tag);
+                    gathered.waiting = (!self.admitted).then_some(tag);
+                }
+            }
+            // Whole frames in a large buffer go through, because waiting with them would hold memory.
+            if gathered.waiting.is_some() && !self.inbox.is_large() {
+                break;
+            }
+            match framer.advance(rest) {
+                Ok(Some(layout)) => {
+                    (self.admitted, gathered.waiting) = (false, None);
+                    gathered.len += layout.len - spilled;
+                    gathered.frames.push(layout);
+                    if spilled > 0 {
+                        break;
+                    }
+                }
+                Ok(None) => break,
+                Err(error) => return Gathered { error: Some(error), ..gathered },
+            }
+        }
+        gathered
+    }
+
+    async fn submit(&mut self, frames: Vec<Layout>, len: usize) -> Result<(), FrameError> {
+        let encoding =
+            self.framing.as_ref().map_or(Encoding::MessagePack, |(encoding, _)| *encoding);
+        self.usual_size = frames.last().map_or(0, |frame| frame.len);
+        let job = Job { source: self.inbox.take(len).await, frames, encoding, limits: self.limits };
+        let (outcome, receipt) = self
+            .port
+            .submit(|feed| decode::run(job, feed))
+            .await
+            .ok_or(FrameError::Malformed("decoding it did not finish"))?;
+        for _ in 0..outcome.not_logs {
+            self.port.report_refusal(
+                "not_logs",
+                self.peer,
+                "the frame holds metrics or traces; it is acked and left out",
+            );
+        }
+        match &self.owed {
+            // If the acks cannot be written, what arrives is stored all the same.
+            Some(owed) if !outcome.acks.is_empty() => {
+                drop(owed.send((receipt, outcome.acks)).await)
+            }
+            _ if len < SMALL_JOB_BYTES
+                && !self.port.under_pressure()
+                && !self.stop.is_cancelled() =>
+            {
+                tokio::time::sleep(GATHER_TIME).await
+            }
+            _ => {}
+        }
+        outcome.error.map_or(Ok(()), Err)
+    }
+
+    async fn wait_for_room(&mut self, tag: &str) {
+        if self.inbox.is_large() {
+            self.spill().await;
+        }
+        self.paused.inc();
+        self.port.admission(tag).await;
+        self.paused.dec();
+        self.admitted = true;
+    }
+}

@@ -1,0 +1,434 @@
+//! Turns whole frames into batches, on a worker.
+//!
+//! A frame's ids come from its content, so that a resend gets the same ones on any replica, but
+//! only where an equal frame cannot be a second original: its chunk id is random, or it is not in
+//! Message mode and holds a time from a fine clock. Other frames get fresh ids. Ids never depend
+//! on whether the frame was spooled.
+
+use std::io::Read;
+use std::ops::Range;
+
+use bytes::Bytes;
+use twox_hash::XxHash3_64;
+
+use super::Limits;
+use crate::codec::forward::{
+    self, Content, Encoding, EntryEnd, EntryFault, FrameError, Framer, Layout, Mode, Options,
+    Signal,
+};
+use crate::codec::{Compression, json};
+use crate::event::msgpack::{Scan, Value};
+use crate::event::{
+    Batch, ByTag, Entry, MAX_TAG_BYTES, RecordId, Slice, Store, Tag, TagError, Time,
+};
+use crate::input::SLICE_BYTES;
+use crate::intake::{Feed, Source};
+
+type Result<T> = std::result::Result<T, FrameError>;
+
+/// Frames that follow one another in `source`.
+pub struct Job {
+    pub source: Source,
+    pub frames: Vec<Layout>,
+    pub encoding: Encoding,
+    pub limits: Limits,
+}
+
+#[derive(Default)]
+pub struct Outcome {
+    /// For the frames before the error, if there is one.
+    pub acks: Vec<u8>,
+    pub not_logs: usize,
+    pub error: Option<FrameError>,
+}
+
+pub fn run(job: Job, feed: &mut Feed<'_>) -> Outcome {
+    let mut decoder = Decoder {
+        feed,
+        encoding: job.encoding,
+        limits: job.limits,
+        fresh: None,
+        outcome: Outcome::default(),
+    };
+    let decoded = match job.encoding {
+        Encoding::MessagePack => decoder.frames(&job.source, &job.frames),
+        Encoding::Json => decoder.json_frames(&job.source, &job.frames),
+    };
+    Outcome { error: decoded.err(), ..decoder.outcome }
+}
+
+struct Decoder<'d, 'w> {
+    feed: &'d mut Feed<'w>,
+    encoding: Encoding,
+    limits: Limits,
+    /// The next of the job's fresh ids.
+    fresh: Option<RecordId>,
+    outcome: Outcome,
+}
+
+/// What is known of the frame being read, from one slice to the next.
+struct Frame<'f> {
+    tag: &'f str,
+    options: &'f Options<'f>,
+    source: &'f Source,
+    payload: Range<usize>,
+    /// The next id, if ids come from the content. Unset before the first slice.
+    ids: Option<Option<RecordId>>,
+    /// Known early for a payload that is read in slices.
+    digest: Option<u128>,
+    group: Slice,
+}
+
+impl Decoder<'_, '_> {
+    /// Small frames of one tag share a batch.
+    fn frames(&mut self, source: &Source, frames: &[Layout]) -> Result<()> {
+        let (mut lists, mut start) = (ByTag::default(), 0);
+        let decoded = frames.iter().try_for_each(|layout| {
+            start += layout.len;
+            self.frame(source, start - layout.len, layout, &mut lists)
+        });
+        self.flush(source, &mut lists);
+        decoded
+    }
+
+    fn flush(&mut self, source: &Source, lists: &mut ByTag) {
+        if let Source::Memory(bytes) = source {
+            std::mem::take(lists)
+                .into_batches(&Store::new([bytes.clone()]))
+                .for_each(|batch| self.feed.push(batch));
+        }
+    }
+
+    /// Makes MessagePack frames of the arrays. Like Fluentd, it passes over other values.
+    fn json_frames(&mut self, source: &Source, frames: &[Layout]) -> Result<()> {
+        let text = source.view(source.all()).map_err(FrameError::Unpacking)?;
+        let (mut rest, mut packed, mut layouts) = (&text[..], Vec::new(), Vec::new());
+        let mut framer = Framer::new(Encoding::MessagePack, usize::MAX);
+        let converted =
+            frames.iter().filter_map(|frame| rest.split_off(..frame.len)).try_for_each(|value| {
+                match value {
+                    [b'[', ..] => {
+                        let start = packed.len();
+                        json::to_msgpack(&String::from_utf8_lossy(value), &mut packed)
+                            .map_err(FrameError::NotJson)?;
+                        framer.advance(&packed[start..]).map(|layout| layouts.extend(layout))
+                    }
+                    _ => Ok(()),
+                }
+            });
+        self.frames(&Source::Memory(packed.into()), &layouts).and(converted)
+    }
+
+    #[inline]
+    fn frame(
+        &mut self,
+        source: &Source,
+        start: usize,
+        layout: &Layout,
+        lists: &mut ByTag,
+    ) -> Result<()> {
+        let element =
+            |index| layout.element(index).map(|range| start + range.start..start + range.end);
+        let (Some(tag), Some(second)) = (element(0), element(1)) else { return Ok(()) };
+        let load = |range| source.view(range).map_err(FrameError::Unpacking);
+        // A string's header takes five bytes at most.
+        if tag.len() > MAX_TAG_BYTES + 5 {
+            return Err(TagError(tag.len()).into());
+        }
+        let tag = load(tag)?;
+        let tag = String::from_utf8_lossy(
+            Value::trusted(&tag)
+                .token()
+                .bytes()
+                .ok_or(FrameError::Malformed("its tag is not a string"))?,
+        );
+        let head = load(second.start..second.end.min(second.start + 9))?;
+        let mode = Mode::of(head[0]);
+        if let (Mode::Message, Source::File(..)) = (mode, source) {
+            let whole = load(start..start + layout.len)?.into_owned().into();
+            return self.frames(&Source::Memory(whole), std::slice::from_ref(layout));
+        }
+        let options = element(mode.options_element()).map(load).transpose()?;
+        let options = options
+            .as_deref()
+            .map_or(Ok(Options::default()), |options| Options::read(Value::trusted(options)))?;
+        if options.chunk.is_some() {
+            self.feed.sender_waits();
+        }
+
+        let mut frame = Frame {
+            tag: &tag,
+            options: &options,
+            source,
+            payload: second.clone(),
+            ids: None,
+            digest: None,
+            group: Slice::default(),
+        };
+        match (mode, source) {
+            _ if options.signal != Signal::Logs => self.outcome.not_logs += 1,
+            (Mode::Message, Source::Memory(bytes)) => {
+                let body =
+                    element(2).ok_or(FrameError::Malformed("it has a time but no record"))?;
+                self.message(
+                    &mut frame,
+                    bytes,
+                    body,
+                    start..start + layout.len,
+                    layout.may_be_too_deep,
+                    lists,
+                )?;
+            }
+            (Mode::Entries { header_bytes, packed }, _) => {
+                frame.payload.start += header_bytes;
+                let compression = if packed {
+                    options.compression(&head[header_bytes..])?
+                } else {
+                    Compression::None
+                };
+                self.payload(
+                    &mut frame,
+                    compression,
+                    (!packed).then_some((start, &layout.entry_ends)),
+                    lists,
+                )?;
+            }
+            (Mode::Message, Source::File(..)) => unreachable!("it was loaded above"),
+        }
+        if let Some(chunk) = options.chunk {
+            forward::write_ack(&mut self.outcome.acks, self.encoding, chunk);
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn message(
+        &mut self,
+        frame: &mut Frame<'_>,
+        bytes: &[u8],
+        body: Range<usize>,
+        whole: Range<usize>,
+        may_be_too_deep: bool,
+        lists: &mut ByTag,
+    ) -> Result<()> {
+        let time = Value::trusted(&bytes[frame.payload.clone()]).token();
+        frame.payload.end = body.end;
+        let content = forward::read_message(
+            time,
+            frame.options.metadata,
+            Value::trusted(&bytes[body]),
+            may_be_too_deep,
+        );
+        let list = lists.list(frame.tag)?;
+        let first = list.len();
+        self.add(frame, content, bytes, whole, list)?;
+        self.give_ids(frame, &mut list[first..], false)
+    }
+
+    /// `walked` is the frame's start and the ends of its entries, where the framer found them.
+    fn payload(
+        &mut self,
+        frame: &mut Frame<'_>,
+        compression: Compression,
+        walked: Option<(usize, &Vec<EntryEnd>)>,
+        lists: &mut ByTag,
+    ) -> Result<()> {
+        let (Source::Memory(bytes), Compression::None) = (frame.source, compression) else {
+            self.flush(frame.source, lists);
+            return self.payload_in_slices(frame, compression);
+        };
+        let start = frame.payload.start;
+        let scanned;
+        let (base, ends) = match walked {
+            Some(walked) => walked,
+            None => {
+                let mut walk = Walk::default();
+                walk.advance(&bytes[frame.payload.clone()])?;
+                walk.expect_end(frame.payload.len())?;
+                scanned = walk.ends;
+                (start, &scanned)
+            }
+        };
+        self.entries(frame, bytes, start, base, ends, lists.list(frame.tag)?)
+    }
+
+    fn payload_in_slices(&mut self, frame: &mut Frame<'_>, compression: Compression) -> Result<()> {
+        // The digest has to read the payload too, and cannot do so in between.
+        let digest = self.digest(frame)?;
+        let (source, tag) = (frame.source, Tag::new(frame.tag)?);
+        let reader =
+            source.reader(frame.payload.clone()).and_then(|payload| compression.decoder(payload));
+        let mut reader = reader.map_err(FrameError::Unpacking)?;
+        frame.digest = Some(digest);
+        let (mut bytes, mut total, mut group) = (Vec::new(), 0, Bytes::new());
+        loop {
+            let mut walk = Walk::default();
+            let at_end = loop {
+                let read = reader
+                    .by_ref()
+                    .take(SLICE_BYTES as u64 / 4)
+                    .read_to_end(&mut bytes)
+                    .map_err(FrameError::Unpacking)?;
+                total += read;
+                walk.advance(&bytes)?;
+                if total.max(walk.scan.position) > self.limits.frame_bytes {
+                    return Err(FrameError::UnpacksTooLarge(self.limits.frame_bytes));
+                }
+                if read == 0 || walk.end() >= SLICE_BYTES {
+                    break read == 0;
+                }
+            };
+            if at_end {
+                walk.expect_end(bytes.len())?;
+            }
+            let rest = bytes.split_off(walk.end());
+            let slice = Bytes::from(std::mem::replace(&mut bytes, rest));
+            let store = Store::new([slice.clone(), group.clone()]);
+            frame.group = Slice::new(1, 0..group.len());
+            let mut entries = Vec::new();
+            self.entries(frame, &slice, 0, 0, &walk.ends, &mut entries)?;
+            group = Bytes::copy_from_slice(store.get(frame.group));
+            if !entries.is_empty() {
+                self.feed.push(Batch { tag: tag.clone(), entries, store: store });
+            }
+            if at_end {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Reads the entries from `start` on. Their `ends` count from `base`.
+    fn entries(
+        &mut self,
+        frame: &mut Frame<'_>,
+        bytes: &[u8],
+        start: usize,
+        base: usize,
+        ends: &[EntryEnd],
+        list: &mut Vec<Entry>,
+    ) -> Result<()> {
+        let (first, mut from, mut has_fine_time) = (list.len(), start, false);
+        list.reserve(ends.len());
+        for end in ends {
+            let range = from..base + end.offset as usize;
+            let content =
+                forward::read_entry(Value::trusted(&bytes[range.clone()]), end.may_be_too_deep);
+            // Only what every first slice holds is evidence.
+            if let (Ok(Content::Record { time: Some(time), .. }), false) = (&content, has_fine_time)
+            {
+                has_fine_time = from - start < SLICE_BYTES && time.is_finer_than_milliseconds();
+            }
+            from = range.end;
+            self.add(frame, content, bytes, range, list)?;
+        }
+        self.give_ids(frame, &mut list[first..], has_fine_time)
+    }
+
+    #[inline]
+    fn add(
+        &mut self,
+        frame: &mut Frame<'_>,
+        content: std::result::Result<Content<'_>, EntryFault>,
+        bytes: &[u8],
+        raw: Range<usize>,
+        list: &mut Vec<Entry>,
+    ) -> Result<()> {
+        let place = |value: Option<Value<'_>>| {
+            value.map(|value| Slice::within(0, bytes, value.encoded())).unwrap_or_default()
+        };
+        match content.and_then(|content| {
+            if raw.len() > self.limits.record_bytes {
+                Err(EntryFault::TooLarge)
+            } else {
+                Ok(content)
+            }
+        }) {
+            Ok(Content::Record { time, metadata, body }) => {
+                let now = self.feed.now();
+                let entry = Entry::new(RecordId(0), time.unwrap_or(now), now, place(Some(body)));
+                list.push(Entry { metadata: place(metadata), group: frame.group, ..entry });
+            }
+            Ok(Content::Group(group)) => frame.group = place(group),
+            Err(fault) => {
+                self.feed.reject(&Tag::new(frame.tag)?, &bytes[raw], fault.reason(), fault)
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn give_ids(
+        &mut self,
+        frame: &mut Frame<'_>,
+        entries: &mut [Entry],
+        has_fine_time: bool,
+    ) -> Result<()> {
+        if frame.ids.is_none() {
+            let recognisable = has_fine_time || frame.options.chunk_is_random();
+            // A time that the sender left out is the receive time, which differs for a resend.
+            let first_time = entries
+                .first()
+                .map(|entry| entry.time)
+                .filter(|time| *time != self.feed.now())
+                .unwrap_or(Time::EPOCH);
+            let digest = recognisable.then(|| self.digest(frame)).transpose()?;
+            frame.ids = Some(digest.map(|digest| RecordId::of_frame(first_time, digest)));
+        }
+        let next = match &mut frame.ids {
+            Some(Some(derived)) => derived,
+            _ => self.fresh.get_or_insert_with(|| RecordId::fresh(self.feed.now())),
+        };
+        for entry in entries {
+            entry.id = std::mem::replace(next, next.next());
+        }
+        Ok(())
+    }
+
+    fn digest(&self, frame: &Frame<'_>) -> Result<u128> {
+        if let Some(digest) = frame.digest {
+            return Ok(digest);
+        }
+        let seed = XxHash3_64::oneshot_with_seed(
+            XxHash3_64::oneshot(frame.tag.as_bytes()),
+            frame.options.chunk.unwrap_or_default(),
+        );
+        frame.source.digest(frame.payload.clone(), seed).map_err(FrameError::Unpacking)
+    }
+}
+
+/// Finds the ends of packed entries, in bytes that may still grow.
+struct Walk {
+    scan: Scan,
+    ends: Vec<EntryEnd>,
+}
+
+impl Default for Walk {
+    fn default() -> Self {
+        Self { scan: Scan::at(0), ends: Vec::new() }
+    }
+}
+
+impl Walk {
+    fn advance(&mut self, bytes: &[u8]) -> Result<()> {
+        while self.scan.advance(bytes)? {
+            self.ends.push(EntryEnd {
+                offset: self.scan.position as u32,
+                may_be_too_deep: self.scan.may_be_too_deep(),
+            });
+            self.scan = Scan::at(self.scan.position);
+        }
+        Ok(())
+    }
+
+    fn end(&self) -> usize {
+        self.ends.last().map_or(0, |end| end.offset as usize)
+    }
+
+    fn expect_end(&self, len: usize) -> Result<()> {
+        if self.end() == len {
+            Ok(())
+        } else {
+            Err(FrameError::Malformed("its last entry is cut short"))
+        }
+    }
+}

@@ -1,0 +1,126 @@
+//! Receives the Forward protocol, from Fluent Bit, Fluentd, Docker and the logger libraries.
+
+mod connection;
+mod decode;
+mod security;
+
+use std::io;
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+
+use serde::Deserialize;
+use tokio::net::UdpSocket;
+use tokio_util::sync::CancellationToken;
+
+use self::security::{Client, Security, User};
+use super::{DEFAULT_MAX_CONNECTIONS, DEFAULT_MAX_RECORD_SIZE, Input, Started};
+use crate::intake::Port;
+use crate::net::{Address, Listener, ServerTls, ServerTlsSettings};
+use crate::settings::{Result, Secret, Size, Spanned};
+
+/// Twice Fluentd's largest chunk.
+const DEFAULT_MAX_FRAME_SIZE: Size = Size::mib(512);
+/// Places in a frame are held in 32 bits.
+const LARGEST_MAX_FRAME_SIZE: Size = Size::mib(2048);
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Settings {
+    listen: Option<Address>,
+    tls: Option<ServerTlsSettings>,
+    shared_key: Option<Secret>,
+    self_hostname: Option<String>,
+    #[serde(default)]
+    users: Vec<User>,
+    #[serde(default)]
+    clients: Vec<Client>,
+    /// Whether a sender that matches none of `clients` may connect.
+    allow_anonymous: Option<bool>,
+    max_frame_size: Option<Spanned<Size>>,
+    max_record_size: Option<Size>,
+    max_connections: Option<NonZeroUsize>,
+}
+
+#[derive(Debug, Clone, Copy)]
+struct Limits {
+    frame_bytes: usize,
+    record_bytes: usize,
+}
+
+/// What the connections of one input share.
+struct Protocol {
+    tls: Option<ServerTls>,
+    security: Option<Security>,
+    limits: Limits,
+}
+
+pub struct Forward {
+    listen: Address,
+    max_connections: usize,
+    protocol: Arc<Protocol>,
+}
+
+pub fn build(mut settings: Settings) -> Result<Forward> {
+    let frame_size = match settings.max_frame_size.take() {
+        Some(size) if size.value.0 > LARGEST_MAX_FRAME_SIZE.0 => {
+            return Err(size.span.error("max_frame_size can be 2GiB at most"));
+        }
+        size => size.map_or(DEFAULT_MAX_FRAME_SIZE, |size| size.value),
+    };
+    Ok(Forward {
+        listen: settings.listen.take().unwrap_or(Address::loopback(24224)),
+        max_connections: settings
+            .max_connections
+            .map_or(DEFAULT_MAX_CONNECTIONS, NonZeroUsize::get),
+        protocol: Arc::new(Protocol {
+            tls: settings.tls.as_ref().map(|tls| ServerTls::new(tls, &[])).transpose()?,
+            limits: Limits {
+                frame_bytes: frame_size.bytes(),
+                record_bytes: settings.max_record_size.unwrap_or(DEFAULT_MAX_RECORD_SIZE).bytes(),
+            },
+            security: Security::new(settings)?,
+        }),
+    })
+}
+
+impl Input for Forward {
+    fn start(&self, port: Port, stop: CancellationToken) -> io::Result<Started> {
+        let listener = Listener::bind(&self.listen)?;
+        let address = listener.address().clone();
+        if let Address::Tcp(address) = &address {
+            tokio::spawn(
+                stop.clone().run_until_cancelled_owned(answer_heartbeats(address.clone())),
+            );
+        }
+        let (protocol, gauges) = (self.protocol.clone(), connection::Gauges::new(&port));
+        let serving = listener.serve(self.max_connections, stop.clone(), move |stream, peer| {
+            connection::serve(
+                stream,
+                peer,
+                protocol.clone(),
+                port.clone(),
+                gauges.clone(),
+                stop.clone(),
+            )
+        });
+        Ok(Started { address: Some(address), task: Box::pin(serving) })
+    }
+}
+
+/// Fluentd's `heartbeat_type udp` sends a zero byte to the same port, and expects one back.
+async fn answer_heartbeats(address: String) {
+    let socket = match UdpSocket::bind(&address).await {
+        Ok(socket) => socket,
+        Err(error) => return tracing::warn!(address, %error, "UDP heartbeats will get no answer"),
+    };
+    let mut packet = [0; 2];
+    loop {
+        // A packet from our own port number could be another server, and the two would echo.
+        if let Ok((1, sender)) = socket.recv_from(&mut packet).await
+            && packet[0] == 0
+            && socket.local_addr().is_ok_and(|own| own.port() != sender.port())
+        {
+            let _ = socket.send_to(&[0], sender).await;
+        }
+    }
+}

@@ -1,0 +1,30 @@
+//! The contract of an input, and the built-in ones.
+
+pub mod forward;
+pub mod otlp;
+
+use std::pin::Pin;
+
+use tokio_util::sync::CancellationToken;
+
+use crate::intake::Port;
+use crate::net::Address;
+use crate::settings::Size;
+
+/// Above this a record becomes a dead letter. OpenSearch's smallest hosted sizes take 10 MB.
+const DEFAULT_MAX_RECORD_SIZE: Size = Size::mib(8);
+const DEFAULT_MAX_CONNECTIONS: usize = 10_000;
+/// Large frames and requests are routed in slices of this size.
+const SLICE_BYTES: usize = 1 << 20;
+
+/// An input as it was configured. It opens nothing until [`Input::start`].
+pub trait Input: Send + Sync {
+    /// Starts listening. After `stop`, the input stores what senders have written, and ends.
+    fn start(&self, port: Port, stop: CancellationToken) -> std::io::Result<Started>;
+}
+
+pub struct Started {
+    pub address: Option<Address>,
+    /// The input's work, for the server to run.
+    pub task: Pin<Box<dyn Future<Output = ()> + Send>>,
+}

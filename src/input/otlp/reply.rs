@@ -1,0 +1,111 @@
+//! The answers of OTLP/HTTP. Clients retry only 429, 502, 503 and 504, so whatever may pass is a
+//! 503, and nothing is ever a 500.
+
+use hyper::StatusCode;
+use hyper::header::{ALLOW, HeaderValue, RETRY_AFTER, WWW_AUTHENTICATE};
+use serde_json::json;
+
+use crate::codec::otlp::{self, DecodeError};
+use crate::net::http::{Response, response};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Refusal {
+    #[error("only {} is served here", super::PATH)]
+    NotFound,
+    #[error("only POST is allowed")]
+    Method,
+    #[error("the bearer token is missing or wrong")]
+    Unauthorized,
+    #[error("the Content-Type must be application/x-protobuf or application/json")]
+    ContentType,
+    #[error("the Content-Encoding must be gzip or zstd, or be left out")]
+    ContentEncoding,
+    #[error("the request is larger than max_request_size ({0} bytes)")]
+    TooLarge(usize),
+    #[error("the body cannot be unpacked: {0}")]
+    Unpacking(std::io::Error),
+    #[error(transparent)]
+    Undecodable(#[from] DecodeError),
+    #[error("the buffer is full")]
+    BufferFull,
+    #[error("the body did not arrive whole")]
+    Incomplete,
+    #[error("the request could not be stored")]
+    Unavailable,
+}
+
+impl Refusal {
+    /// The HTTP status, the gRPC code for the body, and a word for the metric.
+    fn codes(&self) -> (StatusCode, u8, &'static str) {
+        match self {
+            Self::NotFound => (StatusCode::NOT_FOUND, 5, "not_found"),
+            Self::Method => (StatusCode::METHOD_NOT_ALLOWED, 12, "not_found"),
+            Self::Unauthorized => (StatusCode::UNAUTHORIZED, 16, "unauthorized"),
+            Self::ContentType | Self::ContentEncoding => {
+                (StatusCode::UNSUPPORTED_MEDIA_TYPE, 3, "undecodable")
+            }
+            Self::TooLarge(_) => (StatusCode::PAYLOAD_TOO_LARGE, 8, "too_large"),
+            Self::Unpacking(_) | Self::Undecodable(_) => {
+                (StatusCode::BAD_REQUEST, 3, "undecodable")
+            }
+            Self::BufferFull => (StatusCode::SERVICE_UNAVAILABLE, 14, "buffer_full"),
+            Self::Incomplete => (StatusCode::SERVICE_UNAVAILABLE, 14, "cut_short"),
+            Self::Unavailable => (StatusCode::SERVICE_UNAVAILABLE, 14, "unavailable"),
+        }
+    }
+
+    pub fn reason(&self) -> &'static str {
+        self.codes().2
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Format {
+    Protobuf,
+    Json,
+}
+
+impl Format {
+    pub fn of(content_type: &str) -> Option<Self> {
+        match content_type.split(';').next()?.trim().to_ascii_lowercase().as_str() {
+            "application/x-protobuf" | "application/protobuf" => Some(Self::Protobuf),
+            "application/json" => Some(Self::Json),
+            _ => None,
+        }
+    }
+
+    pub fn success(self, rejected: u64) -> Response {
+        const WHY: &str = "records that are too large or nest too deeply were kept as dead letters";
+        if rejected == 0 {
+            return self.respond(StatusCode::OK, Vec::new(), &json!({}));
+        }
+        let partial = json!({ "partialSuccess": { "rejectedLogRecords": rejected.to_string(), "errorMessage": WHY } });
+        self.respond(StatusCode::OK, otlp::partial_success_message(rejected, WHY), &partial)
+    }
+
+    pub fn refusal(self, refusal: &Refusal) -> Response {
+        let ((status, code, _), message) = (refusal.codes(), refusal.to_string());
+        let mut response = self.respond(
+            status,
+            otlp::status_message(code, &message),
+            &json!({ "code": code, "message": message }),
+        );
+        let header = match status {
+            StatusCode::SERVICE_UNAVAILABLE => Some((RETRY_AFTER, "1")),
+            StatusCode::UNAUTHORIZED => Some((WWW_AUTHENTICATE, "Bearer")),
+            StatusCode::METHOD_NOT_ALLOWED => Some((ALLOW, "POST")),
+            _ => None,
+        };
+        response
+            .headers_mut()
+            .extend(header.map(|(name, value)| (name, HeaderValue::from_static(value))));
+        response
+    }
+
+    fn respond(self, status: StatusCode, protobuf: Vec<u8>, json: &serde_json::Value) -> Response {
+        match self {
+            Self::Protobuf => response(status, "application/x-protobuf", protobuf),
+            Self::Json => response(status, "application/json", json.to_string()),
+        }
+    }
+}

@@ -1,0 +1,235 @@
+//! A thread that decodes, routes, compresses and appends.
+
+use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::gate::Fed;
+use super::{Entrance, Shared};
+use crate::buffer::{DeadLetter, FrameBuilder, Ticket};
+use crate::event::msgpack::{self, MAX_DEPTH, write};
+use crate::event::{Batch, Entry, Record, RecordId, Slice, Store, Tag, Time};
+use crate::route::{Destination, Router, Start};
+use crate::stage::{Held, HoldGroup};
+
+pub struct Worker {
+    router: Router,
+    packer: Packer,
+}
+
+/// Collects what one job sends to each queue.
+struct Packer {
+    shared: Arc<Shared>,
+    builders: Vec<FrameBuilder>,
+    /// The queues that the job has added to, and those that its current batch has.
+    job_fed: Fed,
+    batch_fed: Fed,
+    awaited: bool,
+    tickets: Vec<Ticket>,
+    joined: Vec<Held>,
+}
+
+impl Worker {
+    pub(super) fn new(shared: Arc<Shared>, number: usize) -> Self {
+        let router = Router::new(shared.table.clone(), number, shared.metrics.clone());
+        let builders = shared.queues.iter().map(|_| FrameBuilder::default()).collect();
+        let packer = Packer {
+            shared,
+            builders,
+            job_fed: Fed::new(),
+            batch_fed: Fed::new(),
+            awaited: false,
+            tickets: Vec::new(),
+            joined: Vec::new(),
+        };
+        Self { router, packer }
+    }
+
+    pub(super) fn run(mut self) {
+        let shared = self.packer.shared.clone();
+        while let Some(job) = shared.next_job() {
+            // The job's sender learns of a panic by getting no answer, and acks nothing.
+            if catch_unwind(AssertUnwindSafe(|| job(&mut self))).is_err() {
+                self = Self::new(shared.clone(), self.router.worker());
+            }
+        }
+    }
+
+    pub(super) fn feed<T>(
+        &mut self,
+        entrance: &Entrance,
+        decode: impl FnOnce(&mut Feed<'_>) -> T,
+    ) -> (T, Vec<Ticket>) {
+        let result = decode(&mut Feed { worker: self, entrance, now: Time::now() });
+        (result, self.packer.finish())
+    }
+
+    pub(super) fn tick(&mut self) {
+        self.router.tick(Instant::now(), &mut self.packer);
+        self.packer.finish();
+        self.sweep();
+        self.packer.shared.gate.tidy();
+    }
+
+    pub(super) fn close(&mut self) {
+        self.router.close(&mut self.packer);
+        self.packer.finish();
+        let shared = &self.packer.shared;
+        shared.holds.values().for_each(super::Holds::sync);
+        shared.queues.iter().for_each(|queue| queue.append(Vec::new(), true).wait());
+        self.sweep();
+    }
+
+    fn sweep(&self) {
+        let shared = &self.packer.shared;
+        shared
+            .joined
+            .lock()
+            .extract_if(.., |(tickets, _)| tickets.iter().all(Ticket::is_synced))
+            .flat_map(|(_, parts)| parts)
+            .for_each(Held::release);
+        for holds in shared.holds.values() {
+            if let Err(error) = holds.sweep() {
+                tracing::error!(%error, "cannot remove joined records from the buffer; they may be repeated after a restart");
+            }
+        }
+    }
+
+    pub(super) fn restore_held(&mut self) -> io::Result<()> {
+        let shared = self.packer.shared.clone();
+        let leases: Vec<_> = shared
+            .holds
+            .iter()
+            .map(|(&step, holds)| Ok((step, holds.left_over()?)))
+            .collect::<io::Result<_>>()?;
+        for (step, lease) in leases {
+            let Some(mut lease) = lease else { continue };
+            self.packer.awaited = true;
+            for frame in 0..lease.frames() {
+                for parcel in lease.read(frame)? {
+                    self.router.run(parcel.batch, step, &mut self.packer);
+                }
+            }
+            self.packer.finish().iter().for_each(Ticket::wait);
+            lease.finish(None)?;
+        }
+        Ok(())
+    }
+}
+
+impl Packer {
+    fn push(&mut self, queue: usize, batch: &Batch, note: &[u8]) {
+        for fed in [&mut self.job_fed, &mut self.batch_fed] {
+            if !fed.contains(&queue) {
+                fed.push(queue);
+            }
+        }
+        self.builders[queue].push(batch, note);
+        // A large job hands its frames over as it goes. The ticket of its last append covers them.
+        let frames = self.builders[queue].take_full();
+        if !frames.is_empty() {
+            self.shared.queues[queue].append(frames, false);
+        }
+    }
+
+    fn finish(&mut self) -> Vec<Ticket> {
+        let (awaited, mut tickets) =
+            (std::mem::take(&mut self.awaited), std::mem::take(&mut self.tickets));
+        tickets.extend(
+            self.job_fed.drain(..).map(|queue| {
+                self.shared.queues[queue].append(self.builders[queue].finish(), awaited)
+            }),
+        );
+        if !self.joined.is_empty() {
+            self.shared.joined.lock().push((tickets.clone(), std::mem::take(&mut self.joined)));
+        }
+        tickets
+    }
+}
+
+impl Destination for Packer {
+    fn output(&mut self, output: usize, batch: &Batch) {
+        self.push(output, batch, &[]);
+    }
+
+    fn dead_letter(&mut self, letter: &DeadLetter, batch: &Batch) {
+        letter.counter(&self.shared.metrics).inc_by(batch.len() as u64);
+        self.push(self.builders.len() - 1, batch, &letter.to_note());
+    }
+
+    fn hold(&mut self, step: Start, batch: &Batch, group: Arc<HoldGroup>) {
+        let holds = self.shared.holds.get(&step).expect("a stage that holds records says so");
+        let mut builder = FrameBuilder::default();
+        builder.push(batch, &[]);
+        self.tickets.push(holds.store(builder.finish(), group, self.awaited));
+    }
+
+    fn joined(&mut self, parts: Vec<Held>) {
+        self.joined.extend(parts);
+    }
+}
+
+/// Takes what an input has decoded.
+pub struct Feed<'w> {
+    worker: &'w mut Worker,
+    entrance: &'w Entrance,
+    now: Time,
+}
+
+impl Feed<'_> {
+    /// The receive time of the job's records.
+    pub fn now(&self) -> Time {
+        self.now
+    }
+
+    /// Asks for the sync at once, because a sender is waiting. Call it before feeding its records.
+    pub fn sender_waits(&mut self) {
+        self.worker.packer.awaited = true;
+    }
+
+    pub fn push(&mut self, batch: Batch) {
+        self.receive(batch, |worker, batch, route| {
+            worker.router.run(batch, Start::top_of(route), &mut worker.packer)
+        });
+    }
+
+    /// Makes a dead letter of something that should have been a record. It is kept in the field
+    /// `entry`: as it is if it is MessagePack that a record can hold, and as bytes otherwise.
+    pub fn reject(&mut self, tag: &Tag, raw: &[u8], reason: &str, detail: impl ToString) {
+        let mut body = Vec::with_capacity(raw.len() + 16);
+        write::map(&mut body, 1);
+        write::str(&mut body, "entry");
+        match msgpack::check(raw) {
+            Ok(value) if msgpack::nests_within(value, MAX_DEPTH - 1) => body.extend_from_slice(raw),
+            _ => write::bin(&mut body, raw),
+        }
+        let entry =
+            Entry::new(RecordId::fresh(self.now), self.now, self.now, Slice::new(0, 0..body.len()));
+        let letter = DeadLetter::new("input", &self.entrance.name, reason, &detail.to_string());
+        if self.entrance.log.allows() {
+            tracing::warn!(
+                input = letter.at,
+                reason,
+                ?tag,
+                "an entry became a dead letter: {}",
+                letter.detail
+            );
+        }
+        let batch =
+            Batch { tag: tag.clone(), entries: vec![entry], store: Store::new([body.into()]) };
+        self.receive(batch, |worker, batch, _| worker.packer.dead_letter(&letter, &batch));
+    }
+
+    fn receive(&mut self, batch: Batch, place: impl FnOnce(&mut Worker, Batch, usize)) {
+        let Entrance { shared, route, records, bytes, .. } = self.entrance;
+        records.inc_by(batch.len() as u64);
+        bytes.inc_by(batch.records().map(Record::size).sum::<usize>() as u64);
+        let watched = shared.gate.under_pressure().then(|| batch.tag.clone());
+        self.worker.packer.batch_fed.clear();
+        place(self.worker, batch, *route);
+        if let Some(tag) = watched {
+            shared.gate.watch(*route, tag, &self.worker.packer.batch_fed);
+        }
+    }
+}

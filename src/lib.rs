@@ -1,0 +1,29 @@
+//! logweir, a log aggregator. docs/architecture.md is the map.
+//!
+//! Modules are listed from the top down, and each uses only those after it.
+
+pub mod cli;
+
+pub mod server;
+
+pub mod config;
+
+pub mod input;
+
+pub mod intake;
+
+pub mod route;
+
+pub mod output;
+
+pub mod stage;
+
+pub mod buffer;
+
+pub mod codec;
+pub mod net;
+
+pub mod event;
+
+pub mod metrics;
+pub mod settings;

@@ -1,0 +1,127 @@
+//! The server's own metrics, and the bounded table of per-stream series.
+
+mod streams;
+mod throttle;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use prometheus::core::Collector;
+use prometheus::proto::{LabelPair, MetricFamily};
+pub use prometheus::{Histogram, IntCounter as Counter, IntGauge as Gauge};
+use prometheus::{HistogramOpts, Opts, TextEncoder};
+
+pub use streams::{LabelValues, StreamTable};
+pub use throttle::Throttle;
+
+pub type Labels<'a> = &'a [(&'static str, &'a str)];
+
+const LATENCY_BUCKETS: [f64; 12] =
+    [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 2.5, 10.0, 60.0];
+
+/// Every metric of one server. Asking twice for a name and its labels gives the same metric, so
+/// counters outlive the pipeline that made them.
+///
+/// The `prometheus` crate's `*Vec` types are not used: they key series by a hash that joins label
+/// values without a separator.
+#[derive(Clone, Default)]
+pub struct Metrics(Arc<Mutex<Registered>>);
+
+type Key = (&'static str, Vec<(&'static str, String)>);
+
+#[derive(Default)]
+struct Registered {
+    counters: BTreeMap<Key, Counter>,
+    gauges: BTreeMap<Key, Gauge>,
+    histograms: BTreeMap<Key, Histogram>,
+    readings: BTreeMap<Key, (prometheus::Gauge, Box<dyn Fn() -> f64 + Send>)>,
+    streams: BTreeMap<String, Arc<StreamTable>>,
+}
+
+const WELL_FORMED: &str = "metric and label names are constants";
+
+impl Metrics {
+    pub fn counter(&self, name: &'static str, help: &str, labels: Labels<'_>) -> Counter {
+        let make = || Counter::with_opts(options(name, help, labels)).expect(WELL_FORMED);
+        self.0.lock().counters.entry(key(name, labels)).or_insert_with(make).clone()
+    }
+
+    pub fn gauge(&self, name: &'static str, help: &str, labels: Labels<'_>) -> Gauge {
+        let make = || Gauge::with_opts(options(name, help, labels)).expect(WELL_FORMED);
+        self.0.lock().gauges.entry(key(name, labels)).or_insert_with(make).clone()
+    }
+
+    /// A histogram of seconds.
+    pub fn latency(&self, name: &'static str, help: &str, labels: Labels<'_>) -> Histogram {
+        let make = || {
+            let options = HistogramOpts::from(options(name, help, labels));
+            Histogram::with_opts(options.buckets(LATENCY_BUCKETS.into())).expect(WELL_FORMED)
+        };
+        self.0.lock().histograms.entry(key(name, labels)).or_insert_with(make).clone()
+    }
+
+    /// A gauge that is read at each scrape. `read` must not ask for a metric.
+    pub fn reading(
+        &self,
+        name: &'static str,
+        help: &str,
+        labels: Labels<'_>,
+        read: impl Fn() -> f64 + Send + 'static,
+    ) {
+        let gauge = prometheus::Gauge::with_opts(options(name, help, labels)).expect(WELL_FORMED);
+        self.0.lock().readings.insert(key(name, labels), (gauge, Box::new(read)));
+    }
+
+    /// Exports `table`, in place of an earlier table of the same step.
+    pub fn add_streams(&self, table: Arc<StreamTable>) {
+        self.0.lock().streams.insert(table.step().to_owned(), table);
+    }
+
+    /// All metrics in the Prometheus text format.
+    pub fn render(&self) -> String {
+        let mut families = BTreeMap::<String, MetricFamily>::new();
+        let mut merge = |collected: Vec<MetricFamily>| {
+            for mut family in collected {
+                if let Some(known) = families.get_mut(family.name()) {
+                    known.mut_metric().append(family.mut_metric());
+                } else {
+                    families.insert(family.name().to_owned(), family);
+                }
+            }
+        };
+        let tables: Vec<_> = {
+            let registered = self.0.lock();
+            registered.counters.values().for_each(|metric| merge(metric.collect()));
+            registered.gauges.values().for_each(|metric| merge(metric.collect()));
+            registered.histograms.values().for_each(|metric| merge(metric.collect()));
+            for (gauge, read) in registered.readings.values() {
+                gauge.set(read());
+                merge(gauge.collect());
+            }
+            registered.streams.values().cloned().collect()
+        };
+        for table in tables {
+            merge(table.collect());
+        }
+        let families: Vec<_> = families.into_values().collect();
+        TextEncoder::new().encode_to_string(&families).expect("every family has a series")
+    }
+}
+
+fn key(name: &'static str, labels: Labels<'_>) -> Key {
+    (name, labels.iter().map(|&(name, value)| (name, value.to_owned())).collect())
+}
+
+fn options(name: &str, help: &str, labels: Labels<'_>) -> Opts {
+    labels
+        .iter()
+        .fold(Opts::new(name, help), |options, &(name, value)| options.const_label(name, value))
+}
+
+fn label_pair(name: &str, value: &str) -> LabelPair {
+    let mut pair = LabelPair::default();
+    pair.set_name(name.to_owned());
+    pair.set_value(value.to_owned());
+    pair
+}

@@ -1,0 +1,282 @@
+//! Accepting connections without ever dropping one: a sender without acks cannot tell that a
+//! connection which it has written to was closed unread.
+
+use std::fmt::{self, Display};
+use std::io;
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{FileTypeExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Deserialize;
+use socket2::{Domain, SockAddr, SockRef, Socket, TcpKeepalive, Type};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpStream, UnixStream};
+use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::metrics::Throttle;
+
+const ACCEPT_QUEUE: i32 = 4096;
+
+/// `host:port` or `unix:/path`.
+#[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "String")]
+pub enum Address {
+    Tcp(String),
+    Unix(PathBuf),
+}
+
+impl Address {
+    pub fn loopback(port: u16) -> Self {
+        Self::Tcp(format!("127.0.0.1:{port}"))
+    }
+}
+
+impl std::str::FromStr for Address {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match (text.strip_prefix("unix:"), text.rsplit_once(':')) {
+            (Some(path), _) if !path.is_empty() => Ok(Self::Unix(path.into())),
+            (None, Some((host, port)))
+                if !host.is_empty() && !host.contains('/') && port.parse::<u16>().is_ok() =>
+            {
+                Ok(Self::Tcp(text.to_owned()))
+            }
+            _ => Err(format!(
+                "{text:?} is not an address; write HOST:PORT, such as 0.0.0.0:24224, or unix:/PATH"
+            )),
+        }
+    }
+}
+
+impl TryFrom<String> for Address {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
+    }
+}
+
+impl Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Tcp(address) => f.write_str(address),
+            Self::Unix(path) => write!(f, "unix:{}", path.display()),
+        }
+    }
+}
+
+pub trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
+
+pub type Stream = Box<dyn Duplex>;
+
+/// The other end of a connection. On a Unix socket it has no address.
+#[derive(Debug, Clone, Copy)]
+pub struct Peer(Option<SocketAddr>);
+
+impl Peer {
+    pub fn ip(self) -> Option<IpAddr> {
+        self.0.map(|address| address.ip().to_canonical())
+    }
+}
+
+impl Display for Peer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0 {
+            Some(address) => address.fmt(f),
+            None => f.write_str("unix"),
+        }
+    }
+}
+
+enum Bound {
+    Tcp(tokio::net::TcpListener),
+    Unix(tokio::net::UnixListener),
+}
+
+impl Bound {
+    async fn accept(&self) -> io::Result<(Stream, Peer)> {
+        match self {
+            Self::Tcp(listener) => {
+                listener.accept().await.map(|(stream, peer)| tcp_connection(stream, peer))
+            }
+            Self::Unix(listener) => {
+                listener.accept().await.map(|(stream, _)| unix_connection(stream))
+            }
+        }
+    }
+
+    /// Asks the system itself, since the runtime may not have heard of the connection yet.
+    fn accept_queued(&self) -> io::Result<(Stream, Peer)> {
+        let (socket, peer) = match self {
+            Self::Tcp(listener) => SockRef::from(listener).accept()?,
+            Self::Unix(listener) => SockRef::from(listener).accept()?,
+        };
+        socket.set_nonblocking(true)?;
+        Ok(match peer.as_socket() {
+            Some(peer) => tcp_connection(TcpStream::from_std(socket.into())?, peer),
+            None => unix_connection(UnixStream::from_std(socket.into())?),
+        })
+    }
+}
+
+pub struct Listener {
+    socket: Bound,
+    /// With the port that the system chose, where 0 was asked for.
+    address: Address,
+}
+
+impl Listener {
+    pub fn bind(address: &Address) -> io::Result<Self> {
+        let bound = match address {
+            Address::Tcp(address) => bind_tcp(address),
+            Address::Unix(path) => bind_unix(path, None),
+        };
+        bound.map_err(|error| {
+            io::Error::new(error.kind(), format!("cannot listen on {address}: {error}"))
+        })
+    }
+
+    fn new(socket: Socket, address: Address) -> io::Result<Self> {
+        socket.listen(ACCEPT_QUEUE)?;
+        socket.set_nonblocking(true)?;
+        let socket = match address {
+            Address::Tcp(_) => Bound::Tcp(tokio::net::TcpListener::from_std(socket.into())?),
+            Address::Unix(_) => Bound::Unix(tokio::net::UnixListener::from_std(socket.into())?),
+        };
+        Ok(Self { socket, address })
+    }
+
+    pub fn address(&self) -> &Address {
+        &self.address
+    }
+
+    /// Runs `handle` for each connection, and ends when `stop` has fired and all of them have
+    /// ended. At the limit, new connections wait in the accept queue; that queue is emptied
+    /// before the socket closes.
+    pub async fn serve<F>(
+        self,
+        max_connections: usize,
+        stop: CancellationToken,
+        handle: impl Fn(Stream, Peer) -> F,
+    ) where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        // Each connection may need a spool file too, and the buffer must keep some descriptors.
+        let descriptors = rustix::process::getrlimit(rustix::process::Resource::Nofile)
+            .current
+            .unwrap_or(1 << 20);
+        let slots =
+            Arc::new(Semaphore::new(max_connections.min((descriptors as usize * 3 / 8).max(1))));
+        let connections = TaskTracker::new();
+        let log = Throttle::default();
+        loop {
+            let next = async {
+                let slot = slots.clone().acquire_owned().await;
+                (slot, self.socket.accept().await)
+            };
+            match stop.run_until_cancelled(next).await {
+                Some((slot, Ok((stream, peer)))) => {
+                    let connection = handle(stream, peer);
+                    connections.spawn(async move {
+                        connection.await;
+                        drop(slot);
+                    });
+                }
+                Some((_, Err(error))) => {
+                    if log.allows() {
+                        tracing::warn!(address = %self.address, %error, "cannot accept a connection");
+                    }
+                    tokio::time::sleep(Duration::from_millis(50)).await;
+                }
+                None => break,
+            }
+        }
+        for _ in 0..=ACCEPT_QUEUE {
+            match self.socket.accept_queued() {
+                Ok((stream, peer)) => _ = connections.spawn(handle(stream, peer)),
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
+                Err(_) => tokio::time::sleep(Duration::from_millis(1)).await,
+            }
+        }
+        drop(self);
+        connections.close();
+        connections.wait().await;
+    }
+}
+
+impl Drop for Listener {
+    fn drop(&mut self) {
+        if let Address::Unix(path) = &self.address {
+            let _ = std::fs::remove_file(path);
+        }
+    }
+}
+
+fn tcp_connection(stream: TcpStream, peer: SocketAddr) -> (Stream, Peer) {
+    // Both fail only on a connection that is already gone. Keepalive finds the senders whose node
+    // has died.
+    let _ = stream.set_nodelay(true);
+    let _ = SockRef::from(&stream)
+        .set_tcp_keepalive(&TcpKeepalive::new().with_time(Duration::from_secs(60)));
+    (Box::new(stream), Peer(Some(peer)))
+}
+
+fn unix_connection(stream: UnixStream) -> (Stream, Peer) {
+    (Box::new(stream), Peer(None))
+}
+
+fn bind_tcp(address: &str) -> io::Result<Listener> {
+    let address = address.to_socket_addrs()?.min().ok_or(io::ErrorKind::AddrNotAvailable)?;
+    let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+    socket.set_reuse_address(true)?;
+    socket.bind(&address.into())?;
+    let bound = socket.local_addr()?.as_socket().unwrap_or(address);
+    Listener::new(socket, Address::Tcp(bound.to_string()))
+}
+
+/// Listens at `path`, in place of a socket that a dead process left there. `mode` is set before
+/// anyone can connect.
+pub fn bind_unix(path: &Path, mode: Option<u32>) -> io::Result<Listener> {
+    let is_socket = path.symlink_metadata().is_ok_and(|file| file.file_type().is_socket());
+    if is_socket
+        && connect_unix(path).is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)
+    {
+        std::fs::remove_file(path)?;
+    }
+    let socket = Socket::new(Domain::UNIX, Type::STREAM, None)?;
+    with_unix_address(path, |address| socket.bind(address))?;
+    if let Some(mode) = mode {
+        std::fs::set_permissions(path, std::fs::Permissions::from_mode(mode))?;
+    }
+    Listener::new(socket, Address::Unix(path.to_owned()))
+}
+
+pub fn connect_unix(path: &Path) -> io::Result<std::os::unix::net::UnixStream> {
+    let socket = Socket::new(Domain::UNIX, Type::STREAM, None)?;
+    with_unix_address(path, |address| socket.connect(address))?;
+    Ok(socket.into())
+}
+
+/// A socket address holds about 100 bytes, so a deeper path is reached through its open folder.
+fn with_unix_address(
+    path: &Path,
+    action: impl FnOnce(&SockAddr) -> io::Result<()>,
+) -> io::Result<()> {
+    match (SockAddr::unix(path), path.parent().zip(path.file_name())) {
+        (Err(_), Some((folder, name))) => {
+            let folder = std::fs::File::open(folder)?;
+            action(&SockAddr::unix(
+                Path::new(&format!("/proc/self/fd/{}", folder.as_raw_fd())).join(name),
+            )?)
+        }
+        (address, _) => action(&address?),
+    }
+}

@@ -1,0 +1,14 @@
+//! Listeners, TLS, HTTP serving and backoff.
+
+mod backoff;
+pub mod http;
+mod listener;
+mod tls;
+
+pub use backoff::Backoff;
+pub use listener::{Address, Listener, Peer, Stream, bind_unix, connect_unix};
+pub use tls::{ClientTls, ServerTls, ServerTlsSettings, tls_refusal};
+
+pub fn host_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
+}

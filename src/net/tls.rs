@@ -1,0 +1,146 @@
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::server::WebPkiClientVerifier;
+use rustls::{RootCertStore, ServerConfig};
+use serde::Deserialize;
+
+use super::Stream;
+use crate::settings::{Error, FilePath, Result};
+
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(20);
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ServerTlsSettings {
+    cert: FilePath,
+    key: FilePath,
+    /// Turns on mutual TLS: clients must show a certificate that one of these signed.
+    client_ca: Option<FilePath>,
+}
+
+#[derive(Clone)]
+pub struct ServerTls(tokio_rustls::TlsAcceptor);
+
+impl ServerTls {
+    pub fn new(settings: &ServerTlsSettings, protocols: &[&str]) -> Result<Self> {
+        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+        let builder = ServerConfig::builder_with_provider(provider.clone())
+            .with_safe_default_protocol_versions()
+            .map_err(Error::new)?;
+        let builder = match &settings.client_ca {
+            None => builder.with_no_client_auth(),
+            Some(file) => {
+                let mut roots = RootCertStore::empty();
+                for certificate in certificates(file)? {
+                    roots.add(certificate).map_err(|error| unusable(file, error))?;
+                }
+                let verifier =
+                    WebPkiClientVerifier::builder_with_provider(Arc::new(roots), provider).build();
+                builder.with_client_cert_verifier(verifier.map_err(|error| unusable(file, error))?)
+            }
+        };
+        let mut config = builder
+            .with_single_cert(certificates(&settings.cert)?, private_key(&settings.key)?)
+            .map_err(|error| {
+                unusable(
+                    &settings.key,
+                    format!("the key and the certificate do not make a pair: {error}"),
+                )
+            })?;
+        config.alpn_protocols =
+            protocols.iter().map(|protocol| protocol.as_bytes().to_vec()).collect();
+        // A sender without acks never reads. If tickets lie unread in its socket when it closes,
+        // its system sends a reset, which discards what we have not read yet.
+        config.send_tls13_tickets = 0;
+        Ok(Self(Arc::new(config).into()))
+    }
+
+    /// Runs the handshake where there is `tls`, and passes the stream on otherwise.
+    pub async fn secure(tls: Option<&Self>, stream: Stream) -> io::Result<Stream> {
+        match tls {
+            Some(tls) => {
+                Ok(Box::new(tokio::time::timeout(HANDSHAKE_TIMEOUT, tls.0.accept(stream)).await??))
+            }
+            None => Ok(stream),
+        }
+    }
+}
+
+/// Why a handshake failed. `None` is a peer that just left, as probes do.
+pub fn tls_refusal(error: &io::Error) -> Option<String> {
+    matches!(error.kind(), io::ErrorKind::InvalidData | io::ErrorKind::TimedOut)
+        .then(|| format!("the TLS handshake failed: {error}"))
+}
+
+/// How to check a server, and who to be toward it.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct ClientTls {
+    /// Trusted besides the system's authorities.
+    ca: Option<FilePath>,
+    cert: Option<FilePath>,
+    key: Option<FilePath>,
+    pub verify: bool,
+}
+
+impl Default for ClientTls {
+    fn default() -> Self {
+        Self { ca: None, cert: None, key: None, verify: true }
+    }
+}
+
+impl ClientTls {
+    /// The extra authorities, as PEM.
+    pub fn authorities(&self) -> Result<Option<Vec<u8>>> {
+        match &self.ca {
+            Some(file) if !self.verify => {
+                Err(file.span.error("`ca` has no effect with `verify: false`"))
+            }
+            Some(file) => certificates(file).and_then(|_| pem(file)).map(Some),
+            None => Ok(None),
+        }
+    }
+
+    /// The client's key and certificates, as PEM.
+    pub fn identity(&self) -> Result<Option<Vec<u8>>> {
+        match (&self.cert, &self.key) {
+            (Some(cert), Some(key)) => {
+                certificates(cert).and_then(|_| private_key(key))?;
+                Ok(Some([pem(key)?, pem(cert)?].join(&b'\n')))
+            }
+            (Some(file), None) | (None, Some(file)) => {
+                Err(file.span.error("`cert` and `key` go together"))
+            }
+            (None, None) => Ok(None),
+        }
+    }
+}
+
+fn pem(file: &FilePath) -> Result<Vec<u8>> {
+    crate::settings::read_text(&file.path)
+        .map(String::into_bytes)
+        .map_err(|error| error.at(&file.span))
+}
+
+fn certificates(file: &FilePath) -> Result<Vec<CertificateDer<'static>>> {
+    let found: std::result::Result<Vec<_>, _> =
+        CertificateDer::pem_slice_iter(&pem(file)?).collect();
+    found
+        .ok()
+        .filter(|found| !found.is_empty())
+        .ok_or_else(|| unusable(file, "it holds no PEM certificate"))
+}
+
+/// The parser's error is left out, because it can quote the key.
+fn private_key(file: &FilePath) -> Result<PrivateKeyDer<'static>> {
+    PrivateKeyDer::from_pem_slice(&pem(file)?)
+        .map_err(|_| unusable(file, "it holds no unencrypted PEM private key"))
+}
+
+fn unusable(file: &FilePath, cause: impl std::fmt::Display) -> Error {
+    file.span.error(format!("cannot use {}: {cause}", file.path.display()))
+}

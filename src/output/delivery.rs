@@ -1,0 +1,396 @@
+//! The delivery loop: batching, workers, retries, parking and dead letters, for every output.
+//!
+//! A lease is finished only when each of its records is delivered, or synced in the parked queue
+//! or among the dead letters. There is no retry limit.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+use parking_lot::{Condvar, Mutex};
+
+use super::outbox::{Outbox, Run};
+use super::{Answer, Cause, Commit, Output, Pacing, Sink, Verdict};
+use crate::buffer::{DeadLetter, FrameBuilder, Level, Queue, Want};
+use crate::metrics::{Counter, Gauge, Histogram, Metrics, Throttle};
+use crate::net::Backoff;
+
+/// Records that are refused one by one this often make way for the others.
+const RETRIES_BEFORE_PARKING: u32 = 3;
+/// A destination cannot silence an output for longer than this.
+const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(300);
+
+pub struct Queues {
+    pub main: Arc<Queue>,
+    pub parked: Arc<Queue>,
+    pub dead_letters: Arc<Queue>,
+}
+
+/// One output's running delivery.
+pub struct Delivery {
+    name: String,
+    queues: Queues,
+    pacing: Pacing,
+    metrics: Metrics,
+    /// Counts the times that all pauses were cut short.
+    wakeups: Mutex<u64>,
+    woken: Condvar,
+    setbacks: AtomicU64,
+    delivered: Counter,
+    sent_bytes: Counter,
+    commit_seconds: Histogram,
+    up: Gauge,
+    log: Throttle,
+}
+
+impl Delivery {
+    /// Starts the workers, and one more for parked records. They end when their queue closes.
+    pub fn start(
+        name: &str,
+        output: &dyn Output,
+        pacing: Pacing,
+        queues: Queues,
+        metrics: &Metrics,
+    ) -> io::Result<Arc<Self>> {
+        let labels = &[("output", name)];
+        let delivery = Arc::new(Self {
+            name: name.to_owned(),
+            pacing,
+            metrics: metrics.clone(),
+            wakeups: Mutex::new(0),
+            woken: Condvar::new(),
+            setbacks: AtomicU64::new(0),
+            delivered: metrics.counter(
+                "logweir_output_delivered_records_total",
+                "Records that the destination has taken.",
+                labels,
+            ),
+            sent_bytes: metrics.counter(
+                "logweir_output_sent_bytes_total",
+                "Bytes sent before compression, retries included.",
+                labels,
+            ),
+            commit_seconds: metrics.latency(
+                "logweir_output_request_seconds",
+                "Time that the destination took to answer.",
+                labels,
+            ),
+            up: metrics.gauge(
+                "logweir_output_up",
+                "0 while the last request has failed as a whole.",
+                labels,
+            ),
+            log: Throttle::default(),
+            queues,
+        });
+        delivery.up.set(1);
+        let Queues { main, parked, .. } = &delivery.queues;
+        for queue in std::iter::repeat_n(main, pacing.workers).chain([parked]) {
+            let worker = Worker {
+                sink: output.open(&queue.checkpoint(), &tokio::runtime::Handle::current())?,
+                delivery: delivery.clone(),
+                queue: queue.clone(),
+                backoff: Backoff::new(pacing.first_retry_wait, pacing.longest_retry_wait),
+                growth: 2.0,
+            };
+            std::thread::Builder::new().name("delivery".to_owned()).spawn(move || worker.run())?;
+        }
+        Ok(delivery)
+    }
+
+    pub fn queues(&self) -> &Queues {
+        &self.queues
+    }
+
+    /// Sends without waiting for fuller batches from now on, and ends the current pauses.
+    pub fn hurry(&self) {
+        self.queues.main.hurry();
+        self.queues.parked.hurry();
+        *self.wakeups.lock() += 1;
+        self.woken.notify_all();
+    }
+
+    /// Counts the requests that have failed as a whole.
+    pub fn setbacks(&self) -> u64 {
+        self.setbacks.load(Ordering::Relaxed)
+    }
+
+    fn pause(&self, wait: Duration) {
+        let mut wakeups = self.wakeups.lock();
+        let before = *wakeups;
+        self.woken.wait_while_for(&mut wakeups, |wakeups| *wakeups == before, wait);
+    }
+
+    fn count(&self, (name, help): (&'static str, &str), reason: &str, count: usize) {
+        self.metrics
+            .counter(name, help, &[("output", &self.name), ("reason", reason)])
+            .inc_by(count as u64);
+    }
+
+    fn report_setback(&self, cause: &Cause) {
+        self.count(
+            ("logweir_output_failed_requests_total", "Requests that failed as a whole."),
+            cause.reason,
+            1,
+        );
+        self.setbacks.fetch_add(1, Ordering::Relaxed);
+        self.up.set(0);
+        if self.log.allows() {
+            tracing::warn!(
+                output = self.name,
+                reason = cause.reason,
+                detail = cause.detail,
+                "delivery failed; the records stay in the buffer and are sent again"
+            );
+        }
+    }
+}
+
+struct Worker {
+    delivery: Arc<Delivery>,
+    queue: Arc<Queue>,
+    sink: Box<dyn Sink>,
+    backoff: Backoff,
+    /// Bytes in the sink for each byte in the queue, as last seen. It sizes the next lease.
+    growth: f64,
+}
+
+/// What is known while one lease is being delivered.
+struct Progress {
+    max_records: usize,
+    retries: u32,
+    parked: bool,
+    delivered: bool,
+    checkpoint: Option<Vec<u8>>,
+}
+
+impl Worker {
+    fn run(mut self) {
+        let pacing = self.delivery.pacing;
+        loop {
+            // Aiming a little low spares most leases a second, tiny request.
+            let bytes = (pacing.max_bytes as f64 * 0.95 / self.growth) as u64;
+            let want = Want {
+                bytes: bytes.max(1),
+                records: pacing.max_records as u64,
+                linger: pacing.max_wait,
+            };
+            let queue = self.queue.clone();
+            let Some(lease) = self.insist(|_| queue.claim(want)) else { return };
+            self.deliver(Outbox::new(lease));
+        }
+    }
+
+    /// Repeats a step that only the disk can refuse.
+    fn insist<T>(&mut self, mut step: impl FnMut(&mut Self) -> io::Result<T>) -> T {
+        loop {
+            match step(self) {
+                Ok(done) => return done,
+                Err(error) => {
+                    self.delivery.report_setback(&Cause::new("buffer", error));
+                    self.delivery.pause(self.backoff.next_wait());
+                }
+            }
+        }
+    }
+
+    fn deliver(&mut self, mut outbox: Outbox) {
+        let delivery = self.delivery.clone();
+        let mut progress = Progress {
+            max_records: delivery.pacing.max_records,
+            retries: 0,
+            parked: false,
+            delivered: false,
+            checkpoint: None,
+        };
+        let mut is_first = true;
+        while !outbox.is_empty() {
+            let mut written = Vec::new();
+            self.insist(|worker| {
+                let room = progress.max_records
+                    - written.iter().map(|run: &Run| run.records.len()).sum::<usize>();
+                outbox.fill(&mut *worker.sink, delivery.pacing.max_bytes, room, &mut written)
+            });
+            let (records, bytes) =
+                (written.iter().map(|run| run.records.len()).sum::<usize>(), self.sink.size());
+            if records == 0 {
+                continue;
+            }
+            if std::mem::take(&mut is_first) {
+                let stored =
+                    outbox.lease.bytes() as f64 * records as f64 / outbox.lease.records() as f64;
+                self.growth = (bytes as f64 / stored).max(0.25);
+            }
+            delivery.sent_bytes.inc_by(bytes as u64);
+            let started = Instant::now();
+            let commit = self.sink.commit();
+            delivery.commit_seconds.observe(started.elapsed().as_secs_f64());
+            self.settle(commit, written, records, &mut outbox, &mut progress);
+        }
+        self.insist(|_| outbox.lease.finish(progress.checkpoint.as_deref()));
+        // Records that were parked again would otherwise go round without a pause.
+        if progress.parked
+            && !progress.delivered
+            && Arc::ptr_eq(&self.queue, &delivery.queues.parked)
+        {
+            delivery.pause(self.backoff.next_wait());
+        }
+    }
+
+    fn settle(
+        &mut self,
+        commit: Commit,
+        written: Vec<Run>,
+        records: usize,
+        outbox: &mut Outbox,
+        progress: &mut Progress,
+    ) {
+        let delivery = self.delivery.clone();
+        progress.checkpoint = commit.checkpoint.or(progress.checkpoint.take());
+        let refused = match commit.answer {
+            Answer::Delivered => Ok(Vec::new()),
+            Answer::Each(verdicts) if verdicts.len() == records => Ok(refusals(&written, verdicts)),
+            Answer::Each(_) => Err(Cause::new(
+                "unknown_reply",
+                "the answer does not have one verdict for each record",
+            )),
+            Answer::TooLarge(cause) if records == 1 => {
+                Ok(refusals(&written, vec![Verdict::Reject(cause)]))
+            }
+            Answer::TooLarge(_) => {
+                progress.max_records = records / 2;
+                return outbox.put_back(written);
+            }
+            Answer::Failed(cause) => Err(cause),
+        };
+        let again = match refused {
+            Ok(refused) => {
+                delivery.up.set(1);
+                let delivered =
+                    records - refused.iter().map(|(run, _)| run.records.len()).sum::<usize>();
+                delivery.delivered.inc_by(delivered as u64);
+                outbox.lease.settle(delivered as u64);
+                if delivered > 0 {
+                    progress.delivered = true;
+                    progress.max_records = delivery
+                        .pacing
+                        .max_records
+                        .min(progress.max_records.saturating_add(progress.max_records / 4 + 1));
+                    self.backoff.reset();
+                }
+                self.sort_out(refused, outbox, progress)
+            }
+            Err(cause) => {
+                delivery.report_setback(&cause);
+                written
+            }
+        };
+        if !again.is_empty() {
+            outbox.put_back(again);
+            let asked = commit.retry_after.unwrap_or_default().min(LONGEST_RETRY_AFTER);
+            delivery.pause(self.backoff.next_wait().max(asked));
+        }
+    }
+
+    /// Moves refused records to where they belong, and gives those that are to be sent again.
+    fn sort_out(
+        &mut self,
+        refused: Vec<(Run, Verdict)>,
+        outbox: &mut Outbox,
+        progress: &mut Progress,
+    ) -> Vec<Run> {
+        let delivery = self.delivery.clone();
+        let Queues { parked, dead_letters, .. } = &delivery.queues;
+        let (mut to_park, mut to_bury, mut again) =
+            (FrameBuilder::default(), FrameBuilder::default(), Vec::new());
+        let mut moved = 0;
+        for (run, verdict) in refused {
+            let count = run.records.len();
+            let (builder, note) = match verdict {
+                Verdict::Delivered => continue,
+                Verdict::Retry(cause) if progress.retries < RETRIES_BEFORE_PARKING => {
+                    delivery.count(
+                        (
+                            "logweir_output_retried_records_total",
+                            "Records that were refused singly and sent again.",
+                        ),
+                        cause.reason,
+                        count,
+                    );
+                    again.push(run);
+                    continue;
+                }
+                // With no room among the dead letters, a record waits here and is tried again.
+                Verdict::Reject(cause) if dead_letters.account().level() == Level::Open => {
+                    let letter =
+                        DeadLetter::new("output", &delivery.name, cause.reason, &cause.detail);
+                    letter.counter(&delivery.metrics).inc_by(count as u64);
+                    if delivery.log.allows() {
+                        tracing::warn!(
+                            output = delivery.name,
+                            reason = cause.reason,
+                            "records became dead letters; `logweir dead-letters show` has the details"
+                        );
+                    }
+                    (&mut to_bury, letter.to_note())
+                }
+                Verdict::Retry(cause) | Verdict::Park(cause) | Verdict::Reject(cause) => {
+                    delivery.count(
+                        (
+                            "logweir_output_parked_records_total",
+                            "Records that were put aside to be sent later.",
+                        ),
+                        cause.reason,
+                        count,
+                    );
+                    if delivery.log.allows() {
+                        tracing::warn!(
+                            output = delivery.name,
+                            reason = cause.reason,
+                            "the destination refuses some records for now; they are parked and sent again"
+                        );
+                    }
+                    progress.parked = true;
+                    (&mut to_park, Vec::new())
+                }
+            };
+            if let Some(batch) = self.insist(|_| {
+                Ok(outbox
+                    .batch(&run)?
+                    .map(|batch| batch.with_entries(batch.entries[run.records.clone()].to_vec())))
+            }) {
+                builder.push(&batch, &note);
+                moved += count as u64;
+            }
+        }
+        let moves = [(parked, to_park.finish()), (dead_letters, to_bury.finish())];
+        let tickets: Vec<_> = moves
+            .into_iter()
+            .filter(|(_, frames)| !frames.is_empty())
+            .map(|(queue, frames)| queue.append(frames, true))
+            .collect();
+        outbox.lease.settle(moved);
+        tickets.iter().for_each(crate::buffer::Ticket::wait);
+        progress.retries = if again.is_empty() { 0 } else { progress.retries + 1 };
+        again
+    }
+}
+
+/// The records that were not delivered, as runs with the same verdict.
+fn refusals(written: &[Run], verdicts: Vec<Verdict>) -> Vec<(Run, Verdict)> {
+    let mut refused = Vec::new();
+    let mut verdicts = &verdicts[..];
+    for run in written {
+        let mut start = run.records.start;
+        for alike in
+            verdicts.split_off(..run.records.len()).unwrap_or_default().chunk_by(Verdict::eq)
+        {
+            if alike[0] != Verdict::Delivered {
+                refused.push((run.part(start..start + alike.len()), alike[0].clone()));
+            }
+            start += alike.len();
+        }
+    }
+    refused
+}

@@ -1,0 +1,202 @@
+//! A record as a JSON document: its fields, then its time and tag, then what OTLP says about it.
+//! docs/opensearch.md describes the shape. A field of the record is never overwritten.
+
+use std::ops::RangeInclusive;
+
+use crate::codec::json::{self, Encoder, Object, TimeWriter, Written};
+use crate::event::msgpack::{Token, Value};
+use crate::event::{Record, Time};
+
+/// The seconds that OpenSearch's nanosecond dates can hold: 1970 to 2262.
+const STORABLE_SECONDS: RangeInclusive<i64> = 0..=9_223_372_035;
+
+/// The names of the fields that are added.
+#[derive(Debug, Clone)]
+pub struct DocumentShape {
+    pub time_key: String,
+    pub tag_key: Option<String>,
+    /// For metadata other than OTLP's, which is otherwise left out.
+    pub metadata_key: Option<String>,
+}
+
+impl DocumentShape {
+    pub const TIME_KEY: &str = "@timestamp";
+}
+
+/// Scratch space that is worth keeping between batches.
+#[derive(Default)]
+pub struct DocumentWriter {
+    encoder: Encoder,
+    times: TimeWriter,
+}
+
+/// Writes neighbouring records into one buffer. They tend to repeat members byte for byte, such
+/// as their `kubernetes` map, and then the JSON is copied from the record before.
+pub struct Documents<'w, 'a> {
+    writer: &'w mut DocumentWriter,
+    shape: &'w DocumentShape,
+    out: &'w mut Vec<u8>,
+    members: Vec<(&'a [u8], Written)>,
+    group: Option<(Value<'a>, Vec<Written>)>,
+}
+
+impl DocumentWriter {
+    pub fn documents<'w, 'a>(
+        &'w mut self,
+        shape: &'w DocumentShape,
+        out: &'w mut Vec<u8>,
+    ) -> Documents<'w, 'a> {
+        Documents { writer: self, shape, out, members: Vec::new(), group: None }
+    }
+}
+
+impl<'a> Documents<'_, 'a> {
+    /// Adds text between documents.
+    #[inline]
+    pub fn put(&mut self, text: &[u8]) {
+        self.out.extend_from_slice(text);
+    }
+
+    #[inline]
+    pub fn write(&mut self, record: Record<'a>) {
+        let document = self.writer.encoder.begin();
+        self.write_body(record.body());
+        self.write_time(&document, record);
+        if let Some(key) = &self.shape.tag_key
+            && self.writer.encoder.key_if_absent(self.out, &document, key.as_bytes())
+        {
+            json::write_string(self.out, record.tag().as_bytes());
+        }
+        if record.metadata().is_some() || record.group().is_some() {
+            self.write_surroundings(&document, record);
+        }
+        self.end(document);
+    }
+
+    #[inline]
+    fn end(&mut self, object: Object) {
+        if !self.writer.encoder.end(self.out, object) {
+            self.members.clear();
+            self.group = None;
+        }
+    }
+
+    #[inline]
+    fn write_body(&mut self, body: Value<'a>) {
+        let (encoder, mut reader) = (&mut self.writer.encoder, body.reader());
+        let Token::Map(count) = reader.token() else { return };
+        for position in 0..count {
+            let start = reader;
+            match self.members.get(position) {
+                Some(&(member, written)) if reader.skip_if_equal(member) => {
+                    encoder.repeat(self.out, written)
+                }
+                _ => {
+                    encoder.next_key(self.out, &mut reader);
+                    encoder.next_value(self.out, &mut reader);
+                    let member = (reader.since(start), encoder.written(self.out));
+                    match self.members.get_mut(position) {
+                        Some(known) => *known = member,
+                        None => self.members.push(member),
+                    }
+                }
+            }
+        }
+    }
+
+    #[inline]
+    fn write_time(&mut self, document: &Object, record: Record<'a>) {
+        let DocumentWriter { encoder, times } = &mut *self.writer;
+        if !encoder.key_if_absent(self.out, document, self.shape.time_key.as_bytes()) {
+            return;
+        }
+        let time = record.entry.time;
+        if STORABLE_SECONDS.contains(&time.seconds()) {
+            return times.write(self.out, time);
+        }
+        times.write(self.out, record.received());
+        self.free_key(document, "logweir_original_time");
+        json::write_string(self.out, format!("{}.{:09}", time.seconds(), time.nanos()).as_bytes());
+    }
+
+    /// Starts a member called `key`, with underscores added while the record has such a field.
+    fn free_key(&mut self, document: &Object, key: &str) {
+        let mut key = std::borrow::Cow::from(key);
+        while !self.writer.encoder.key_if_absent(self.out, document, key.as_bytes()) {
+            key.to_mut().push('_');
+        }
+    }
+
+    fn write_surroundings(&mut self, document: &Object, record: Record<'a>) {
+        let metadata = record.metadata().unwrap_or(Value::EMPTY_MAP);
+        let is_otlp = |(key, value): &(Value<'_>, Value<'_>)| {
+            key.token().bytes() == Some(b"otlp") && value.is_map()
+        };
+        let otlp = metadata.members().filter(is_otlp).last().map(|(_, otlp)| otlp);
+        if otlp.is_some() || record.group().is_some() {
+            self.free_key(document, "otel");
+            let otel = self.writer.encoder.begin();
+            otlp.into_iter()
+                .flat_map(Value::members)
+                .for_each(|(key, value)| self.write_otlp_member(key, value));
+            record.group().into_iter().for_each(|group| self.write_group(group));
+            self.end(otel);
+        }
+        if let Some(key) = &self.shape.metadata_key
+            && metadata.members().any(|member| !is_otlp(&member))
+        {
+            self.free_key(document, key);
+            let others = self.writer.encoder.begin();
+            for (key, value) in metadata.members().filter(|member| !is_otlp(member)) {
+                self.write_member(key, value);
+            }
+            self.end(others);
+        }
+    }
+
+    #[inline]
+    fn write_member(&mut self, key: Value<'_>, value: Value<'_>) {
+        self.writer.encoder.next_key(self.out, &mut key.reader());
+        self.writer.encoder.value(self.out, value);
+    }
+
+    #[inline]
+    fn write_otlp_member(&mut self, key: Value<'_>, value: Value<'_>) {
+        let name = key.token().bytes().unwrap_or_default();
+        match (name, value.token()) {
+            // It is the document's own time.
+            (b"timestamp", _) => {}
+            (b"observed_timestamp", Token::Uint(nanos)) => {
+                self.writer.encoder.key(self.out, name);
+                self.writer.times.write(self.out, Time::from_nanos(nanos));
+            }
+            // A script that moves an id makes a string of its bytes. Their count tells them from hex.
+            (b"trace_id" | b"span_id", Token::Bin(id)) => self.write_id(name, id),
+            (b"trace_id", Token::Str(id)) if id.len() == 16 => self.write_id(name, id),
+            (b"span_id", Token::Str(id)) if id.len() == 8 => self.write_id(name, id),
+            _ => self.write_member(key, value),
+        }
+    }
+
+    fn write_id(&mut self, name: &[u8], id: &[u8]) {
+        self.writer.encoder.key(self.out, name);
+        let start = self.out.len() + 1;
+        self.out.resize(start + id.len() * 2 + 1, b'"');
+        hex::encode_to_slice(id, &mut self.out[start..start + id.len() * 2])
+            .expect("two digits for each byte");
+    }
+
+    fn write_group(&mut self, group: Value<'a>) {
+        if let Some((_, members)) =
+            self.group.as_ref().filter(|(known, _)| std::ptr::eq(known.encoded(), group.encoded()))
+        {
+            return members.iter().for_each(|&member| self.writer.encoder.repeat(self.out, member));
+        }
+        let mut members = Vec::new();
+        for (key, value) in group.members().filter(|(_, value)| value.token() != Token::Map(0)) {
+            self.write_member(key, value);
+            members.push(self.writer.encoder.written(self.out));
+        }
+        self.group = Some((group, members));
+    }
+}

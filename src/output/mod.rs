@@ -1,0 +1,192 @@
+//! The contract of an output, the one loop that drives them all, and the built-in ones.
+
+mod delivery;
+mod document;
+pub mod opensearch;
+mod outbox;
+pub mod stdout;
+
+use std::num::NonZeroUsize;
+use std::ops::Range;
+use std::time::Duration;
+
+pub use delivery::{Delivery, Queues};
+pub use document::{DocumentShape, DocumentWriter};
+use serde::Deserialize;
+
+use crate::event::Batch;
+use crate::metrics::Metrics;
+use crate::settings::{Period, Size};
+
+/// What an output's constructor gets besides its settings.
+pub struct OutputContext<'a> {
+    pub name: &'a str,
+    pub metrics: &'a Metrics,
+}
+
+/// An output as it was configured. It never changes, and opens nothing until [`Output::open`].
+pub trait Output: Send + Sync {
+    /// What holds where the configuration is silent.
+    fn pacing(&self) -> Pacing {
+        Pacing::default()
+    }
+
+    /// Makes the sink of one worker, which runs on a thread of its own and may block.
+    /// `checkpoint` is that of the last commit whose records all left the queue; what the output
+    /// wrote after it will be written again.
+    fn open(
+        &self,
+        checkpoint: &[u8],
+        runtime: &tokio::runtime::Handle,
+    ) -> std::io::Result<Box<dyn Sink>>;
+}
+
+/// Takes a stream of records, and answers for them on each commit.
+pub trait Sink: Send {
+    /// Gives each record its partition key, in order: an index, a URL, a path.
+    fn partition(&mut self, batch: &Batch, keys: &mut Partitions) {
+        keys.push("", batch.len());
+    }
+
+    fn write(&mut self, partition: &str, batch: &Batch, records: Range<usize>);
+
+    /// The bytes written since the last commit.
+    fn size(&self) -> usize;
+
+    /// Sends what was written, and starts afresh.
+    fn commit(&mut self) -> Commit;
+}
+
+/// The partition keys of a batch's records, as runs.
+#[derive(Default)]
+pub struct Partitions(Vec<(String, usize)>);
+
+impl Partitions {
+    #[inline]
+    pub fn push(&mut self, key: &str, records: usize) {
+        match self.0.last_mut() {
+            Some((last, count)) if last == key => *count += records,
+            _ => self.0.push((key.to_owned(), records)),
+        }
+    }
+}
+
+pub struct Commit {
+    pub answer: Answer,
+    /// How long the destination asked to be left alone.
+    pub retry_after: Option<Duration>,
+    /// Stored with the cursor, and given to the next [`Output::open`]. At most 4,000 bytes. It
+    /// only makes sense with one worker.
+    pub checkpoint: Option<Vec<u8>>,
+}
+
+impl From<Answer> for Commit {
+    fn from(answer: Answer) -> Self {
+        Self { answer, retry_after: None, checkpoint: None }
+    }
+}
+
+pub enum Answer {
+    Delivered,
+    /// One verdict for each record, in the order of writing.
+    Each(Vec<Verdict>),
+    /// Nothing is known to have arrived. All records are sent again, for as long as it takes.
+    Failed(Cause),
+    /// The records are sent again in halves. One that is refused alone is rejected.
+    TooLarge(Cause),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Verdict {
+    Delivered,
+    /// Sent again after a pause, and parked if that keeps failing.
+    Retry(Cause),
+    /// Moved to a queue of its own and tried from there, so that other records go on.
+    Park(Cause),
+    /// Becomes a dead letter.
+    Reject(Cause),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Cause {
+    /// A word for the metric.
+    pub reason: &'static str,
+    /// Logged for a failed request. For a single record it goes into the dead letter only, so
+    /// there it may quote the record.
+    pub detail: String,
+}
+
+impl Cause {
+    pub fn new(reason: &'static str, detail: impl ToString) -> Self {
+        Self { reason, detail: detail.to_string() }
+    }
+}
+
+/// How the delivery loop batches and retries.
+#[derive(Debug, Clone, Copy)]
+pub struct Pacing {
+    pub max_bytes: usize,
+    pub max_records: usize,
+    pub max_wait: Duration,
+    /// Commits in flight.
+    pub workers: usize,
+    pub first_retry_wait: Duration,
+    pub longest_retry_wait: Duration,
+}
+
+impl Default for Pacing {
+    fn default() -> Self {
+        Self {
+            max_bytes: 4 << 20,
+            max_records: 10_000,
+            max_wait: Duration::from_secs(1),
+            workers: 1,
+            first_retry_wait: Duration::from_millis(250),
+            longest_retry_wait: Duration::from_secs(10),
+        }
+    }
+}
+
+/// The keys that stand beside an output's kind.
+#[derive(Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct PacingSettings {
+    batch: BatchSettings,
+    workers: Option<std::num::NonZeroU8>,
+    retry: RetrySettings,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct BatchSettings {
+    max_size: Option<Size>,
+    max_records: Option<NonZeroUsize>,
+    max_wait: Option<Period>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct RetrySettings {
+    first_wait: Option<Period>,
+    max_wait: Option<Period>,
+}
+
+impl PacingSettings {
+    pub const KEYS: [&str; 3] = ["batch", "workers", "retry"];
+
+    pub fn over(&self, defaults: Pacing) -> Pacing {
+        let first_retry_wait =
+            self.retry.first_wait.map_or(defaults.first_retry_wait, |wait| wait.0);
+        Pacing {
+            max_bytes: self.batch.max_size.map_or(defaults.max_bytes, Size::bytes),
+            max_records: self.batch.max_records.map_or(defaults.max_records, NonZeroUsize::get),
+            max_wait: self.batch.max_wait.map_or(defaults.max_wait, |wait| wait.0),
+            workers: self.workers.map_or(defaults.workers, |workers| workers.get().into()),
+            first_retry_wait,
+            longest_retry_wait: self
+                .retry
+                .max_wait
+                .map_or(defaults.longest_retry_wait.max(first_retry_wait), |wait| wait.0),
+        }
+    }
+}

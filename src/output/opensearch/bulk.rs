@@ -1,0 +1,149 @@
+//! One worker's bulk request, written straight from MessagePack.
+
+use std::io::Write;
+use std::ops::Range;
+use std::sync::Arc;
+
+use opensearch::http::Method;
+use opensearch::http::headers::{CONTENT_TYPE, HeaderName};
+use tokio::runtime::Handle;
+
+use super::data_stream::Obstacle;
+use super::{RequestCompression, Shared, reply};
+use crate::codec::json;
+use crate::event::Batch;
+use crate::output::{Answer, Cause, Commit, DocumentWriter, Partitions, Sink, Verdict};
+
+pub struct Bulk {
+    shared: Arc<Shared>,
+    runtime: Handle,
+    writer: DocumentWriter,
+    body: Vec<u8>,
+    /// The size of the last body. The next one is allocated at once, and freed when it is sent.
+    usual_size: usize,
+    documents: usize,
+    /// Records that are not in the body: how many documents precede them, their number, and why.
+    left_out: Vec<(usize, usize, String, Cause)>,
+    failure: Option<Cause>,
+}
+
+impl Bulk {
+    pub fn new(shared: Arc<Shared>, runtime: Handle) -> Self {
+        Self {
+            shared,
+            runtime,
+            writer: DocumentWriter::default(),
+            body: Vec::new(),
+            usual_size: 0,
+            documents: 0,
+            left_out: Vec::new(),
+            failure: None,
+        }
+    }
+
+    /// Why nothing can be written to `name` yet.
+    fn obstacle(&mut self, name: &str) -> Option<Cause> {
+        let streams =
+            self.shared.data_streams.as_ref().filter(|streams| !streams.is_known(name))?;
+        let known =
+            self.left_out.iter().find(|(_, _, failed, _)| failed == name).map(|(.., cause)| cause);
+        if let Some(cause) = self.failure.as_ref().or(known) {
+            return Some(cause.clone());
+        }
+        Some(match self.runtime.block_on(streams.ensure(&self.shared.cluster, name)).err()? {
+            Obstacle::Cluster(cause) => self.failure.insert(cause).clone(),
+            Obstacle::Name(cause) => cause,
+        })
+    }
+
+    fn send(&self, mut body: Vec<u8>, documents: usize) -> Commit {
+        let Shared { cluster, compression, duplicates, .. } = &*self.shared;
+        let mut headers = vec![(CONTENT_TYPE, "application/x-ndjson")];
+        if *compression == RequestCompression::Gzip {
+            let mut encoder =
+                flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+            body = encoder
+                .write_all(&body)
+                .and_then(|()| encoder.finish())
+                .expect("writing to a vector cannot fail");
+            headers.push((HeaderName::from_static("content-encoding"), "gzip"));
+        }
+        // Without a timeout of its own, one index with no primary holds the whole reply for 60 s.
+        let path = format!(
+            "/_bulk?filter_path={}&timeout={}ms",
+            reply::FILTER,
+            (cluster.timeout / 12).as_millis()
+        );
+        match self.runtime.block_on(cluster.send(Method::Post, &path, &headers, Some(body.into())))
+        {
+            Ok(reply) => {
+                let (answer, already_there) = reply::judge(&reply, documents);
+                duplicates.inc_by(already_there);
+                Commit { retry_after: reply.retry_after, ..answer.into() }
+            }
+            Err(cause) => Answer::Failed(cause).into(),
+        }
+    }
+}
+
+impl Sink for Bulk {
+    fn partition(&mut self, batch: &Batch, keys: &mut Partitions) {
+        self.shared.names.assign(batch, keys);
+    }
+
+    fn write(&mut self, index: &str, batch: &Batch, records: Range<usize>) {
+        if let Some(cause) = self.obstacle(index) {
+            return self.left_out.push((self.documents, records.len(), index.to_owned(), cause));
+        }
+        if self.body.is_empty() {
+            self.body.reserve(self.usual_size + self.usual_size / 4);
+        }
+        self.documents += records.len();
+        let mut action = Vec::with_capacity(index.len() * 6 + 128);
+        action.extend_from_slice(br#"{"create":{"_index":"#);
+        json::write_string(&mut action, index.as_bytes());
+        action.extend_from_slice(br#","_id":""#);
+        let mut documents = self.writer.documents(&self.shared.shape, &mut self.body);
+        for record in records.map(|index| batch.record(index)) {
+            documents.put(&action);
+            documents.put(&record.entry.id.text());
+            documents.put(b"\"}}\n");
+            documents.write(record);
+            documents.put(b"\n");
+        }
+    }
+
+    fn size(&self) -> usize {
+        self.body.len()
+    }
+
+    fn commit(&mut self) -> Commit {
+        let (body, documents, left_out) = (
+            std::mem::take(&mut self.body),
+            std::mem::take(&mut self.documents),
+            std::mem::take(&mut self.left_out),
+        );
+        self.usual_size = body.len();
+        let mut commit = match self.failure.take() {
+            Some(cause) => Answer::Failed(cause).into(),
+            None if documents == 0 => Answer::Delivered.into(),
+            None => self.send(body, documents),
+        };
+        let mut sent = match commit.answer {
+            Answer::Delivered if !left_out.is_empty() => {
+                vec![Verdict::Delivered; documents].into_iter()
+            }
+            Answer::Each(verdicts) => verdicts.into_iter(),
+            _ => return commit,
+        };
+        let mut verdicts = Vec::new();
+        for (preceding, count, _, cause) in left_out {
+            let taken = documents - sent.len();
+            verdicts.extend(sent.by_ref().take(preceding - taken));
+            verdicts.extend(std::iter::repeat_n(Verdict::Park(cause), count));
+        }
+        verdicts.extend(sent);
+        commit.answer = Answer::Each(verdicts);
+        commit
+    }
+}

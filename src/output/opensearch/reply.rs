@@ -1,0 +1,145 @@
+//! What a reply to `_bulk` means. The status alone does not say: a 400 can be the record's fault
+//! or the cluster's.
+
+use serde::Deserialize;
+
+use super::cluster::Reply;
+use crate::output::{Answer, Cause, Verdict};
+
+/// Keeps the items' positions, and drops most of the reply's bytes.
+pub const FILTER: &str = "errors,items.*.status,items.*.error,error";
+
+#[derive(Deserialize)]
+struct BulkReply {
+    items: Vec<Item>,
+}
+
+#[derive(Deserialize)]
+struct Item {
+    create: Outcome,
+}
+
+#[derive(Deserialize)]
+struct Outcome {
+    status: u16,
+    error: Option<Box<Fault>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Fault {
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub reason: Option<String>,
+    caused_by: Option<Box<Fault>>,
+}
+
+impl Fault {
+    /// The error of a request that failed as a whole. Empty if the body holds none.
+    pub fn of(reply: &Reply) -> Self {
+        #[derive(Deserialize)]
+        struct Body {
+            error: Fault,
+        }
+        serde_json::from_slice::<Body>(&reply.body).map(|body| body.error).unwrap_or_default()
+    }
+
+    pub fn mentions(&self, text: &str) -> bool {
+        self.reason.as_ref().is_some_and(|reason| reason.contains(text))
+    }
+
+    /// Outermost first; the innermost usually says the most.
+    pub fn describe(&self) -> String {
+        let chain = std::iter::successors(Some(self), |fault| fault.caused_by.as_deref());
+        chain
+            .map(|fault| format!("{}: {}", fault.kind, fault.reason.as_deref().unwrap_or_default()))
+            .collect::<Vec<_>>()
+            .join("; caused by ")
+    }
+}
+
+/// Judges the reply to `documents` documents, and counts those that were already there.
+pub fn judge(reply: &Reply, documents: usize) -> (Answer, u64) {
+    if !reply.status.is_success() {
+        let cause = request_failure(reply);
+        return (
+            if reply.status == 413 { Answer::TooLarge(cause) } else { Answer::Failed(cause) },
+            0,
+        );
+    }
+    let Some(bulk) = serde_json::from_slice::<BulkReply>(&reply.body)
+        .ok()
+        .filter(|bulk| bulk.items.len() == documents)
+    else {
+        let detail =
+            format!("{} answered {}, but not with a whole bulk reply", reply.origin, reply.status);
+        return (Answer::Failed(Cause::new("unknown_reply", detail)), 0);
+    };
+    let outcomes = bulk.items.iter().map(|item| &item.create);
+    let duplicates = outcomes.clone().filter(|outcome| outcome.status == 409).count() as u64;
+    let all_delivered = outcomes.clone().all(Outcome::is_delivered);
+    (
+        if all_delivered {
+            Answer::Delivered
+        } else {
+            Answer::Each(outcomes.map(Outcome::verdict).collect())
+        },
+        duplicates,
+    )
+}
+
+/// Only the error's type is passed on, since its text is logged and could quote a record.
+pub fn request_failure(reply: &Reply) -> Cause {
+    let reason = match reply.status.as_u16() {
+        401 => "unauthorized",
+        403 => "forbidden",
+        404 => "not_found",
+        413 => "too_large",
+        429 => "overloaded",
+        500.. => "server_error",
+        _ => "refused",
+    };
+    let kind: String = Fault::of(reply).kind.chars().take(80).collect();
+    Cause::new(reason, format!("{} answered {} {kind}", reply.origin, reply.status).trim_end())
+}
+
+impl Outcome {
+    fn is_delivered(&self) -> bool {
+        matches!(self.status, 200..300 | 409)
+    }
+
+    fn verdict(&self) -> Verdict {
+        if self.is_delivered() {
+            return Verdict::Delivered;
+        }
+        let blank = Fault::default();
+        let fault = self.error.as_deref().unwrap_or(&blank);
+        let park = |reason| Verdict::Park(Cause::new(reason, ""));
+        let reject = |reason| {
+            Verdict::Reject(Cause::new(reason, format!("{} {}", self.status, fault.describe())))
+        };
+        // A record's own text can appear further into a reason, so only its start is trusted.
+        let says =
+            |start: &str| fault.reason.as_ref().is_some_and(|reason| reason.starts_with(start));
+        match (self.status, fault.kind.as_str()) {
+            (_, "cluster_block_exception") => park("blocked"),
+            (_, "index_closed_exception") => park("index_closed"),
+            (_, "unavailable_shards_exception") => park("shard_unavailable"),
+            (_, "validation_exception") => park("shard_limit"),
+            (_, "illegal_argument_exception") if says("pipeline with id") => {
+                park("pipeline_missing")
+            }
+            (_, "illegal_argument_exception") if says("no write index is defined") => {
+                park("no_write_index")
+            }
+            (401 | 403, _) => park("forbidden"),
+            (404, _) => park("not_found"),
+            (_, "mapper_parsing_exception" | "strict_dynamic_mapping_exception")
+            | (400, "illegal_argument_exception") => reject("mapping"),
+            (_, "fail_processor_exception") => reject("pipeline"),
+            (408 | 429, _) => Verdict::Retry(Cause::new("overloaded", "")),
+            (400..500, _) => reject("refused"),
+            _ => Verdict::Retry(Cause::new("server_error", "")),
+        }
+    }
+}

@@ -1,0 +1,9 @@
+//! Routes: which steps a tag meets, and the loop that takes batches through them.
+
+mod pattern;
+mod router;
+mod table;
+
+pub use pattern::TagPattern;
+pub use router::{Destination, Router, Start};
+pub use table::{Action, OnError, Reach, Route, RouteTable, StageStep, Step, Target};

@@ -1,0 +1,374 @@
+//! Takes batches through routes, on one worker. It does no I/O: a [`Destination`] gets the results.
+//!
+//! Every record that enters, or that a step creates, leaves through the destination exactly once
+//! or is counted as dropped. Two records of one origin never leave with the same id.
+
+use std::collections::VecDeque;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Instant;
+
+use foldhash::HashMap;
+use twox_hash::XxHash3_64;
+
+use super::{Action, OnError, RouteTable, StageStep, Target};
+use crate::buffer::DeadLetter;
+use crate::event::{Batch, Entry, Store, Tag};
+use crate::metrics::{Counter, Metrics, Throttle};
+use crate::stage::{Emitted, Emitter, Failure, Held, HoldGroup, Resume, Stage};
+
+/// How often a record may be given a new tag.
+const MAX_HOPS: usize = 10;
+/// The cache of plans starts over at this size, which bounds it whatever the tag count.
+const MAX_PLANS: usize = 16_384;
+
+pub trait Destination {
+    fn output(&mut self, output: usize, batch: &Batch);
+    fn dead_letter(&mut self, letter: &DeadLetter, batch: &Batch);
+    /// The records are to stay on disk until `group` is released.
+    fn hold(&mut self, step: Start, batch: &Batch, group: Arc<HoldGroup>);
+    /// These are to be released once everything given so far is synced.
+    fn joined(&mut self, parts: Vec<Held>);
+}
+
+/// A step, by its route's position and its own.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Start {
+    pub route: usize,
+    pub step: usize,
+}
+
+impl Start {
+    pub fn top_of(route: usize) -> Self {
+        Self { route, step: 0 }
+    }
+}
+
+/// Where a batch is, and what it has been through.
+#[derive(Clone, Copy)]
+struct Journey {
+    at: Start,
+    hops: usize,
+    /// Moves to another route since the tag last changed. With more than there are routes, it is
+    /// going in circles.
+    jumps: usize,
+    retagged_by: Option<Start>,
+}
+
+impl Journey {
+    fn new(at: Start) -> Self {
+        Self { at, hops: 0, jumps: 0, retagged_by: None }
+    }
+
+    fn jump(self, route: usize) -> Self {
+        Self { at: Start::top_of(route), jumps: self.jumps + 1, ..self }
+    }
+
+    fn next_step(self) -> Self {
+        Self { at: Start { step: self.at.step + 1, ..self.at }, ..self }
+    }
+}
+
+pub struct Router {
+    table: Arc<RouteTable>,
+    worker: usize,
+    metrics: Metrics,
+    /// For each route and tag, the positions of the steps whose pattern matches.
+    plans: Vec<HashMap<Tag, Rc<[usize]>>>,
+    counters: HashMap<(Start, &'static str, &'static str), Counter>,
+    waiting: VecDeque<(Batch, Journey)>,
+    log: Throttle,
+}
+
+type Count = (&'static str, &'static str);
+const CREATED: Count =
+    ("logweir_step_created_records_total", "Records that a step added, copies included.");
+const JOINED: Count = ("logweir_step_joined_records_total", "Records that became part of another.");
+const DROPPED: Count =
+    ("logweir_step_dropped_records_total", "Records that a step dropped on purpose.");
+const FAILED: Count = ("logweir_step_failed_records_total", "Records that a stage failed on.");
+
+impl Router {
+    pub fn new(table: Arc<RouteTable>, worker: usize, metrics: Metrics) -> Self {
+        let plans = table.routes.iter().map(|_| HashMap::default()).collect();
+        Self {
+            table,
+            worker,
+            metrics,
+            plans,
+            counters: HashMap::default(),
+            waiting: VecDeque::new(),
+            log: Throttle::default(),
+        }
+    }
+
+    pub fn worker(&self) -> usize {
+        self.worker
+    }
+
+    pub fn run(&mut self, batch: Batch, start: Start, destination: &mut dyn Destination) {
+        self.waiting.push_back((batch, Journey::new(start)));
+        self.run_waiting(destination);
+    }
+
+    /// Ticks every instance of every stage.
+    pub fn tick(&mut self, now: Instant, destination: &mut dyn Destination) {
+        self.prompt(destination, |stage, out| stage.tick(now, out));
+    }
+
+    pub fn close(&mut self, destination: &mut dyn Destination) {
+        self.prompt(destination, |stage, out| stage.close(out));
+    }
+
+    fn prompt(
+        &mut self,
+        destination: &mut dyn Destination,
+        call: impl Fn(&mut dyn Stage, &mut Emitter<'_>),
+    ) {
+        let table = self.table.clone();
+        let nothing = Batch {
+            tag: Tag::new("").expect("within the limit"),
+            entries: Vec::new(),
+            store: Store::new([]),
+        };
+        for (route, step, stage) in table.stages() {
+            let journey = Journey::new(Start { route, step });
+            for instance in stage.instances.iter() {
+                let mut instance = instance.lock();
+                let emitted =
+                    self.guard(stage, &nothing, journey, |out| call(&mut **instance, out));
+                drop(instance);
+                self.dispatch(stage, emitted, &nothing, journey, destination);
+                self.run_waiting(destination);
+            }
+        }
+    }
+
+    fn run_waiting(&mut self, destination: &mut dyn Destination) {
+        let table = self.table.clone();
+        while let Some((batch, journey)) = self.waiting.pop_front() {
+            let plan = if journey.hops > MAX_HOPS || journey.jumps > table.routes.len() {
+                Err(Failure::new(
+                    "hop_limit",
+                    format!(
+                        "the record goes in circles, or got a new tag more than {MAX_HOPS} times"
+                    ),
+                ))
+            } else {
+                self.plan(journey.at.route, &batch.tag)
+                    .map_err(|error| Failure::new("regex", error))
+            };
+            match plan {
+                Ok(plan) => self.follow(&table, &plan, batch, journey, destination),
+                Err(failure) => self.refuse(journey.at, &failure, &batch, destination),
+            }
+        }
+    }
+
+    fn plan(&mut self, route: usize, tag: &Tag) -> Result<Rc<[usize]>, String> {
+        let plans = &mut self.plans[route];
+        if let Some(plan) = plans.get(tag) {
+            return Ok(plan.clone());
+        }
+        let mut plan = Vec::new();
+        for (position, step) in self.table.routes[route].steps.iter().enumerate() {
+            if step.takes(tag)? {
+                plan.push(position);
+            }
+        }
+        if plans.len() >= MAX_PLANS {
+            plans.clear();
+        }
+        Ok(plans.entry(tag.clone()).or_insert(plan.into()).clone())
+    }
+
+    fn follow(
+        &mut self,
+        table: &RouteTable,
+        plan: &[usize],
+        mut batch: Batch,
+        mut journey: Journey,
+        destination: &mut dyn Destination,
+    ) {
+        let first = journey.at.step;
+        for &position in plan.iter().filter(|&&position| position >= first) {
+            journey.at.step = position;
+            match &table.routes[journey.at.route].steps[position].action {
+                Action::Stage(stage) => {
+                    let instance = &stage.instances[self.worker % stage.instances.len()];
+                    let mut emitted = self
+                        .guard(stage, &batch, journey, |out| instance.lock().process(&batch, out));
+                    let next = emitted.next.take();
+                    self.dispatch(stage, emitted, &batch, journey, destination);
+                    let Some(next) = next else { return };
+                    batch = next;
+                }
+                Action::CopyTo(targets) => self.copy(&batch, targets, journey, destination),
+                Action::To(targets) => {
+                    let (first, others) = targets.split_first().expect("`to` names a target");
+                    self.copy(&batch, others, journey, destination);
+                    return self.send(batch, *first, journey, destination);
+                }
+                Action::Drop => return self.count(DROPPED, journey.at, "drop", batch.len() as u64),
+            }
+        }
+        unreachable!("a route's last step takes every record");
+    }
+
+    /// Differs for each way of reaching a step, since one record can meet a step more than once.
+    fn salt(&self, journey: Journey) -> u64 {
+        let name = &self.table.routes[journey.at.route].steps[journey.at.step].name;
+        XxHash3_64::oneshot_with_seed(
+            (journey.hops as u64) << 32 | journey.jumps as u64,
+            name.as_bytes(),
+        )
+    }
+
+    fn copy(
+        &mut self,
+        batch: &Batch,
+        targets: &[Target],
+        journey: Journey,
+        destination: &mut dyn Destination,
+    ) {
+        for (position, target) in targets.iter().enumerate() {
+            let salt = self.salt(journey).wrapping_add(position as u64);
+            let copies =
+                batch.entries.iter().map(|entry| Entry { id: entry.id.derive(salt), ..*entry });
+            self.count(CREATED, journey.at, "", batch.len() as u64);
+            self.send(batch.with_entries(copies.collect()), *target, journey, destination);
+        }
+    }
+
+    fn send(
+        &mut self,
+        batch: Batch,
+        target: Target,
+        journey: Journey,
+        destination: &mut dyn Destination,
+    ) {
+        match target {
+            Target::Output(output) => destination.output(output, &batch),
+            Target::Route(route) => self.waiting.push_back((batch, journey.jump(route))),
+        }
+    }
+
+    /// Runs a stage. One that panics or miscounts has failed on the whole batch.
+    fn guard(
+        &self,
+        stage: &StageStep,
+        batch: &Batch,
+        journey: Journey,
+        call: impl FnOnce(&mut Emitter<'_>),
+    ) -> Emitted {
+        let emitter = || {
+            Emitter::new(
+                batch,
+                self.salt(journey),
+                journey.retagged_by == Some(journey.at),
+                stage.on_error == OnError::Pass,
+            )
+        };
+        let mut out = emitter();
+        let returned = catch_unwind(AssertUnwindSafe(|| call(&mut out))).is_ok();
+        out.finish().filter(|_| returned).unwrap_or_else(|| {
+            let mut out = emitter();
+            batch.records().for_each(|record| {
+                out.fail(
+                    record,
+                    Failure::new(
+                        "stage_bug",
+                        "the stage panicked, or did not settle each record once",
+                    ),
+                )
+            });
+            out.finish().expect("each record has failed once")
+        })
+    }
+
+    fn dispatch(
+        &mut self,
+        stage: &StageStep,
+        emitted: Emitted,
+        source: &Batch,
+        journey: Journey,
+        destination: &mut dyn Destination,
+    ) {
+        let at = journey.at;
+        self.count(CREATED, at, "", emitted.created);
+        self.count(JOINED, at, "", emitted.joined.len() as u64);
+        for (reason, records) in emitted.dropped {
+            self.count(DROPPED, at, reason, records);
+        }
+        self.waiting.extend(emitted.next.map(|batch| (batch, journey.next_step())));
+        for (resume, batch) in emitted.retagged {
+            let restart = |route| Journey {
+                at: Start::top_of(route),
+                hops: journey.hops + 1,
+                jumps: 0,
+                retagged_by: Some(at),
+            };
+            self.waiting.push_back((
+                batch,
+                match resume {
+                    Resume::NextStep => journey.next_step(),
+                    Resume::Top => restart(at.route),
+                    Resume::Route(listed) => restart(stage.routes[listed]),
+                },
+            ));
+        }
+        for alike in emitted.failed.chunk_by(|a, b| a.1 == b.1) {
+            let failure = &alike[0].1;
+            self.count(FAILED, at, failure.reason, alike.len() as u64);
+            let batch = source.with_entries(alike.iter().map(|(entry, _)| *entry).collect());
+            match stage.on_error {
+                OnError::DeadLetter => self.refuse(at, failure, &batch, destination),
+                OnError::Route(route) => self.waiting.push_back((batch, journey.jump(route))),
+                OnError::Pass => {}
+            }
+        }
+        if let Some((entries, group)) = emitted.held {
+            destination.hold(at, &source.with_entries(entries), group);
+        }
+        if !emitted.joined.is_empty() {
+            destination.joined(emitted.joined);
+        }
+    }
+
+    fn refuse(
+        &self,
+        at: Start,
+        failure: &Failure,
+        batch: &Batch,
+        destination: &mut dyn Destination,
+    ) {
+        let route = &self.table.routes[at.route];
+        let step = &route.steps[at.step].name;
+        if self.log.allows() {
+            tracing::warn!(step, reason = failure.reason, tag = ?batch.tag, "records became dead letters; `logweir dead-letters show` has the details");
+        }
+        let route_digest = Some(format!("{:016x}", route.digest));
+        destination.dead_letter(
+            &DeadLetter {
+                route_digest,
+                ..DeadLetter::new("step", step, failure.reason, &failure.detail)
+            },
+            batch,
+        );
+    }
+
+    fn count(&mut self, (name, help): Count, at: Start, reason: &'static str, records: u64) {
+        if records == 0 {
+            return;
+        }
+        let counter = self.counters.entry((at, name, reason)).or_insert_with(|| {
+            let labels = [
+                ("step", self.table.routes[at.route].steps[at.step].name.as_str()),
+                ("reason", reason),
+            ];
+            self.metrics.counter(name, help, &labels[..if reason.is_empty() { 1 } else { 2 }])
+        });
+        counter.inc_by(records);
+    }
+}

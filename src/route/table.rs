@@ -1,0 +1,124 @@
+//! The compiled routes. Nothing here changes once it is built, except inside stage instances.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::TagPattern;
+use crate::stage::{Stage, StageFactory};
+
+pub struct RouteTable {
+    pub routes: Vec<Route>,
+}
+
+pub struct Route {
+    pub name: String,
+    /// Changes when any step's settings do.
+    pub digest: u64,
+    /// The last one takes every record.
+    pub steps: Vec<Step>,
+}
+
+pub struct Step {
+    /// Unique among all routes.
+    pub name: String,
+    pub pattern: Option<TagPattern>,
+    pub action: Action,
+}
+
+pub enum Action {
+    Stage(StageStep),
+    To(Vec<Target>),
+    CopyTo(Vec<Target>),
+    Drop,
+}
+
+/// An output or a route, by its position.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Target {
+    Output(usize),
+    Route(usize),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum OnError {
+    DeadLetter,
+    Pass,
+    Route(usize),
+}
+
+pub struct StageStep {
+    pub factory: Box<dyn StageFactory>,
+    /// One for each worker, or one for all. A later pipeline may share them.
+    pub instances: Arc<[Mutex<Box<dyn Stage>>]>,
+    pub on_error: OnError,
+    /// The positions of the factory's routes.
+    pub routes: Vec<usize>,
+}
+
+/// Whether records of a tag get to an output.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Reach {
+    Never,
+    /// It depends on the records.
+    Maybe,
+    Usually,
+}
+
+impl Step {
+    pub fn takes(&self, tag: &str) -> Result<bool, String> {
+        self.pattern.as_ref().map_or(Ok(true), |pattern| pattern.matches(tag))
+    }
+
+    pub fn consumes(&self) -> bool {
+        matches!(self.action, Action::To(_) | Action::Drop)
+    }
+}
+
+impl RouteTable {
+    /// The route, position and stage of each step that has one.
+    pub fn stages(&self) -> impl Iterator<Item = (usize, usize, &StageStep)> {
+        self.routes.iter().enumerate().flat_map(|(route, Route { steps, .. })| {
+            steps.iter().enumerate().filter_map(move |(position, step)| match &step.action {
+                Action::Stage(stage) => Some((route, position, stage)),
+                _ => None,
+            })
+        })
+    }
+
+    pub fn reach(&self, route: usize, tag: &str, output: usize) -> Reach {
+        self.reach_from(route, tag, output, &mut vec![false; self.routes.len()])
+    }
+
+    fn reach_from(&self, route: usize, tag: &str, output: usize, visited: &mut [bool]) -> Reach {
+        if std::mem::replace(&mut visited[route], true) {
+            return Reach::Never;
+        }
+        let mut reach = Reach::Never;
+        for step in self.routes[route].steps.iter().filter(|step| step.takes(tag) == Ok(true)) {
+            match &step.action {
+                Action::Stage(stage) if stage.factory.retags() => return reach.max(Reach::Maybe),
+                Action::Stage(StageStep { on_error: OnError::Route(route), .. }) => {
+                    reach =
+                        reach.max(self.reach_from(*route, tag, output, visited).min(Reach::Maybe));
+                }
+                Action::To(targets) | Action::CopyTo(targets) => {
+                    for target in targets {
+                        match *target {
+                            Target::Output(reached) if reached == output => return Reach::Usually,
+                            Target::Output(_) => {}
+                            Target::Route(route) => {
+                                reach = reach.max(self.reach_from(route, tag, output, visited))
+                            }
+                        }
+                    }
+                }
+                Action::Stage(_) | Action::Drop => {}
+            }
+            if step.consumes() {
+                break;
+            }
+        }
+        reach
+    }
+}

@@ -1,0 +1,101 @@
+//! A configuration, compiled. Compiling reads scripts, secrets and certificates, and opens no
+//! socket and no data directory.
+
+use std::num::NonZero;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Registry;
+use super::routes::{self, Names};
+use crate::config::Config;
+use crate::input::Input;
+use crate::metrics::Metrics;
+use crate::net::Address;
+use crate::output::{Output, OutputContext, Pacing};
+use crate::route::RouteTable;
+use crate::settings::{Result, Size, Spanned};
+
+/// Inputs enter here unless they name another route.
+const MAIN_ROUTE: &str = "main";
+/// More workers than this only help heavy scripts, and each has its own buffers and VMs.
+const MOST_DEFAULT_WORKERS: usize = 8;
+/// Within the 30 s that Kubernetes gives a pod by default.
+const DEFAULT_GRACE: Duration = Duration::from_secs(20);
+
+pub struct Pipeline {
+    pub(super) inputs: Vec<NamedInput>,
+    pub(super) table: Arc<RouteTable>,
+    pub(super) outputs: Vec<NamedOutput>,
+    pub(super) metrics: Metrics,
+    pub(super) http: Option<Address>,
+    pub(super) workers: usize,
+    pub(super) max_buffer: Option<u64>,
+    pub(super) max_memory: usize,
+    pub(super) shutdown_grace: Duration,
+}
+
+pub(super) struct NamedInput {
+    pub name: String,
+    pub route: usize,
+    pub input: Box<dyn Input>,
+}
+
+pub(super) struct NamedOutput {
+    pub name: String,
+    pub pacing: Pacing,
+    pub output: Box<dyn Output>,
+}
+
+impl Pipeline {
+    pub fn compile(config: &Config, registry: &Registry, metrics: &Metrics) -> Result<Self> {
+        if config.inputs.is_empty() {
+            return Err(config.span.error("`inputs` needs at least one input"));
+        }
+        let names = Names::new(config)?;
+        let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
+        let workers =
+            config.workers.map_or(cores.min(MOST_DEFAULT_WORKERS), |workers| workers.get().into());
+
+        let input_kinds: Vec<_> = registry.inputs.keys().copied().collect();
+        let inputs = config.inputs.iter().map(|input| {
+            let (kind, settings) = input.value.kind(&input_kinds)?;
+            let main = Spanned { value: MAIN_ROUTE.to_owned(), span: input.name.span.clone() };
+            Ok(NamedInput {
+                name: input.name.value.clone(),
+                route: names.route(input.value.options.route.as_ref().unwrap_or(&main))?,
+                input: registry.inputs[kind.value.as_str()](settings)
+                    .map_err(|error| error.at(&kind.span))?,
+            })
+        });
+        let output_kinds: Vec<_> = registry.outputs.keys().copied().collect();
+        let outputs = config.outputs.iter().map(|named| {
+            let (kind, settings) = named.value.kind(&output_kinds)?;
+            let context = OutputContext { name: &named.name.value, metrics };
+            let output = registry.outputs[kind.value.as_str()](settings, &context)
+                .map_err(|error| error.at(&kind.span))?;
+            Ok(NamedOutput {
+                name: named.name.value.clone(),
+                pacing: named.value.options.over(output.pacing()),
+                output,
+            })
+        });
+        metrics
+            .gauge("logweir_build_info", "Always 1.", &[("version", env!("CARGO_PKG_VERSION"))])
+            .set(1);
+        Ok(Self {
+            inputs: inputs.collect::<Result<_>>()?,
+            table: Arc::new(routes::compile(config, &names, registry, workers, metrics)?),
+            outputs: outputs.collect::<Result<_>>()?,
+            metrics: metrics.clone(),
+            http: config.http.clone(),
+            workers,
+            max_buffer: config.buffer.max_size.map(|size| size.0),
+            max_memory: config.buffer.max_memory.unwrap_or(Size::mib(32)).bytes(),
+            shutdown_grace: config.shutdown_grace.map_or(DEFAULT_GRACE, |grace| grace.0),
+        })
+    }
+
+    pub fn workers(&self) -> usize {
+        self.workers
+    }
+}

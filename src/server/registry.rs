@@ -1,0 +1,72 @@
+//! The kinds of input, stage and output that a configuration can name.
+
+use std::collections::BTreeMap;
+
+use serde::de::DeserializeOwned;
+
+use crate::input::{self, Input};
+use crate::output::{self, Output, OutputContext};
+use crate::settings::{Node, Result};
+use crate::stage::{self, StageContext, StageFactory};
+
+type BuildInput = Box<dyn Fn(&Node) -> Result<Box<dyn Input>>>;
+type BuildStage = Box<dyn Fn(&Node, &StageContext<'_>) -> Result<Box<dyn StageFactory>>>;
+type BuildOutput = Box<dyn Fn(&Node, &OutputContext<'_>) -> Result<Box<dyn Output>>>;
+
+/// Each kind has a name, a settings type and a constructor. Another binary can add its own and
+/// hand the registry to [`crate::cli::main`].
+pub struct Registry {
+    pub(super) inputs: BTreeMap<&'static str, BuildInput>,
+    pub(super) stages: BTreeMap<&'static str, BuildStage>,
+    pub(super) outputs: BTreeMap<&'static str, BuildOutput>,
+}
+
+impl Registry {
+    pub fn built_in() -> Self {
+        Self { inputs: BTreeMap::new(), stages: BTreeMap::new(), outputs: BTreeMap::new() }
+            .input("forward", input::forward::build)
+            .input("otlp", input::otlp::build)
+            .stage("lua", stage::lua::build)
+            .stage("parse", stage::parse::build)
+            .stage("rewrite_tag", stage::rewrite_tag::build)
+            .stage("volume", stage::volume::build)
+            .output("opensearch", output::opensearch::build)
+            .output("stdout", output::stdout::build)
+    }
+
+    #[must_use]
+    pub fn input<S: DeserializeOwned, I: Input + 'static>(
+        mut self,
+        kind: &'static str,
+        build: impl Fn(S) -> Result<I> + 'static,
+    ) -> Self {
+        self.inputs.insert(kind, Box::new(move |node| Ok(Box::new(build(node.parse()?)?))));
+        self
+    }
+
+    #[must_use]
+    pub fn stage<S: DeserializeOwned, F: StageFactory + 'static>(
+        mut self,
+        kind: &'static str,
+        build: impl Fn(S, &StageContext<'_>) -> Result<F> + 'static,
+    ) -> Self {
+        self.stages.insert(
+            kind,
+            Box::new(move |node, context| Ok(Box::new(build(node.parse()?, context)?))),
+        );
+        self
+    }
+
+    #[must_use]
+    pub fn output<S: DeserializeOwned, O: Output + 'static>(
+        mut self,
+        kind: &'static str,
+        build: impl Fn(S, &OutputContext<'_>) -> Result<O> + 'static,
+    ) -> Self {
+        self.outputs.insert(
+            kind,
+            Box::new(move |node, context| Ok(Box::new(build(node.parse()?, context)?))),
+        );
+        self
+    }
+}

@@ -1,0 +1,200 @@
+//! Compiles the routes of a configuration.
+
+use std::hash::{Hash, Hasher};
+
+use foldhash::HashSet;
+use parking_lot::Mutex;
+
+use super::Registry;
+use crate::config::{Config, Named, StepConfig, checked_name};
+use crate::metrics::Metrics;
+use crate::route::{Action, OnError, Route, RouteTable, StageStep, Step, TagPattern, Target};
+use crate::settings::{Content, Node, Result, Spanned, suggestion};
+use crate::stage::StageContext;
+
+const MOVES: [&str; 3] = ["to", "copy_to", "drop"];
+
+/// Outputs and routes, which share one space of names.
+pub struct Names<'c> {
+    routes: Vec<&'c str>,
+    outputs: Vec<&'c str>,
+}
+
+impl<'c> Names<'c> {
+    pub fn new(config: &'c Config) -> Result<Self> {
+        let routes: Vec<_> = config.routes.iter().map(|route| route.name.value.as_str()).collect();
+        if let Some(output) =
+            config.outputs.iter().find(|output| routes.contains(&output.name.value.as_str()))
+        {
+            return Err(output
+                .name
+                .span
+                .error(format!("{:?} is also the name of a route", output.name.value)));
+        }
+        Ok(Self {
+            routes,
+            outputs: config.outputs.iter().map(|output| output.name.value.as_str()).collect(),
+        })
+    }
+
+    pub fn route(&self, name: &Spanned<String>) -> Result<usize> {
+        let missing = || {
+            name.span.error(format!(
+                "there is no route {:?}; {}",
+                name.value,
+                suggestion(&name.value, &self.routes)
+            ))
+        };
+        self.routes.iter().position(|route| *route == name.value).ok_or_else(missing)
+    }
+
+    fn targets(&self, node: &Node) -> Result<Vec<Target>> {
+        let mut targets = Vec::new();
+        for name in node.parse::<Vec<Spanned<String>>>()? {
+            let output =
+                self.outputs.iter().position(|output| *output == name.value).map(Target::Output);
+            let target =
+                output.or_else(|| self.route(&name).ok().map(Target::Route)).ok_or_else(|| {
+                    let hint = suggestion(&name.value, &[&self.outputs[..], &self.routes].concat());
+                    name.span.error(format!("there is no output or route {:?}; {hint}", name.value))
+                })?;
+            if targets.contains(&target) {
+                return Err(name.span.error(format!("{:?} is named twice", name.value)));
+            }
+            targets.push(target);
+        }
+        if targets.is_empty() {
+            Err(node
+                .span
+                .error("expected an output or a route; to discard records, use `drop: true`"))
+        } else {
+            Ok(targets)
+        }
+    }
+}
+
+pub fn compile(
+    config: &Config,
+    names: &Names<'_>,
+    registry: &Registry,
+    workers: usize,
+    metrics: &Metrics,
+) -> Result<RouteTable> {
+    let kinds = registry.stages.keys().copied().chain(MOVES).collect();
+    let mut compiler =
+        Compiler { names, registry, workers, metrics, kinds, step_names: HashSet::default() };
+    Ok(RouteTable {
+        routes: config.routes.iter().map(|route| compiler.route(route)).collect::<Result<_>>()?,
+    })
+}
+
+struct Compiler<'c> {
+    names: &'c Names<'c>,
+    registry: &'c Registry,
+    workers: usize,
+    metrics: &'c Metrics,
+    kinds: Vec<&'static str>,
+    step_names: HashSet<String>,
+}
+
+impl Compiler<'_> {
+    fn route(&mut self, route: &Named<Vec<StepConfig>>) -> Result<Route> {
+        let takes_all = |step: &Step| {
+            step.consumes() && step.pattern.as_ref().is_none_or(TagPattern::matches_all)
+        };
+        let (name, mut steps, mut digest) =
+            (&route.name.value, Vec::new(), twox_hash::XxHash3_64::new());
+        for step in &route.value {
+            if steps.last().is_some_and(takes_all) {
+                return Err(step.component.span.error("no record gets here: the step before takes them all; to go on after it, use `copy_to`"));
+            }
+            steps.push(self.step(name, step)?);
+            step.source.hash(&mut digest);
+        }
+        if !steps.last().is_some_and(takes_all) {
+            let end = route.value.last().map_or(&route.name.span, |step| &step.component.span);
+            return Err(end.error(format!("the route {name:?} must end in a step that takes every record: `to`, or `drop: true`, without `match`")));
+        }
+        Ok(Route { name: name.clone(), digest: digest.finish(), steps })
+    }
+
+    fn step(&mut self, route: &str, config: &StepConfig) -> Result<Step> {
+        let (kind, settings) = config.component.kind(&self.kinds)?;
+        let options = &config.component.options;
+        let name = self.step_name(options.name.as_ref(), &format!("{route}.{}", kind.value))?;
+        if let Some(policy) =
+            options.on_error.as_ref().filter(|_| MOVES.contains(&kind.value.as_str()))
+        {
+            return Err(policy
+                .span
+                .error(format!("`on_error` belongs to a stage; `{}` cannot fail", kind.value)));
+        }
+        let action = match kind.value.as_str() {
+            "to" => Action::To(self.names.targets(settings)?),
+            "copy_to" => Action::CopyTo(self.names.targets(settings)?),
+            "drop" => match &settings.content {
+                Content::Null => Action::Drop,
+                Content::Map(members) if members.is_empty() => Action::Drop,
+                _ if matches!(settings.parse(), Ok(true)) => Action::Drop,
+                _ => return Err(settings.span.error("write `drop: true`, or leave the step out")),
+            },
+            _ => Action::Stage(
+                self.stage(&name, &kind.value, settings, options.on_error.as_ref())
+                    .map_err(|error| error.at(&kind.span))?,
+            ),
+        };
+        Ok(Step { name, pattern: options.pattern.clone(), action })
+    }
+
+    /// Unnamed steps are named by route and kind, so that adding a step of another kind renames
+    /// no metric and no queue.
+    fn step_name(&mut self, given: Option<&Spanned<String>>, usual: &str) -> Result<String> {
+        if let Some(given) = given {
+            let given = checked_name(given.clone())?;
+            let is_new = self.step_names.insert(given.value.clone());
+            return if is_new {
+                Ok(given.value)
+            } else {
+                Err(given.span.error(format!("another step is called {:?}", given.value)))
+            };
+        }
+        let mut candidates =
+            std::iter::once(usual.to_owned()).chain((2..).map(|count| format!("{usual}.{count}")));
+        Ok(candidates
+            .find(|name| self.step_names.insert(name.clone()))
+            .expect("endless candidates"))
+    }
+
+    fn stage(
+        &self,
+        name: &str,
+        kind: &str,
+        settings: &Node,
+        on_error: Option<&Spanned<String>>,
+    ) -> Result<StageStep> {
+        let on_error = match on_error.map(|policy| (policy, policy.value.as_str())) {
+            None | Some((_, "dead_letter")) => OnError::DeadLetter,
+            Some((_, "pass")) => OnError::Pass,
+            Some((policy, other)) => OnError::Route(self.names.route(policy).map_err(|_| {
+                let hint =
+                    suggestion(other, &[&["dead_letter", "pass"], &self.names.routes[..]].concat());
+                policy.span.error(format!("`on_error` is dead_letter, pass or a route; {hint}"))
+            })?),
+        };
+        let factory =
+            self.registry.stages[kind](settings, &StageContext { name, metrics: self.metrics })?;
+        let instances = if factory.is_shared() { 1 } else { self.workers };
+        Ok(StageStep {
+            routes: factory
+                .routes()
+                .iter()
+                .map(|route| self.names.route(route))
+                .collect::<Result<_>>()?,
+            instances: (0..instances)
+                .map(|_| factory.instantiate().map(Mutex::new))
+                .collect::<Result<_>>()?,
+            factory,
+            on_error,
+        })
+    }
+}

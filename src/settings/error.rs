@@ -1,0 +1,81 @@
+use std::fmt::{self, Display};
+
+use serde::de::{Expected, Unexpected};
+
+use super::Span;
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// A fault in a configuration. It never quotes the source line, which may hold a secret.
+#[derive(Debug, Clone)]
+pub struct Error {
+    span: Option<Span>,
+    message: String,
+}
+
+impl Error {
+    pub fn new(message: impl Display) -> Self {
+        Self { span: None, message: message.to_string() }
+    }
+
+    /// Places the error, unless it already has a more exact place.
+    #[must_use]
+    pub fn at(mut self, span: &Span) -> Self {
+        self.span.get_or_insert_with(|| span.clone());
+        self
+    }
+}
+
+impl Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.span {
+            Some(span) => write!(f, "{span}: {}", self.message),
+            None => f.write_str(&self.message),
+        }
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl serde::de::Error for Error {
+    fn custom<T: Display>(message: T) -> Self {
+        Self::new(message)
+    }
+
+    fn invalid_type(found: Unexpected<'_>, expected: &dyn Expected) -> Self {
+        let found = match found {
+            Unexpected::Map => "a map",
+            Unexpected::Seq => "a list",
+            Unexpected::Unit => "nothing",
+            _ => "a single value",
+        };
+        Self::new(format!("expected {expected}, found {found}"))
+    }
+
+    fn unknown_field(name: &str, known: &'static [&'static str]) -> Self {
+        Self::new(format!("unknown key {name:?}; {}", suggestion(name, known)))
+    }
+
+    fn unknown_variant(name: &str, known: &'static [&'static str]) -> Self {
+        Self::new(format!("unknown choice {name:?}; {}", suggestion(name, known)))
+    }
+
+    fn missing_field(name: &'static str) -> Self {
+        Self::new(format!("the key `{name}` is missing"))
+    }
+}
+
+/// Names the nearest of the `known` names, or all of them when none is near.
+pub fn suggestion(name: &str, known: &[impl AsRef<str>]) -> String {
+    let name = name.to_lowercase();
+    let known = known.iter().map(AsRef::as_ref);
+    let nearest = known
+        .clone()
+        .map(|candidate| (strsim::jaro_winkler(&name, &candidate.to_lowercase()), candidate))
+        .max_by(|a, b| a.0.total_cmp(&b.0));
+    match nearest {
+        Some((likeness, candidate)) if likeness > 0.8 => format!("did you mean `{candidate}`?"),
+        Some(_) => format!("expected one of: {}", known.collect::<Vec<_>>().join(", ")),
+        None => "there is none to choose from".to_owned(),
+    }
+}

@@ -1,0 +1,16 @@
+//! What every component's settings are made of: located values, secrets and units.
+//!
+//! A dialect parses its file into [`Node`]s. Components read their own settings type from a node,
+//! so every error points into the file that the user wrote.
+
+mod de;
+mod error;
+mod node;
+mod secret;
+mod units;
+
+pub use de::Spanned;
+pub use error::{Error, Result, suggestion};
+pub use node::{Content, Node, Span};
+pub use secret::Secret;
+pub use units::{FilePath, Period, Size, read_text};

@@ -1,0 +1,227 @@
+//! How a stage says what becomes of each record.
+//!
+//! `pass`, `send`, `discard`, `fail` and `hold` each settle one record of the batch. `create` and
+//! `join` add records. An edit is a copy of the entry whose slices come from `write`.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use twox_hash::XxHash3_64;
+
+use crate::event::{Batch, ByTag, Entry, Record, RecordId, Slice, TagError};
+
+/// Where a record goes on.
+#[derive(Debug, Clone, Copy)]
+pub enum To<'t> {
+    /// The next step, with the batch's tag.
+    Next,
+    Tag(&'t str, Resume),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Resume {
+    NextStep,
+    Top,
+    /// The top of one of [`StageFactory::routes`](super::StageFactory::routes).
+    Route(usize),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Failure {
+    /// A word for the metric.
+    pub reason: &'static str,
+    /// Goes into the dead letter only, so it may quote the record.
+    pub detail: String,
+}
+
+impl Failure {
+    pub fn new(reason: &'static str, detail: impl ToString) -> Self {
+        Self { reason, detail: detail.to_string() }
+    }
+}
+
+/// Counts the records of one stored group that are still held.
+#[derive(Debug, Default)]
+pub struct HoldGroup(AtomicUsize);
+
+impl HoldGroup {
+    pub fn is_released(&self) -> bool {
+        self.0.load(Ordering::Acquire) == 0
+    }
+}
+
+/// A record that is safe on disk until it is given to [`Emitter::join`].
+#[must_use]
+pub struct Held {
+    id: RecordId,
+    group: Arc<HoldGroup>,
+}
+
+impl Held {
+    /// For the intake, once what replaces the record is synced.
+    pub fn release(self) {
+        self.group.0.fetch_sub(1, Ordering::Release);
+    }
+}
+
+pub struct Emitter<'a> {
+    source: &'a Batch,
+    salt: u64,
+    own_output: bool,
+    pass_failures: bool,
+    written: Vec<u8>,
+    settled: usize,
+    next: Vec<Entry>,
+    retagged: Vec<(Resume, ByTag)>,
+    emitted: Emitted,
+}
+
+/// What a stage made of a batch.
+#[derive(Default)]
+pub struct Emitted {
+    pub next: Option<Batch>,
+    pub retagged: Vec<(Resume, Batch)>,
+    /// Entries of the source batch, as they came.
+    pub failed: Vec<(Entry, Failure)>,
+    pub held: Option<(Vec<Entry>, Arc<HoldGroup>)>,
+    pub joined: Vec<Held>,
+    pub dropped: Vec<(&'static str, u64)>,
+    pub created: u64,
+}
+
+impl<'a> Emitter<'a> {
+    /// `salt` sets this visit to this step apart in the ids of what it creates. With
+    /// `pass_failures`, failed records also go on unchanged, in their place.
+    pub fn new(source: &'a Batch, salt: u64, own_output: bool, pass_failures: bool) -> Self {
+        Self {
+            source,
+            salt,
+            own_output,
+            pass_failures,
+            written: Vec::new(),
+            settled: 0,
+            next: Vec::new(),
+            retagged: Vec::new(),
+            emitted: Emitted::default(),
+        }
+    }
+
+    /// Whether this step gave the batch its tag.
+    pub fn is_own_output(&self) -> bool {
+        self.own_output
+    }
+
+    /// Stores bytes for an entry to point at.
+    #[inline]
+    pub fn write(&mut self, write: impl FnOnce(&mut Vec<u8>)) -> Slice {
+        let start = self.written.len();
+        write(&mut self.written);
+        Slice::new(self.source.store.next_segment(), start..self.written.len())
+    }
+
+    /// Makes room for a changed copy of every record.
+    pub fn expect_edits(&mut self) {
+        let size: usize = self.source.records().map(Record::size).sum();
+        self.written.reserve(size + size / 4);
+    }
+
+    #[inline]
+    pub fn pass(&mut self, entry: Entry) {
+        self.settled += 1;
+        self.push_next(entry);
+    }
+
+    /// After an error the record is not settled.
+    #[inline]
+    pub fn send(&mut self, entry: Entry, to: To<'_>) -> Result<(), TagError> {
+        self.push(entry, to).map(|()| self.settled += 1)
+    }
+
+    pub fn discard(&mut self, reason: &'static str) {
+        self.settled += 1;
+        match self.emitted.dropped.iter_mut().find(|(known, _)| *known == reason) {
+            Some((_, count)) => *count += 1,
+            None => self.emitted.dropped.push((reason, 1)),
+        }
+    }
+
+    pub fn fail(&mut self, record: Record<'_>, failure: Failure) {
+        self.settled += 1;
+        self.emitted.failed.push((*record.entry, failure));
+        if self.pass_failures {
+            self.push_next(*record.entry);
+        }
+    }
+
+    /// The stage copies what it needs of the record.
+    pub fn hold(&mut self, record: Record<'_>) -> Held {
+        self.settled += 1;
+        let (entries, group) = self.emitted.held.get_or_insert_default();
+        entries.push(*record.entry);
+        group.0.fetch_add(1, Ordering::Relaxed);
+        Held { id: record.entry.id, group: group.clone() }
+    }
+
+    /// The id of one of several records made from `parent`. A script may split a resent record
+    /// differently, so the content counts too.
+    pub fn derive_id(&self, parent: RecordId, position: usize, content: &[u8]) -> RecordId {
+        parent
+            .derive(XxHash3_64::oneshot_with_seed(self.salt.wrapping_add(position as u64), content))
+    }
+
+    /// Adds a record, whose id comes from [`Emitter::derive_id`].
+    pub fn create(&mut self, entry: Entry, to: To<'_>) -> Result<(), TagError> {
+        self.push(entry, to).map(|()| self.emitted.created += 1)
+    }
+
+    /// Adds a record in place of held ones, with an id made from all of theirs.
+    pub fn join(&mut self, parts: Vec<Held>, entry: Entry, to: To<'_>) -> Result<(), TagError> {
+        let ids: Vec<u8> = parts.iter().flat_map(|part| part.id.0.to_le_bytes()).collect();
+        let first = parts.first().map_or(entry.id, |part| part.id);
+        self.create(Entry { id: first.derive(XxHash3_64::oneshot(&ids)), ..entry }, to)?;
+        self.emitted.joined.extend(parts);
+        Ok(())
+    }
+
+    #[inline]
+    fn push_next(&mut self, entry: Entry) {
+        if self.next.capacity() == 0 {
+            self.next.reserve(self.source.len());
+        }
+        self.next.push(entry);
+    }
+
+    #[inline]
+    fn push(&mut self, entry: Entry, to: To<'_>) -> Result<(), TagError> {
+        let To::Tag(tag, resume) = to else {
+            self.push_next(entry);
+            return Ok(());
+        };
+        let position =
+            self.retagged.iter().position(|(known, _)| *known == resume).unwrap_or_else(|| {
+                self.retagged.push((resume, ByTag::default()));
+                self.retagged.len() - 1
+            });
+        self.retagged[position].1.list(tag)?.push(entry);
+        Ok(())
+    }
+
+    /// `None` when the stage did not settle each record once.
+    pub fn finish(mut self) -> Option<Emitted> {
+        let source = self.source;
+        let store = if self.written.is_empty() {
+            source.store.clone()
+        } else {
+            source.store.with(self.written.into())
+        };
+        for (resume, lists) in self.retagged {
+            self.emitted.retagged.extend(lists.into_batches(&store).map(|batch| (resume, batch)));
+        }
+        self.emitted.next = (!self.next.is_empty()).then(|| Batch {
+            tag: source.tag.clone(),
+            entries: self.next,
+            store,
+        });
+        (self.settled == source.len()).then_some(self.emitted)
+    }
+}

@@ -1,0 +1,125 @@
+//! One Lua state with its script loaded.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use mlua::chunk::ChunkMode;
+use mlua::{Function, LightUserData, Lua, LuaString, Table, Value};
+
+use super::Script;
+use super::bridge::{self, Shape};
+use crate::settings::Result;
+
+pub struct Vm {
+    pub(super) script: Arc<Script>,
+    pub(super) lua: Lua,
+    pub(super) callback: Function,
+    /// Whether the callback also takes the group and the metadata.
+    pub(super) extended: bool,
+    /// The part of the record that is converted. `None` is all of it.
+    pub(super) shape: Option<Shape>,
+    /// The keys of `shape` as Lua strings, so that they are not hashed for every record.
+    pub(super) keys: Table,
+    /// Fluent Bit's way of telling an emptied array from an emptied map.
+    pub(super) array_mark: Table,
+    pub(super) map_mark: Table,
+}
+
+impl Vm {
+    /// Runs the script's top-level code.
+    pub fn load(script: Arc<Script>) -> Result<Self> {
+        let failed = |error: mlua::Error| script.span.error(message(&error));
+        let lua = bridge::new_state(script.sandbox);
+        let parameters = prepare(&lua, &script).map_err(failed)?;
+        lua.load(&script.source)
+            .set_name(&script.name)
+            .set_mode(ChunkMode::Text)
+            .exec()
+            .map_err(failed)?;
+        let call = &script.call;
+        let Value::Function(callback) = lua.globals().get(call.value.as_str()).map_err(failed)?
+        else {
+            return Err(call
+                .span
+                .error(format!("the script defines no global function {:?}", call.value)));
+        };
+        let mut keys = Vec::new();
+        let shape = Shape::new(&script.projection, &mut keys);
+        let finish = || {
+            Ok(Self {
+                extended: parameters.call::<usize>(&callback)? >= 5,
+                keys: lua.create_sequence_from(keys.into_iter().map(mlua::BString::from))?,
+                array_mark: lua.create_table_from([("type", bridge::ARRAY_MARK)])?,
+                map_mark: lua.create_table_from([("type", bridge::MAP_MARK)])?,
+                script: script.clone(),
+                lua: lua.clone(),
+                callback,
+                shape,
+            })
+        };
+        finish().map_err(failed)
+    }
+
+    /// After running out of memory. If the script's own state is what fills the VM, it starts over.
+    pub fn recover_memory(&mut self) {
+        if self.lua.gc_collect().is_ok() && self.lua.used_memory() < self.script.max_memory / 2 {
+            return;
+        }
+        match Self::load(self.script.clone()) {
+            Ok(fresh) => *self = fresh,
+            Err(error) => tracing::error!(%error, "cannot restart a script that ran out of memory"),
+        }
+    }
+}
+
+/// Sets up the script's surroundings, and gives a function that counts a function's parameters.
+fn prepare(lua: &Lua, script: &Script) -> mlua::Result<Function> {
+    let parameters = lua
+        .load(
+            "local getinfo = debug.getinfo; return function(f) return getinfo(f, 'u').nparams end",
+        )
+        .eval()?;
+    let globals = lua.globals();
+    if script.sandbox {
+        globals.set("debug", Value::Nil)?;
+        let folder = script.folder.clone();
+        let read_module =
+            lua.create_function(move |lua, name: String| read_module(lua, &folder, &name))?;
+        lua.load(include_str!("sandbox.lua")).set_name("=sandbox").call::<()>(read_module)?;
+    } else {
+        let package: Table = globals.get("package")?;
+        let (folder, path) = (script.folder.display(), package.get::<String>("path")?);
+        package.set("path", format!("{folder}/?.lua;{folder}/?/init.lua;{path}"))?;
+    }
+    globals.set(
+        "FLB_ENV",
+        lua.create_table_from(
+            script.env.iter().map(|(name, value)| (name.as_str(), value.expose())),
+        )?,
+    )?;
+    if script.null_sentinel {
+        globals.set("flb_null", LightUserData(std::ptr::null_mut()))?;
+    }
+    lua.set_memory_limit(script.max_memory)?;
+    Ok(parameters)
+}
+
+/// Dots become folders, so a name cannot climb out of `folder`.
+fn read_module(lua: &Lua, folder: &Path, name: &str) -> mlua::Result<(Option<LuaString>, String)> {
+    let stem = name.replace('.', "/");
+    let stem = stem.trim_start_matches('/');
+    for path in [format!("{stem}.lua"), format!("{stem}/init.lua")]
+        .map(|file| folder.join(file.trim_start_matches('/')))
+    {
+        if let Ok(source) = std::fs::read(&path) {
+            return Ok((Some(lua.create_string(source)?), path.display().to_string()));
+        }
+    }
+    Ok((None, String::new()))
+}
+
+/// The error's own text, which names script and line, without the stack.
+pub fn message(error: &mlua::Error) -> String {
+    let text = error.to_string();
+    text.split("\nstack traceback:").next().unwrap_or_default().to_owned()
+}

@@ -1,0 +1,59 @@
+//! The contract of a stage, and the built-in ones.
+
+mod emitter;
+pub mod lua;
+pub mod parse;
+pub mod rewrite_tag;
+pub mod volume;
+
+use std::time::Instant;
+
+pub use emitter::{Emitted, Emitter, Failure, Held, HoldGroup, Resume, To};
+
+use crate::event::Batch;
+use crate::metrics::Metrics;
+use crate::settings::{Result, Spanned};
+
+/// What a stage's constructor gets besides its settings.
+pub struct StageContext<'a> {
+    /// The name of the step.
+    pub name: &'a str,
+    pub metrics: &'a Metrics,
+}
+
+/// A stage as it was configured. It never changes, and makes the instances that do the work.
+pub trait StageFactory: Send + Sync {
+    fn instantiate(&self) -> Result<Box<dyn Stage>>;
+
+    /// Whether one instance must see all records. Otherwise each worker gets its own.
+    fn is_shared(&self) -> bool {
+        false
+    }
+
+    /// Whether it may give records another tag.
+    fn retags(&self) -> bool {
+        false
+    }
+
+    /// Whether it may call [`Emitter::hold`]. It then gets a queue for what it holds.
+    fn holds(&self) -> bool {
+        false
+    }
+
+    /// The routes that it may send records to. [`Resume::Route`] counts in this list.
+    fn routes(&self) -> Vec<Spanned<String>> {
+        Vec::new()
+    }
+}
+
+pub trait Stage: Send {
+    /// Settles each record of `batch` exactly once, through `out`. If it does not, or panics,
+    /// nothing that it gave counts and the whole batch has failed.
+    fn process(&mut self, batch: &Batch, out: &mut Emitter<'_>);
+
+    /// Called a few times a second.
+    fn tick(&mut self, _now: Instant, _out: &mut Emitter<'_>) {}
+
+    /// The last call. Records that are still held afterwards come back at the next start.
+    fn close(&mut self, _out: &mut Emitter<'_>) {}
+}

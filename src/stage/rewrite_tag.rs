@@ -1,0 +1,203 @@
+//! Gives records a new tag, by the first rule that matches a field.
+
+use std::sync::Arc;
+
+use serde::Deserialize;
+
+use super::{Emitter, Failure, Resume, Stage, StageContext, StageFactory, To};
+use crate::event::msgpack::Value;
+use crate::event::{
+    Batch, Entry, Features, FieldPath, FieldReader, Record, Regex, Renderer, Template,
+};
+use crate::settings::{Content, Error, Node, Result, Spanned};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Settings {
+    rules: Vec<RuleSettings>,
+    #[serde(default)]
+    keep: bool,
+    #[serde(default)]
+    unmatched: Unmatched,
+    #[serde(default)]
+    once: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct RuleSettings {
+    field: FieldPath,
+    pattern: Regex,
+    tag: Spanned<String>,
+    #[serde(default)]
+    invert: bool,
+    keep: Option<bool>,
+    route: Option<Spanned<String>>,
+}
+
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Unmatched {
+    #[default]
+    Pass,
+    Drop,
+}
+
+struct Rule {
+    field: FieldPath,
+    pattern: Regex,
+    invert: bool,
+    tag: Template,
+    keep: bool,
+    resume: Resume,
+}
+
+#[derive(Clone)]
+pub struct RewriteTag {
+    rules: Arc<[Rule]>,
+    routes: Vec<Spanned<String>>,
+    unmatched: Unmatched,
+    once: bool,
+}
+
+/// The settings are a list of rules, or a map that holds one.
+pub fn build(node: Node, _: &StageContext<'_>) -> Result<RewriteTag> {
+    let settings = match node.content {
+        Content::List(_) => {
+            Settings { rules: node.parse()?, keep: false, unmatched: Unmatched::Pass, once: false }
+        }
+        _ => node.parse()?,
+    };
+    if settings.rules.is_empty() {
+        return Err(Error::new("rewrite_tag needs at least one rule"));
+    }
+    let mut routes = Vec::new();
+    let rules = settings.rules.into_iter().map(|rule| {
+        let groups = if rule.invert { 0 } else { rule.pattern.group_names().count() };
+        let tag = Template::parse(&rule.tag.value, &Features { groups, ..Features::default() })
+            .map_err(|cause| rule.tag.span.error(cause))?;
+        let resume = rule.route.map_or(Resume::Top, |route| {
+            routes.push(route);
+            Resume::Route(routes.len() - 1)
+        });
+        Ok(Rule {
+            field: rule.field,
+            pattern: rule.pattern,
+            invert: rule.invert,
+            tag,
+            keep: rule.keep.unwrap_or(settings.keep),
+            resume,
+        })
+    });
+    let rules = rules.collect::<Result<_>>()?;
+    Ok(RewriteTag { rules, routes, unmatched: settings.unmatched, once: settings.once })
+}
+
+impl StageFactory for RewriteTag {
+    fn instantiate(&self) -> Result<Box<dyn Stage>> {
+        Ok(Box::new(self.clone()))
+    }
+
+    fn retags(&self) -> bool {
+        true
+    }
+
+    fn routes(&self) -> Vec<Spanned<String>> {
+        self.routes.clone()
+    }
+}
+
+impl Stage for RewriteTag {
+    fn process(&mut self, batch: &Batch, out: &mut Emitter<'_>) {
+        if self.once && out.is_own_output() {
+            return batch.entries.iter().for_each(|entry| out.pass(*entry));
+        }
+        let mut matchers: Vec<_> = self.rules.iter().map(Matcher::new).collect();
+        for record in batch.records() {
+            if let Err(failure) = self.rewrite(record, &mut matchers, out) {
+                out.fail(record, failure);
+            }
+        }
+    }
+}
+
+impl RewriteTag {
+    fn rewrite<'a>(
+        &self,
+        record: Record<'a>,
+        matchers: &mut [Matcher<'_, 'a>],
+        out: &mut Emitter<'_>,
+    ) -> std::result::Result<(), Failure> {
+        for matcher in matchers {
+            if !matcher.matches(record)? {
+                continue;
+            }
+            let (rule, tag, entry) = (matcher.rule, matcher.tag.as_str(), *record.entry);
+            if tag.is_empty() {
+                return Err(Failure::new("bad_tag", "the new tag is empty"));
+            }
+            let to = To::Tag(tag, rule.resume);
+            let sent = if rule.resume == Resume::Top && tag == &**record.tag() {
+                // Starting over would only lead back here.
+                out.send(entry, To::Next)
+            } else if rule.keep {
+                let id = out.derive_id(entry.id, 0, tag.as_bytes());
+                out.create(Entry { id, ..entry }, to).map(|()| out.pass(entry))
+            } else {
+                out.send(entry, to)
+            };
+            return sent.map_err(|error| Failure::new("bad_tag", error));
+        }
+        match self.unmatched {
+            Unmatched::Pass => out.pass(*record.entry),
+            Unmatched::Drop => out.discard("unmatched"),
+        }
+        Ok(())
+    }
+}
+
+/// One rule, applied to the records of one batch.
+struct Matcher<'r, 'a> {
+    rule: &'r Rule,
+    field: FieldReader<'r, 'a>,
+    renderer: Renderer<'r, 'a>,
+    /// The value that was last tried and whether it matched, if the tag depends on nothing else.
+    previous: Option<(Option<Value<'a>>, bool)>,
+    text: String,
+    tag: String,
+}
+
+impl<'r, 'a> Matcher<'r, 'a> {
+    fn new(rule: &'r Rule) -> Self {
+        Self {
+            rule,
+            field: rule.field.reader(),
+            renderer: rule.tag.renderer(),
+            previous: None,
+            text: String::new(),
+            tag: String::new(),
+        }
+    }
+
+    /// Leaves the new tag in `self.tag`.
+    #[inline]
+    fn matches(&mut self, record: Record<'a>) -> std::result::Result<bool, Failure> {
+        let value = self.field.find(record.body());
+        if let Some((_, matched)) = self.previous.filter(|(previous, _)| *previous == value) {
+            return Ok(matched);
+        }
+        self.text.clear();
+        let groups = if value.is_some_and(|value| value.token().write_text(&mut self.text)) {
+            self.rule.pattern.captures(&self.text).map_err(|error| Failure::new("regex", error))?
+        } else {
+            None
+        };
+        let matched = groups.is_some() != self.rule.invert;
+        if matched {
+            self.tag.clear();
+            self.renderer.render(record, record.entry.time, groups.as_ref(), &mut self.tag);
+        }
+        self.previous = (!matched || !self.rule.tag.uses_fields()).then_some((value, matched));
+        Ok(matched)
+    }
+}
