@@ -27,3 +27,6 @@ pub mod event;
 
 pub mod metrics;
 pub mod settings;
+
+#[cfg(test)]
+mod testing;

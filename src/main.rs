@@ -5,6 +5,13 @@ use logweir::server::Registry;
 #[global_allocator]
 static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
 
+/// With one arena, a buffer that one thread frees serves the next thread that needs one; each
+/// arena would otherwise keep its own. Unused pages go back to the system even when it is idle.
+// SAFETY: jemalloc reads this symbol as a pointer to a C string, and nothing else defines it.
+#[allow(unsafe_code)]
+#[unsafe(export_name = "_rjem_malloc_conf")]
+static ALLOCATOR_SETTINGS: &[u8; 53] = b"narenas:1,background_thread:true,dirty_decay_ms:2000\0";
+
 fn main() -> ExitCode {
     logweir::cli::main(&Registry::built_in())
 }

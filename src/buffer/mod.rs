@@ -33,7 +33,7 @@ pub use dead_letter::{DEAD_LETTERS, DeadLetter, read_dead_letters};
 pub use frame::{Frame, FrameBuilder, Parcel};
 use fs::FileSystem;
 pub use lease::{Lease, Want};
-pub use queue::{Queue, Ticket};
+pub use queue::{Haste, Queue, Ticket};
 pub use writer::Writer;
 
 use crate::metrics::Metrics;

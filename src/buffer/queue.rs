@@ -19,9 +19,29 @@ use crate::metrics::{Counter, Gauge, Metrics};
 
 /// Appending waits above this, so that a slow disk slows senders and does not fill memory.
 const MAX_PENDING_BYTES: u64 = 8 << 20;
-/// Frames that nobody waits for are synced when they are this old or this large.
-const LAZY_SYNC_DELAY: Duration = Duration::from_millis(200);
-const LAZY_SYNC_BYTES: u64 = 1 << 20;
+/// Pending frames of this size are worth a sync of their own.
+const WORTH_A_SYNC: u64 = 1 << 20;
+
+/// How long an append may wait for others to share its sync.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Haste {
+    /// Someone waits for it, and nothing else is coming.
+    Now,
+    /// Someone waits for it, and more appends are on their way.
+    Soon,
+    /// Nobody waits for it.
+    Later,
+}
+
+impl Haste {
+    fn delay(self) -> Duration {
+        Duration::from_millis(match self {
+            Self::Now => 0,
+            Self::Soon => 4,
+            Self::Later => 200,
+        })
+    }
+}
 
 pub struct Queue {
     pub(super) folder: Folder,
@@ -205,8 +225,8 @@ impl Queue {
         self.cursor.lock().saved.checkpoint.clone()
     }
 
-    /// Queues frames for the writer. `awaited` asks for the sync at once.
-    pub fn append(self: &Arc<Self>, frames: Vec<Frame>, awaited: bool) -> Ticket {
+    /// Queues frames for the writer.
+    pub fn append(self: &Arc<Self>, frames: Vec<Frame>, haste: Haste) -> Ticket {
         let bytes: u64 =
             frames.iter().map(|frame| FRAME_HEADER_BYTES + frame.payload.len() as u64).sum();
         self.gauges.records.add(frames.iter().map(Frame::records).sum::<u64>() as i64);
@@ -216,11 +236,10 @@ impl Queue {
         state.pending.extend(frames);
         state.pending_bytes += bytes;
         state.appends += 1;
-        let urgent =
-            awaited || state.pending_bytes >= LAZY_SYNC_BYTES || state.phase != Phase::Running;
-        if urgent || state.sync_at.is_none() {
-            state.sync_at =
-                Some(Instant::now() + if urgent { Duration::ZERO } else { LAZY_SYNC_DELAY });
+        let at_once = state.pending_bytes >= WORTH_A_SYNC || state.phase != Phase::Running;
+        let due = Instant::now() + if at_once { Duration::ZERO } else { haste.delay() };
+        if state.sync_at.is_none_or(|planned| due < planned) {
+            state.sync_at = Some(due);
             self.sync_due.notify_one();
         }
         Ticket { queue: self.clone(), append: state.appends }

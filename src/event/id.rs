@@ -1,5 +1,3 @@
-use base64::Engine;
-use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use twox_hash::XxHash3_128;
 
 use super::Time;
@@ -43,10 +41,12 @@ impl RecordId {
     /// URL-safe Base64, which OpenSearch stores as the 16 bytes that it encodes.
     #[inline]
     pub fn text(self) -> [u8; 22] {
-        let mut text = [0; 22];
-        URL_SAFE_NO_PAD
-            .encode_slice(self.0.to_be_bytes(), &mut text)
-            .expect("16 bytes fit 22 characters");
-        text
+        const DIGITS: &[u8; 64] =
+            b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_";
+        // A general encoder's set-up outweighs its work on 16 bytes.
+        std::array::from_fn(|digit| {
+            let bits = if digit < 21 { self.0 >> (122 - 6 * digit) } else { self.0 << 4 };
+            DIGITS[bits as usize & 63]
+        })
     }
 }

@@ -61,7 +61,7 @@ impl<'a> FieldReader<'_, 'a> {
         let Token::Map(members) = reader.token() else { return None };
         let mut found = None;
         for _ in 0..members {
-            if reader.value().token().bytes() != Some(&self.path.first) {
+            if !reader.value().is_key(&self.path.first) {
                 reader.value();
                 continue;
             }

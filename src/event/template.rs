@@ -203,3 +203,30 @@ fn tag_part(tag: &str, position: isize) -> Option<&str> {
         Err(_) => tag.rsplit('.').nth(position.unsigned_abs() - 1),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::batch;
+
+    #[test]
+    fn placeholders_give_tag_fields_and_time() {
+        let records = batch("a.b.c", &[r#"{"k":{"x.y":"v","n":[1,2.5]},"e":"","d":1,"d":true}"#]);
+        let features =
+            Features { groups: 0, time_zone: TimeZone::get("Asia/Tokyo").ok(), missing: "?" };
+        for (template, expected) in [
+            ("${tag}-${tag[0]}-${tag[-1]}-${tag[3]}", "a.b.c-a-c-?"),
+            ("${$.k['x.y']}${$.k.n[0]}${$[\"k\"].n[-1]}", "v12.5"),
+            ("${$.e:-empty} ${$.k} ${$.d} ${$.k.n[2]:-}$$", "empty ? true $"),
+            ("%Y.%m.%d-${tag[1]}-%H%%", "2023.11.15-b-07%"),
+        ] {
+            let (template, mut out) =
+                (Template::parse(template, &features).unwrap(), String::new());
+            template.renderer().render(records.record(0), records.entries[0].time, None, &mut out);
+            assert_eq!(out, expected);
+        }
+        for wrong in ["$1", "${record}", "${tag", "$tag", "${$..a}", "${$[0]}", "%Y%", "%N"] {
+            assert!(Template::parse(wrong, &features).is_err(), "{wrong}");
+        }
+    }
+}

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use crate::buffer::{Frame, Lease, Queue, Ticket, Want};
+use crate::buffer::{Frame, Haste, Lease, Queue, Ticket, Want};
 use crate::stage::HoldGroup;
 
 pub struct Holds {
@@ -29,16 +29,16 @@ impl Holds {
         self.queue.try_claim(Want { bytes: u64::MAX, records: u64::MAX, linger: Duration::ZERO })
     }
 
-    pub fn store(&self, frames: Vec<Frame>, group: Arc<HoldGroup>, awaited: bool) -> Ticket {
+    pub fn store(&self, frames: Vec<Frame>, group: Arc<HoldGroup>, haste: Haste) -> Ticket {
         let records = frames.iter().map(Frame::records).sum();
         let mut groups = self.groups.lock();
-        let ticket = self.queue.append(frames, awaited);
+        let ticket = self.queue.append(frames, haste);
         groups.push_back((group, records, ticket.clone()));
         ticket
     }
 
     pub fn sync(&self) {
-        self.queue.append(Vec::new(), true).wait();
+        self.queue.append(Vec::new(), Haste::Now).wait();
     }
 
     /// Gives up the oldest groups, as far as they are released.

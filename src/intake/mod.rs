@@ -13,6 +13,7 @@ use std::collections::VecDeque;
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread::JoinHandle;
 use std::time::Instant;
 
@@ -63,6 +64,7 @@ struct Shared {
     /// `None` once the workers are to end.
     jobs: Mutex<Option<VecDeque<Job>>>,
     job_added: Condvar,
+    unfinished_jobs: AtomicUsize,
 }
 
 pub struct Intake {
@@ -94,6 +96,7 @@ impl Intake {
             metrics: metrics.clone(),
             jobs: Mutex::new(Some(VecDeque::new())),
             job_added: Condvar::new(),
+            unfinished_jobs: AtomicUsize::new(0),
         });
         let workers = (0..limits.workers).map(|number| {
             let shared = shared.clone();
@@ -157,6 +160,7 @@ impl Shared {
         job: impl FnOnce(&mut Worker) -> T + Send + 'static,
     ) -> Option<T> {
         let (done, result) = oneshot::channel();
+        self.unfinished_jobs.fetch_add(1, Ordering::Relaxed);
         self.jobs.lock().as_mut()?.push_back(Box::new(move |worker| drop(done.send(job(worker)))));
         self.job_added.notify_one();
         result.await.ok()

@@ -3,11 +3,12 @@
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Instant;
 
 use super::gate::Fed;
 use super::{Entrance, Shared};
-use crate::buffer::{DeadLetter, FrameBuilder, Ticket};
+use crate::buffer::{DeadLetter, FrameBuilder, Haste, Ticket};
 use crate::event::msgpack::{self, MAX_DEPTH, write};
 use crate::event::{Batch, Entry, Record, RecordId, Slice, Store, Tag, Time};
 use crate::route::{Destination, Router, Start};
@@ -53,6 +54,7 @@ impl Worker {
             if catch_unwind(AssertUnwindSafe(|| job(&mut self))).is_err() {
                 self = Self::new(shared.clone(), self.router.worker());
             }
+            shared.unfinished_jobs.fetch_sub(1, Ordering::Relaxed);
         }
     }
 
@@ -77,7 +79,7 @@ impl Worker {
         self.packer.finish();
         let shared = &self.packer.shared;
         shared.holds.values().for_each(super::Holds::sync);
-        shared.queues.iter().for_each(|queue| queue.append(Vec::new(), true).wait());
+        shared.queues.iter().for_each(|queue| queue.append(Vec::new(), Haste::Now).wait());
         self.sweep();
     }
 
@@ -129,16 +131,24 @@ impl Packer {
         // A large job hands its frames over as it goes. The ticket of its last append covers them.
         let frames = self.builders[queue].take_full();
         if !frames.is_empty() {
-            self.shared.queues[queue].append(frames, false);
+            self.shared.queues[queue].append(frames, Haste::Later);
+        }
+    }
+
+    fn haste(&self) -> Haste {
+        match (self.awaited, self.shared.unfinished_jobs.load(Ordering::Relaxed)) {
+            (false, _) => Haste::Later,
+            (true, 0 | 1) => Haste::Now,
+            (true, _) => Haste::Soon,
         }
     }
 
     fn finish(&mut self) -> Vec<Ticket> {
-        let (awaited, mut tickets) =
-            (std::mem::take(&mut self.awaited), std::mem::take(&mut self.tickets));
+        let (haste, mut tickets) = (self.haste(), std::mem::take(&mut self.tickets));
+        self.awaited = false;
         tickets.extend(
             self.job_fed.drain(..).map(|queue| {
-                self.shared.queues[queue].append(self.builders[queue].finish(), awaited)
+                self.shared.queues[queue].append(self.builders[queue].finish(), haste)
             }),
         );
         if !self.joined.is_empty() {
@@ -162,7 +172,7 @@ impl Destination for Packer {
         let holds = self.shared.holds.get(&step).expect("a stage that holds records says so");
         let mut builder = FrameBuilder::default();
         builder.push(batch, &[]);
-        self.tickets.push(holds.store(builder.finish(), group, self.awaited));
+        self.tickets.push(holds.store(builder.finish(), group, self.haste()));
     }
 
     fn joined(&mut self, parts: Vec<Held>) {

@@ -30,12 +30,14 @@ pub struct Metrics(Arc<Mutex<Registered>>);
 
 type Key = (&'static str, Vec<(&'static str, String)>);
 
+type Reading = Box<dyn Fn() -> f64 + Send>;
+
 #[derive(Default)]
 struct Registered {
     counters: BTreeMap<Key, Counter>,
     gauges: BTreeMap<Key, Gauge>,
     histograms: BTreeMap<Key, Histogram>,
-    readings: BTreeMap<Key, (prometheus::Gauge, Box<dyn Fn() -> f64 + Send>)>,
+    readings: BTreeMap<Key, (prometheus::Gauge, Reading)>,
     streams: BTreeMap<String, Arc<StreamTable>>,
 }
 

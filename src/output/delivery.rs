@@ -12,7 +12,7 @@ use parking_lot::{Condvar, Mutex};
 
 use super::outbox::{Outbox, Run};
 use super::{Answer, Cause, Commit, Output, Pacing, Sink, Verdict};
-use crate::buffer::{DeadLetter, FrameBuilder, Level, Queue, Want};
+use crate::buffer::{DeadLetter, FrameBuilder, Haste, Level, Queue, Want};
 use crate::metrics::{Counter, Gauge, Histogram, Metrics, Throttle};
 use crate::net::Backoff;
 
@@ -368,7 +368,7 @@ impl Worker {
         let tickets: Vec<_> = moves
             .into_iter()
             .filter(|(_, frames)| !frames.is_empty())
-            .map(|(queue, frames)| queue.append(frames, true))
+            .map(|(queue, frames)| queue.append(frames, Haste::Now))
             .collect();
         outbox.lease.settle(moved);
         tickets.iter().for_each(crate::buffer::Ticket::wait);

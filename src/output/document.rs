@@ -200,3 +200,75 @@ impl<'a> Documents<'_, 'a> {
         self.group = Some((group, members));
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::event::Batch;
+    use crate::testing::{self, any_record, batch, packed, seeded};
+
+    const NOW: &str = r#""@timestamp":"2023-11-14T22:13:20.123456789Z""#;
+
+    fn lines<'a>(records: impl Iterator<Item = Record<'a>>) -> String {
+        let shape = DocumentShape {
+            time_key: "@timestamp".into(),
+            tag_key: Some("tag".into()),
+            metadata_key: Some("meta".into()),
+        };
+        let (mut writer, mut out) = (DocumentWriter::default(), Vec::new());
+        let mut documents = writer.documents(&shape, &mut out);
+        for record in records {
+            documents.write(record);
+            documents.put(b"\n");
+        }
+        String::from_utf8(out).unwrap()
+    }
+
+    fn document(batch: &Batch) -> String {
+        lines(batch.records()).trim_end().to_owned()
+    }
+
+    #[test]
+    fn added_fields_give_way_to_the_records_own() {
+        assert_eq!(document(&batch("t", &["{}"])), format!(r#"{{{NOW},"tag":"t"}}"#));
+        let own = r#"{"tag":1,"@timestamp":"mine","otel":2}"#;
+        let record = testing::with_surroundings(
+            batch("t", &[own]),
+            &[],
+            &packed(r#"{"otlp":{"severity_number":9},"k":1}"#),
+        );
+        assert_eq!(
+            document(&record),
+            r#"{"tag":1,"@timestamp":"mine","otel":2,"otel_":{"severity_number":9},"meta":{"k":1}}"#
+        );
+    }
+
+    #[test]
+    fn a_time_that_no_index_can_hold_is_kept_beside_the_receive_time() {
+        let mut record = batch("t", &["{}"]);
+        record.entries[0].time = Time::new(1_700_000_000_123, 0);
+        assert_eq!(
+            document(&record),
+            format!(r#"{{{NOW},"logweir_original_time":"1700000000123.000000000","tag":"t"}}"#)
+        );
+    }
+
+    proptest! {
+        #![proptest_config(seeded(200))]
+
+        #[test]
+        fn reusing_the_record_before_changes_nothing(
+            pool in prop::collection::vec(any_record(), 3),
+            picks in prop::collection::vec((0..3_usize, 0..3_usize, "[ab]"), 6),
+            group in any_record(),
+        ) {
+            let body = |(a, b, key): &(usize, usize, String)| [&b"\x82\xa1a"[..], &pool[*a], b"\xa1", key.as_bytes(), &pool[*b]].concat();
+            let bodies: Vec<_> = picks.iter().map(body).chain(pool.clone()).collect();
+            let batch = testing::with_surroundings(testing::batch_of("t", &bodies), &group, &[]);
+            let alone: String = batch.records().map(|record| lines(std::iter::once(record))).collect();
+            prop_assert_eq!(lines(batch.records()), alone);
+        }
+    }
+}

@@ -6,6 +6,8 @@ mod pipeline;
 mod registry;
 mod routes;
 mod storage;
+#[cfg(test)]
+mod tests;
 
 use std::io;
 use std::path::Path;

@@ -230,3 +230,80 @@ impl Framer {
         false
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::event::msgpack::write;
+    use crate::testing::{any_record, seeded};
+
+    /// Feeds `stream` in pieces, and gives the length and elements of each frame.
+    fn frames(
+        stream: &[u8],
+        piece: usize,
+        forget: bool,
+    ) -> Result<Vec<(usize, Vec<Range<usize>>)>, FrameError> {
+        let mut framer = Framer::new(Encoding::of(stream[0]), 1 << 20);
+        let (mut held, mut forgotten, mut found) = (Vec::new(), 0, Vec::new());
+        for piece in stream.chunks(piece) {
+            held.extend_from_slice(piece);
+            while let Some(layout) = framer.advance(&held)? {
+                held.drain(..layout.len - std::mem::take(&mut forgotten));
+                found.push((layout.len, (0..).map_while(|index| layout.element(index)).collect()));
+            }
+            if forget {
+                let count = framer.forget(held.len());
+                held.drain(..count);
+                forgotten += count;
+            }
+        }
+        Ok(found)
+    }
+
+    #[test]
+    fn a_declared_size_over_the_limit_is_refused_before_the_data() {
+        for start in [
+            &b"\x93\xa1t\xdb\x10\x00\x00\x00"[..],
+            b"\x93\xa1t\xdd\x10\x00\x00\x00",
+            b"\x93\xa1t\x01\xdf\xff\xff\xff\xff",
+        ] {
+            assert!(matches!(frames(start, 1, false), Err(FrameError::TooLarge(_))));
+        }
+    }
+
+    #[test]
+    fn json_values_end_at_their_closing_bracket() {
+        let stream = br#"["a]\"",1,{"b":"\\"}] {"c":[]}"#;
+        for piece in [1, 100] {
+            let lengths: Vec<_> =
+                frames(stream, piece, true).unwrap().into_iter().map(|frame| frame.0).collect();
+            assert_eq!(lengths, [21, 1, 8]);
+        }
+    }
+
+    proptest! {
+        #![proptest_config(seeded(200))]
+
+        #[test]
+        fn frames_are_found_however_the_stream_is_cut(records in prop::collection::vec(any_record(), 0..20), piece in 1..64_usize, forget: bool) {
+            let entries: Vec<u8> = records.iter().flat_map(|record| [&[0x92, 7][..], record].concat()).collect();
+            let mut forward = b"\x93\xa1t".to_vec();
+            write::array(&mut forward, records.len());
+            forward.extend([&entries[..], b"\x80"].concat());
+            let mut packed = b"\x92\xa1t".to_vec();
+            write::bin(&mut packed, &entries);
+
+            let (a, b) = (forward.len(), packed.len());
+            let expected = [(a, vec![1..3, 3..a - 1, a - 1..a]), (1, vec![]), (b, vec![1..3, 3..b])];
+            prop_assert_eq!(frames(&[forward, vec![0xc0], packed].concat(), piece, forget).unwrap(), expected);
+        }
+
+        #[test]
+        fn noise_gives_the_same_result_in_any_pieces(noise in prop::collection::vec(any::<u8>(), 0..40)) {
+            let stream = [&b"\x93\xa1t"[..], &noise].concat();
+            prop_assert_eq!(frames(&stream, 1, true).ok(), frames(&stream, 1, false).ok());
+        }
+    }
+}

@@ -99,9 +99,18 @@ impl Encoder {
     #[inline]
     pub fn key(&mut self, out: &mut Vec<u8>, key: &[u8]) {
         let comma = out.len();
-        out.push(b',');
-        write_string(out, key);
-        self.end_key(out, comma);
+        if is_short_and_plain(key) {
+            // Reading back what was just written would stall, and the text is the same.
+            let key_hash = self.hasher.hash_one(key);
+            self.members.push(Member { key_hash, comma, key_len: key.len() + 2 });
+            out.extend_from_slice(b",\"");
+            out.extend_from_slice(key);
+            out.extend_from_slice(b"\":");
+        } else {
+            out.push(b',');
+            write_any_string(out, key);
+            self.end_key(out, comma);
+        }
     }
 
     /// Starts a member, unless `object` has the key already.
@@ -150,14 +159,10 @@ impl Encoder {
         self.end_key(out, comma);
     }
 
-    #[inline]
     fn end_key(&mut self, out: &mut Vec<u8>, comma: usize) {
         let key = &out[comma + 1..];
-        self.members.push(Member {
-            key_hash: self.hasher.hash_one(key),
-            comma,
-            key_len: key.len(),
-        });
+        let key_hash = self.hasher.hash_one(&key[1..key.len() - 1]);
+        self.members.push(Member { key_hash, comma, key_len: key.len() });
         out.push(b':');
     }
 
@@ -251,9 +256,7 @@ fn write_scalar(out: &mut Vec<u8>, token: Token<'_>) {
 
 #[inline]
 pub fn write_string(out: &mut Vec<u8>, text: &[u8]) {
-    // For keys and short values, setting up the SIMD routines costs more than they save.
-    if text.len() <= 32 && is_plain_ascii(text) {
-        out.reserve(text.len() + 2);
+    if is_short_and_plain(text) {
         out.push(b'"');
         out.extend_from_slice(text);
         out.push(b'"');
@@ -269,17 +272,34 @@ fn write_any_string(out: &mut Vec<u8>, text: &[u8]) {
     }
 }
 
-#[inline]
-fn is_plain_ascii(text: &[u8]) -> bool {
-    const PLAIN: [bool; 256] = {
-        let (mut table, mut byte) = ([false; 256], 0x20);
-        while byte < 0x80 {
-            table[byte] = byte != b'"' as usize && byte != b'\\' as usize;
-            byte += 1;
-        }
-        table
+/// Whether `text` needs no escapes, and is so short that setting up the SIMD routines would cost
+/// more than they save.
+#[inline(always)]
+fn is_short_and_plain(text: &[u8]) -> bool {
+    const ONES: u64 = u64::MAX / 255;
+    // The high bit of a byte is set if it is a control, a quote, a backslash or not ASCII. A borrow
+    // can set further ones, but only next to a byte that counts anyway.
+    let special = |word: u64| {
+        let zero = |word: u64| word.wrapping_sub(ONES) & !word;
+        word | word.wrapping_sub(ONES * 0x20)
+            | zero(word ^ (ONES * 0x22))
+            | zero(word ^ (ONES * 0x5c))
     };
-    text.iter().fold(true, |plain, &byte| plain & PLAIN[usize::from(byte)])
+    let found = match (text.last_chunk::<8>(), text.first_chunk::<4>().zip(text.last_chunk::<4>()))
+    {
+        _ if text.len() > 48 => return false,
+        (Some(last), _) => {
+            let words = text.as_chunks::<8>().0.iter().chain([last]);
+            words.fold(0, |found, word| found | special(u64::from_le_bytes(*word)))
+        }
+        (None, Some((first, last))) => special(
+            u64::from(u32::from_le_bytes(*first)) << 32 | u64::from(u32::from_le_bytes(*last)),
+        ),
+        (None, None) => {
+            special(text.iter().fold(ONES * 0x20, |word, &byte| word << 8 | u64::from(byte)))
+        }
+    };
+    found & (ONES * 0x80) == 0
 }
 
 /// Writes JSON text with the control characters that JSON allows escaped too: DEL, and U+0080 to

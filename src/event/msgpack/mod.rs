@@ -7,5 +7,5 @@ mod read;
 mod scan;
 pub mod write;
 
-pub use read::{Members, Reader, Token, Value};
+pub use read::{Members, Reader, Token, Value, same_key};
 pub use scan::{Invalid, MAX_DEPTH, Scan, check, nests_within};

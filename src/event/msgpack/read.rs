@@ -78,6 +78,15 @@ impl<'a> Value<'a> {
         matches!(self.0.first(), Some(0x80..=0x8f | 0xde | 0xdf))
     }
 
+    /// Whether this is a str or a bin with just these bytes.
+    #[inline(always)]
+    pub fn is_key(self, key: &[u8]) -> bool {
+        match self.0 {
+            [0xa0..=0xbf, name @ ..] => same_key(name, key),
+            _ => self.token().bytes() == Some(key),
+        }
+    }
+
     /// The keys and values of a map. Any other value has none.
     #[inline]
     pub fn members(self) -> Members<'a> {
@@ -95,10 +104,7 @@ impl<'a> Value<'a> {
 
     /// The value of a map's key. When a key repeats, the last one counts, here as everywhere.
     pub fn get(self, key: &[u8]) -> Option<Value<'a>> {
-        self.members()
-            .filter(|(name, _)| name.token().bytes() == Some(key))
-            .last()
-            .map(|(_, value)| value)
+        self.members().filter(|(name, _)| name.is_key(key)).last().map(|(_, value)| value)
     }
 }
 
@@ -149,15 +155,13 @@ impl<'a> Reader<'a> {
         self.0.strip_prefix(values).map(|rest| self.0 = rest).is_some()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn value(&mut self) -> Value<'a> {
-        let (mut size, mut pending) = (0, 1);
-        while pending > 0 {
-            let (own, children) =
-                head(&self.0[size..]).ok().flatten().expect("checked MessagePack");
-            size += own;
-            pending = pending - 1 + children;
-        }
+        let size = match *self.0 {
+            [marker @ 0xa0..=0xbf, ..] => 1 + usize::from(marker & 0x1f),
+            [0xd9, len, ..] => 2 + usize::from(len),
+            _ => size_of_value(self.0),
+        };
         Value(self.take(size))
     }
 
@@ -228,6 +232,32 @@ impl<'a> Reader<'a> {
         let kind = i8::from_be_bytes(self.array());
         Token::Ext(kind, self.take(len))
     }
+}
+
+fn size_of_value(bytes: &[u8]) -> usize {
+    let (mut size, mut pending) = (0, 1);
+    while pending > 0 {
+        let (own, children) = head(&bytes[size..]).ok().flatten().expect("checked MessagePack");
+        size += own;
+        pending = pending - 1 + children;
+    }
+    size
+}
+
+/// Compares keys. They are short, and two overlapping loads beat a call to `memcmp`.
+#[inline(always)]
+pub fn same_key(a: &[u8], b: &[u8]) -> bool {
+    #[inline(always)]
+    fn same_ends<const N: usize>(a: &[u8], b: &[u8]) -> bool {
+        a.first_chunk::<N>() == b.first_chunk::<N>() && a.last_chunk::<N>() == b.last_chunk::<N>()
+    }
+    a.len() == b.len()
+        && match a.len() {
+            2..4 => same_ends::<2>(a, b),
+            4..8 => same_ends::<4>(a, b),
+            8..=16 => same_ends::<8>(a, b),
+            _ => a == b,
+        }
 }
 
 #[inline(always)]

@@ -37,7 +37,10 @@ pub fn float(out: &mut Vec<u8>, value: f64) {
 #[inline]
 pub fn str(out: &mut Vec<u8>, text: impl AsRef<[u8]>) {
     let text = text.as_ref();
-    encode::write_str_len(out, length(text.len())).expect(IN_MEMORY);
+    match text.len() {
+        len @ 0..32 => out.push(0xa0 | len as u8),
+        len => _ = encode::write_str_len(out, length(len)).expect(IN_MEMORY),
+    }
     out.extend_from_slice(text);
 }
 

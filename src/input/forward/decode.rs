@@ -74,7 +74,7 @@ struct Frame<'f> {
     payload: Range<usize>,
     /// The next id, if ids come from the content. Unset before the first slice.
     ids: Option<Option<RecordId>>,
-    /// Known early for a payload that is read in slices.
+    /// Of the tag, chunk id and payload, where the frame may turn out to be recognisable.
     digest: Option<u128>,
     group: Slice,
 }
@@ -181,6 +181,8 @@ impl Decoder<'_, '_> {
             }
             (Mode::Entries { header_bytes, packed }, _) => {
                 frame.payload.start += header_bytes;
+                // Being one pass from start to end, this also brings the payload into the cache.
+                frame.compute_digest()?;
                 let compression = if packed {
                     options.compression(&head[header_bytes..])?
                 } else {
@@ -213,6 +215,9 @@ impl Decoder<'_, '_> {
     ) -> Result<()> {
         let time = Value::trusted(&bytes[frame.payload.clone()]).token();
         frame.payload.end = body.end;
+        if frame.options.chunk_is_random() {
+            frame.compute_digest()?;
+        }
         let content = forward::read_message(
             time,
             frame.options.metadata,
@@ -222,7 +227,8 @@ impl Decoder<'_, '_> {
         let list = lists.list(frame.tag)?;
         let first = list.len();
         self.add(frame, content, bytes, whole, list)?;
-        self.give_ids(frame, &mut list[first..], false)
+        self.give_ids(frame, &mut list[first..], false);
+        Ok(())
     }
 
     /// `walked` is the frame's start and the ends of its entries, where the framer found them.
@@ -253,13 +259,10 @@ impl Decoder<'_, '_> {
     }
 
     fn payload_in_slices(&mut self, frame: &mut Frame<'_>, compression: Compression) -> Result<()> {
-        // The digest has to read the payload too, and cannot do so in between.
-        let digest = self.digest(frame)?;
         let (source, tag) = (frame.source, Tag::new(frame.tag)?);
         let reader =
             source.reader(frame.payload.clone()).and_then(|payload| compression.decoder(payload));
         let mut reader = reader.map_err(FrameError::Unpacking)?;
-        frame.digest = Some(digest);
         let (mut bytes, mut total, mut group) = (Vec::new(), 0, Bytes::new());
         loop {
             let mut walk = Walk::default();
@@ -289,7 +292,7 @@ impl Decoder<'_, '_> {
             self.entries(frame, &slice, 0, 0, &walk.ends, &mut entries)?;
             group = Bytes::copy_from_slice(store.get(frame.group));
             if !entries.is_empty() {
-                self.feed.push(Batch { tag: tag.clone(), entries, store: store });
+                self.feed.push(Batch { tag: tag.clone(), entries, store });
             }
             if at_end {
                 return Ok(());
@@ -321,7 +324,8 @@ impl Decoder<'_, '_> {
             from = range.end;
             self.add(frame, content, bytes, range, list)?;
         }
-        self.give_ids(frame, &mut list[first..], has_fine_time)
+        self.give_ids(frame, &mut list[first..], has_fine_time);
+        Ok(())
     }
 
     #[inline]
@@ -357,12 +361,7 @@ impl Decoder<'_, '_> {
     }
 
     #[inline]
-    fn give_ids(
-        &mut self,
-        frame: &mut Frame<'_>,
-        entries: &mut [Entry],
-        has_fine_time: bool,
-    ) -> Result<()> {
+    fn give_ids(&mut self, frame: &mut Frame<'_>, entries: &mut [Entry], has_fine_time: bool) {
         if frame.ids.is_none() {
             let recognisable = has_fine_time || frame.options.chunk_is_random();
             // A time that the sender left out is the receive time, which differs for a resend.
@@ -371,7 +370,7 @@ impl Decoder<'_, '_> {
                 .map(|entry| entry.time)
                 .filter(|time| *time != self.feed.now())
                 .unwrap_or(Time::EPOCH);
-            let digest = recognisable.then(|| self.digest(frame)).transpose()?;
+            let digest = frame.digest.filter(|_| recognisable);
             frame.ids = Some(digest.map(|digest| RecordId::of_frame(first_time, digest)));
         }
         let next = match &mut frame.ids {
@@ -381,18 +380,16 @@ impl Decoder<'_, '_> {
         for entry in entries {
             entry.id = std::mem::replace(next, next.next());
         }
-        Ok(())
     }
+}
 
-    fn digest(&self, frame: &Frame<'_>) -> Result<u128> {
-        if let Some(digest) = frame.digest {
-            return Ok(digest);
-        }
-        let seed = XxHash3_64::oneshot_with_seed(
-            XxHash3_64::oneshot(frame.tag.as_bytes()),
-            frame.options.chunk.unwrap_or_default(),
-        );
-        frame.source.digest(frame.payload.clone(), seed).map_err(FrameError::Unpacking)
+impl Frame<'_> {
+    fn compute_digest(&mut self) -> Result<()> {
+        let chunk = self.options.chunk.unwrap_or_default();
+        let seed = XxHash3_64::oneshot_with_seed(XxHash3_64::oneshot(self.tag.as_bytes()), chunk);
+        let digest = self.source.digest(self.payload.clone(), seed);
+        self.digest = Some(digest.map_err(FrameError::Unpacking)?);
+        Ok(())
     }
 }
 

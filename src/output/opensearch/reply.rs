@@ -67,6 +67,9 @@ pub fn judge(reply: &Reply, documents: usize) -> (Answer, u64) {
             0,
         );
     }
+    if is_all_created(&reply.body, documents) {
+        return (Answer::Delivered, 0);
+    }
     let Some(bulk) = serde_json::from_slice::<BulkReply>(&reply.body)
         .ok()
         .filter(|bulk| bulk.items.len() == documents)
@@ -86,6 +89,16 @@ pub fn judge(reply: &Reply, documents: usize) -> (Answer, u64) {
         },
         duplicates,
     )
+}
+
+/// Recognises the usual reply by comparing bytes. Any other spelling is left to the parser.
+fn is_all_created(body: &[u8], documents: usize) -> bool {
+    const ITEM: &[u8; 26] = br#"{"create":{"status":201}},"#;
+    let items = body.strip_prefix(br#"{"errors":false,"items":["#);
+    let items = items.and_then(|items| items.strip_suffix(br#"{"create":{"status":201}}]}"#));
+    items.map(<[u8]>::as_chunks).is_some_and(|(items, rest)| {
+        rest.is_empty() && items.len() + 1 == documents && items.iter().all(|item| item == ITEM)
+    })
 }
 
 /// Only the error's type is passed on, since its text is logged and could quote a record.

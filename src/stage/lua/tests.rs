@@ -1,1 +1,317 @@
+use std::path::Path;
 
+use proptest::prelude::*;
+
+use super::*;
+use crate::event::msgpack::Value;
+use crate::event::{RecordId, Time};
+use crate::metrics::Metrics;
+use crate::settings::{Content, Node};
+use crate::stage::Emitted;
+use crate::testing::{self, TIME, any_record, batch, bodies, packed, seeded, text};
+
+/// A stage with the callback `f`, configured in `folder`.
+fn configure(folder: &Path, settings: &[(&str, &str)]) -> Result<Lua> {
+    let span = Span { file: folder.join("test.yaml").into(), line: 1, column: 1 };
+    let node = |content| Node { content, span: span.clone() };
+    let scalar = |text: &str| node(Content::Text(text.into()));
+    let members =
+        settings.iter().chain(&[("call", "f")]).map(|(key, value)| (scalar(key), scalar(value)));
+    build(
+        node(Content::Map(members.collect())).parse()?,
+        &StageContext { name: "step", metrics: &Metrics::default() },
+    )
+}
+
+fn load(code: &str, options: &[(&str, &str)]) -> Box<dyn Stage> {
+    configure(Path::new(""), &[&[("code", code)], options].concat()).unwrap().instantiate().unwrap()
+}
+
+fn filter(body: &str) -> String {
+    format!("function f(tag, ts, r) {body} end")
+}
+
+fn run(stage: &mut dyn Stage, batch: &Batch) -> Emitted {
+    let mut out = Emitter::new(batch, 0, false, false);
+    stage.process(batch, &mut out);
+    out.finish().unwrap()
+}
+
+fn results(body: &str, options: &[(&str, &str)], record: &str) -> Vec<String> {
+    let emitted = run(&mut *load(&filter(body), options), &batch("t.x", &[record]));
+    assert_eq!(emitted.failed.first().map(|failed| &failed.1), None, "{body}");
+    emitted.next.as_ref().map(bodies).unwrap_or_default()
+}
+
+#[test]
+fn codes_and_arrays_mean_what_they_mean_in_fluent_bit() {
+    for (body, expected) in [
+        ("r.a = 2 return -1, ts, r", &[][..]),
+        ("r.a = 2 return 0, ts, r", &[r#"{"a":1}"#]),
+        ("r.a = 2", &[r#"{"a":1}"#]),
+        ("r.a = 2 return 1, ts, r", &[r#"{"a":2}"#]),
+        ("r.a = tag return 2, 0, r", &[r#"{"a":"t.x"}"#]),
+        ("return 2, ts, {}", &["{}"]),
+        ("return 2, ts, {r, {b = 1.5}, {c = 4.0}}", &[r#"{"a":1}"#, r#"{"b":1.5}"#, r#"{"c":4}"#]),
+        (
+            "r.z, r.m, r.l = {}, {1, nil, 3}, {[2] = 1, k = 0} return 2, ts, r",
+            &[r#"{"a":1,"l":[null,1],"m":[1,null,3],"z":{}}"#],
+        ),
+    ] {
+        assert_eq!(results(body, &[], r#"{"a":1}"#), expected, "{body}");
+    }
+}
+
+#[test]
+fn what_a_script_does_not_touch_keeps_its_bytes() {
+    let members = r#""z":null,"e":[],"m":{},"h":[7,null,8,null],"f":3.0,"i":3,"big":9007199254740993,"min":-9223372036854775808,"max":18446744073709551615,"n":{"y":null,"x":1.0}"#;
+    let record = format!("{{{members}}}");
+    for body in [
+        "r.new = 1",
+        "for _ in pairs(r) do end r.new = 1",
+        "r.f, r.big, r.z, r.n.y = r.f, r.big, r.z, nil r.new = 1",
+        "calls = (calls or 0) + 1 r.new = next(r) and calls",
+    ] {
+        let emitted = run(
+            &mut *load(&filter(&format!("{body} return 1, ts, r")), &[]),
+            &batch("t", &[&record]),
+        );
+        let next = emitted.next.unwrap();
+        assert_eq!(
+            next.record(0).body().encoded(),
+            packed(&format!("{{{members},\"new\":1}}")),
+            "{body}"
+        );
+        assert_eq!(
+            (next.entries[0].id, next.entries[0].time),
+            (RecordId(1), Time::new(TIME.0, TIME.1))
+        );
+    }
+}
+
+#[test]
+fn moved_and_copied_values_stay_exact() {
+    let record = r#"{"n":{"y":null,"x":1.0,"e":[]},"id":9007199254740993,"gone":null}"#;
+    for (body, expected) in [
+        (
+            "r.k, r.j, r.n, r.id = r.n, r.id return 2, ts, r",
+            r#"{"gone":null,"j":9007199254740993,"k":{"y":null,"x":1.0,"e":[]}}"#,
+        ),
+        ("return 2, ts, {all = r}", &format!(r#"{{"all":{record}}}"#)),
+        (
+            "local c = {} for k, v in pairs(r) do c[k] = v end return 2, ts, c",
+            r#"{"n":{"y":null,"x":1.0,"e":[]},"id":9007199254740993}"#,
+        ),
+        ("r.n = {x = 1} return 2, ts, r", r#"{"n":{"x":1.0},"id":9007199254740993,"gone":null}"#),
+    ] {
+        assert_eq!(results(body, &[], record), [expected], "{body}");
+    }
+}
+
+#[test]
+fn options_change_types_and_nulls() {
+    let record = r#"{"a":1.9,"ab":2.5,"n":{"ab":7.5,"s":"1.5"},"z":null,"l":[1]}"#;
+    let forced = [("type_int_key", "ab s"), ("type_array_key", "e")];
+    assert_eq!(
+        results("r.e = {} return 2, ts, r", &forced, record),
+        [r#"{"a":1.9,"ab":2,"n":{"ab":7,"s":"1.5"},"z":null,"l":[1],"e":[]}"#]
+    );
+    let body = "r.was = r.z == flb_null r.z, r.a, r.n = nil, flb_null, nil return 2, ts, r";
+    assert_eq!(
+        results(body, &[("enable_flb_null", "true")], record),
+        [r#"{"a":null,"ab":2.5,"l":[1],"was":true}"#]
+    );
+    let body = "table.remove(r.l) return 2, ts, {l = r.l, m = setmetatable({}, getmetatable(r.l)), t = getmetatable(r).type}";
+    assert_eq!(results(body, &[], record), [r#"{"l":[],"m":[],"t":2}"#]);
+}
+
+#[test]
+fn times_change_only_when_the_script_changes_them() {
+    for (time, as_table, expected) in [
+        ("ts", "false", TIME),
+        ("nil", "false", TIME),
+        ("1600000000.25", "false", (1_600_000_000, 250_000_000)),
+        ("ts", "true", TIME),
+        ("{sec = ts.sec + 1, nsec = ts.nsec - 123456790}", "true", (TIME.0, 999_999_999)),
+    ] {
+        let mut stage =
+            load(&filter(&format!("return 1, {time}, r")), &[("time_as_table", as_table)]);
+        let next = run(&mut *stage, &batch("t", &["{}"])).next.unwrap();
+        assert_eq!(next.entries[0].time, Time::new(expected.0, expected.1), "{time}");
+    }
+}
+
+#[test]
+fn five_parameters_bring_group_and_metadata() {
+    let input = testing::with_surroundings(
+        batch("t", &["{}"]),
+        &packed(r#"{"g":1}"#),
+        &packed(r#"{"m":2.0}"#),
+    );
+    for (returned, expected) in [
+        ("m, r", &[(r#"{"m":2.0,"n":3}"#, r#"{"sum":3}"#)][..]),
+        ("nil, r", &[(r#"{"m":2.0}"#, r#"{"sum":3}"#)]),
+        ("{x = 1}, {r, {}}", &[(r#"{"x":1}"#, r#"{"sum":3}"#), (r#"{"x":1}"#, "{}")]),
+        ("{{}, m}, {r, r}", &[("", r#"{"sum":3}"#), (r#"{"m":2.0,"n":3}"#, r#"{"sum":3}"#)]),
+    ] {
+        let code = format!(
+            "function f(tag, ts, g, m, r) r.sum = g.g + m.m m.n, g.g = 3, 0 return 2, ts, {returned} end"
+        );
+        let next = run(&mut *load(&code, &[]), &input).next.unwrap();
+        let seen: Vec<_> = next
+            .records()
+            .map(|record| (record.metadata().map(text).unwrap_or_default(), text(record.body())))
+            .collect();
+        assert_eq!(
+            seen,
+            expected
+                .iter()
+                .map(|&(metadata, body)| (metadata.to_owned(), body.to_owned()))
+                .collect::<Vec<_>>()
+        );
+        assert!(next.records().all(|record| record.group() == input.record(0).group()));
+        assert!(next.entries.windows(2).all(|pair| pair[0].id != pair[1].id));
+    }
+}
+
+#[test]
+fn a_failure_costs_its_own_record_and_leaks_nothing() {
+    for (fault, reason, detail) in [
+        ("error('boom')", "script_error", "step:1: boom"),
+        ("return 2, ts, 'text'", "bad_result", "not a table"),
+        ("return 2, ts, {r, 5}", "bad_result", "not a table"),
+        ("return 7, ts, r", "bad_result", "a code other"),
+        ("return r", "bad_result", "a code other"),
+        ("return 1, 'noon', r", "bad_result", "a time"),
+        ("r.f = print", "bad_result", "a function"),
+        ("r.r = r", "bad_result", "contain themselves"),
+        ("r.t = {[1e15] = 1}", "bad_result", "max_memory"),
+        ("r.t = {} for i = 1, 60 do r.t = {r.t, r.t} end", "bad_result", "max_memory"),
+        ("hoard = {} while true do hoard[#hoard + 1] = {} end", "out_of_memory", "max_memory"),
+    ] {
+        let code = filter(&format!("r.secret = nil if r.bad then {fault} end return 2, ts, r"));
+        let input =
+            batch("t", &[r#"{"secret":1}"#, r#"{"secret":2,"bad":true}"#, r#"{"secret":3,"n":3}"#]);
+        let emitted = run(&mut *load(&code, &[("max_memory", "4MiB")]), &input);
+        assert_eq!(bodies(&emitted.next.unwrap()), ["{}", r#"{"n":3}"#], "{fault}");
+        let [(entry, failure)] = &emitted.failed[..] else { panic!("one failure for {fault}") };
+        assert_eq!((entry.body, failure.reason), (input.entries[1].body, reason), "{fault}");
+        assert!(failure.detail.contains(detail), "{failure:?}");
+    }
+}
+
+#[test]
+fn state_gets_one_vm_and_top_level_code_runs_once() {
+    let counter = "local n = 10 function f(tag, ts, r) n = n + 1 r.n = n return 2, ts, r end";
+    let is_shared = |settings: &[_]| configure(Path::new(""), settings).unwrap().is_shared();
+    assert!(is_shared(&[("code", counter)]));
+    assert!(!is_shared(&[("code", counter), ("parallel", "true")]));
+    assert!(!is_shared(&[("code", &filter("scratch = r.a r.b = scratch return 2, ts, r"))]));
+    let mut stage = load(counter, &[]);
+    run(&mut *stage, &batch("t", &["{}"]));
+    assert_eq!(
+        bodies(&run(&mut *stage, &batch("u", &["{}", "{}"])).next.unwrap()),
+        [r#"{"n":12}"#, r#"{"n":13}"#]
+    );
+}
+
+#[test]
+fn the_sandbox_reaches_the_scripts_folder_and_nothing_else() {
+    let root = tempfile::tempdir().unwrap();
+    let folder = root.path().join("scripts");
+    std::fs::create_dir_all(folder.join("lib")).unwrap();
+    std::fs::write(root.path().join("outside.lua"), "return 1").unwrap();
+    std::fs::write(folder.join("lib/util.lua"), "\u{feff}-- note\r\nreturn { word = 'hi' }\r\n")
+        .unwrap();
+    let works = |expression: &str, sandbox| {
+        std::fs::write(
+            folder.join("s.lua"),
+            format!("\u{feff}assert({expression})\r\nfunction f() end"),
+        )
+        .unwrap();
+        configure(&folder, &[("script", "s.lua"), ("sandbox", sandbox)])
+            .unwrap()
+            .instantiate()
+            .is_ok()
+    };
+    for allowed in [
+        "require('lib.util').word == 'hi'",
+        "require('bit').band(3, 1) == 1",
+        "os.date('!%Y', 0) == '1970'",
+        "load('return 1')()",
+        "jit.status()",
+        "FLB_ENV",
+    ] {
+        assert!(works(allowed, "true") && works(allowed, "false"), "{allowed}");
+    }
+    for denied in [
+        "io.open",
+        "os.execute",
+        "require('os').remove",
+        "debug.getinfo",
+        "1LL and require('ffi')",
+        "loadfile",
+        "package.loadlib",
+        "loadstring(string.dump(function() end))",
+    ] {
+        assert!(!works(denied, "true") && works(denied, "false"), "{denied}");
+    }
+    let outside = root.path().join("outside").display().to_string();
+    assert!(
+        !works("require('../outside')", "true") && !works(&format!("require('{outside}')"), "true")
+    );
+}
+
+fn any_statement() -> impl Strategy<Value = String> {
+    let path = || "(r|r|r|k)(\\.[a-e]){1,2}";
+    let value = prop_oneof![4 => path(), 1 => "nil|1|3|2\\.5|'a'|true|\\{\\}|\\{a = 1\\}|\\{1, 2\\}|flb_null"].boxed();
+    prop_oneof![
+        4 => (path(), value.clone()).prop_map(|(to, value)| format!("{to} = {value}")),
+        1 => (path(), value.clone()).prop_map(|(to, value)| format!("{to} = {to} or {value}")),
+        1 => (path(), value).prop_map(|(to, value)| format!("{to} = {{ b = {value} }}")),
+        1 => (path(), path()).prop_map(|(to, from)| format!("{to} = type({from})")),
+        1 => (path(), path(), path()).prop_map(|(to, a, b)| format!("if {a} and {a} ~= {b} then {to} = nil end")),
+        1 => path().prop_map(|from| format!("k = type({from}) == 'table' and {from} or k")),
+        1 => path().prop_map(|from| format!("if {from} == 1 then return 2, ts, {{ x = {from} }} end")),
+    ]
+}
+
+/// Records whose `a` and `b` are maps, so that most scripts run to their end.
+fn any_nested_record() -> impl Strategy<Value = Vec<u8>> {
+    let nested = (any_record(), any_record(), any_record()).prop_map(|(a, b, c)| {
+        [&b"\x84\xa1a"[..], &a, b"\xa1d\xc0\xa1b", &b, b"\xa1c", &c].concat()
+    });
+    prop_oneof![3 => nested, 1 => any_record()]
+}
+
+proptest! {
+    #![proptest_config(seeded(400))]
+
+    #[test]
+    fn projected_and_whole_records_give_the_same_result(
+        statements in prop::collection::vec(any_statement(), 1..5),
+        records in prop::collection::vec(any_nested_record(), 6),
+        sentinel: bool,
+    ) {
+        let code = filter(&format!("local k = r.a or {{}} {} return 2, ts, r", statements.join(" ")));
+        let configured = || configure(Path::new(""), &[("code", &code), ("enable_flb_null", &sentinel.to_string())]).unwrap();
+        let (projected, mut whole) = (configured(), configured());
+        prop_assume!(projected.script.projection != Projection::Whole);
+        let script = Arc::get_mut(&mut whole.script).unwrap();
+        (script.projection, script.stateless) = (Projection::Whole, false);
+
+        let input = testing::batch_of("t", &records);
+        let [projected, whole] = [projected, whole].map(|stage| {
+            let emitted = run(&mut *stage.instantiate().unwrap(), &input);
+            (emitted.next.as_ref().map(bodies), emitted.failed.iter().map(|(entry, _)| entry.id).collect::<Vec<_>>())
+        });
+        prop_assert_eq!(projected, whole, "{}", code);
+    }
+
+    #[test]
+    fn a_script_that_only_reads_changes_no_document(record in any_record()) {
+        let mut stage = load(&filter("for _ in pairs(r) do end return 1, ts, r"), &[]);
+        let next = run(&mut *stage, &testing::batch_of("t", std::slice::from_ref(&record))).next.unwrap();
+        prop_assert_eq!(bodies(&next), [text(Value::trusted(&record))]);
+    }
+}

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::stack::{Item, TOP};
 use super::{ANCHORS, ARRAY_METATABLE, Bridge, Given, KEYS, MAP_METATABLE};
-use crate::event::msgpack::{Reader, Token, Value};
+use crate::event::msgpack::{Reader, Token, Value, same_key};
 use crate::stage::lua::analysis::Projection;
 
 /// The keys of one map that the script can reach, in the order of their bytes.
@@ -92,7 +92,9 @@ impl<'a> Bridge<'_, 'a> {
             let member_start = end;
             end += name.encoded().len() + value.encoded().len();
             let Some(Item::Text(text)) = as_key(name) else { continue };
-            let Some(key) = shape.0.iter().position(|key| key.name == text) else { continue };
+            let Some(key) = shape.0.iter().position(|key| same_key(&key.name, text)) else {
+                continue;
+            };
             if let Some(earlier) = found[first..].iter_mut().rfind(|earlier| earlier.key == key) {
                 earlier.repeated = true;
             }
