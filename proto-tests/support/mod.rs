@@ -1,0 +1,18 @@
+//! What the tests share: the server as a child process, clients, services and mocks.
+
+pub mod agents;
+pub mod environment;
+pub mod forward;
+pub mod http;
+pub mod metrics;
+pub mod mock_bulk;
+pub mod msgpack;
+pub mod net;
+pub mod opensearch;
+pub mod otlp;
+pub mod process;
+pub mod prometheus;
+pub mod records;
+pub mod server;
+pub mod tls;
+pub mod wait;
