@@ -1,0 +1,6 @@
+//! The Forward input.
+
+mod access;
+mod dialects;
+mod faults;
+mod senders;

@@ -1,0 +1,4 @@
+//! The OTLP/HTTP input.
+
+mod documents;
+mod replies;
