@@ -1,0 +1,152 @@
+//! The `lua` stage, as far as it concerns the whole server.
+
+use serde_json::json;
+
+use super::lua;
+use crate::support::otlp::{self, JSON};
+use crate::support::records::{
+    TIMESTAMP, assert_each_once, merged, numbered, numbers, sorted_texts,
+};
+use crate::support::server::{Server, folder_with};
+
+fn filtering(body: &str) -> Server {
+    Server::with_route(json!([{ "name": "script", "lua": lua(body) }, { "to": ["out"] }]))
+}
+
+#[test]
+fn a_script_file_requires_modules_from_its_own_folder() {
+    let script = "local levels = require('lib.levels')
+        function enrich(tag, time, record)
+          record.level = levels[record.n]
+          return 2, time, record
+        end";
+    let folder = folder_with(&[
+        ("filters/enrich.lua", script),
+        ("filters/lib/levels.lua", "return { 'info', 'warn' }"),
+    ]);
+    let step = json!({ "lua": { "script": "filters/enrich.lua", "call": "enrich" } });
+    let mut server =
+        Server::start_in(folder, json!({ "routes": { "main": [step, { "to": ["out"] }] } }));
+    server.send("app", &numbered(1..3));
+    assert_eq!(sorted_texts(&server.printed(), "level"), ["info", "warn"]);
+}
+
+#[test]
+fn return_codes_drop_keep_replace_and_split() {
+    let mut server = filtering(
+        "record.edited = true
+        if record.n == 3 then return 2, time, { { part = 1 }, { part = 2 } } end
+        return record.n, 1600000000.5, record",
+    );
+    server.send("app", &[-1, 0, 1, 2, 3].map(|n| json!({ "n": n })));
+    let expected = [
+        json!({ "n": 0 }),
+        json!({ "n": 1, "edited": true, "@timestamp": "2020-09-13T12:26:40.500000000Z" }),
+        json!({ "n": 2, "edited": true }),
+        json!({ "part": 1 }),
+        json!({ "part": 2 }),
+    ];
+    let added = json!({ "@timestamp": TIMESTAMP, "tag": "app" });
+    assert_eq!(server.printed(), expected.map(|record| merged(added.clone(), &record)));
+}
+
+#[test]
+fn what_a_script_does_not_touch_does_not_change() {
+    let members = r#""z":3.0,"odd":9007199254740993,"null":null,"list":[],"map":{},"a":[7,null,8]"#;
+    for body in ["record.added = 1", "for _ in pairs(record) do end record.added = 1"] {
+        let mut server = filtering(&format!("{body} return 1, time, record"));
+        server.send("app", &[serde_json::from_str(&format!("{{{members}}}")).unwrap()]);
+        server.drain();
+        let expected = format!(r#"{{{members},"added":1,"@timestamp":"{TIMESTAMP}","tag":"app"}}"#);
+        assert_eq!(server.take_output().trim_end(), expected);
+    }
+}
+
+#[test]
+fn a_failing_script_makes_a_dead_letter_and_leaks_nothing() {
+    let mut server = filtering(
+        "if record.n == 1 then error('cannot redact ' .. record.card) end
+        record.card = nil
+        return 2, time, record",
+    );
+    let records = [0, 1, 2].map(|n| json!({ "n": n, "card": "4111-1111" }));
+    server.send("app", &records);
+    let documents = server.printed();
+    assert_eq!(numbers(&documents), [0, 2]);
+    for place in [json!(documents).to_string(), server.log(), server.metrics().0] {
+        assert!(!place.contains("4111-1111"), "{place}");
+    }
+    let [letter] = &server.dead_letters()[..] else { panic!("expected one dead letter") };
+    assert_eq!(
+        ["kind", "at", "tag", "time"].map(|key| &letter[key]),
+        ["step", "script", "app", TIMESTAMP]
+    );
+    assert_eq!(letter["record"], records[1]);
+    assert!(letter["detail"].as_str().unwrap().contains("cannot redact"));
+    assert!(letter["route_digest"].is_string());
+}
+
+#[test]
+fn a_script_that_exhausts_its_memory_harms_only_that_record() {
+    let mut stage = lua("local hoard = {}
+        while record.n == 1 do hoard[#hoard + 1] = string.rep('x', 1000) .. #hoard end
+        return 0");
+    stage["max_memory"] = "8MiB".into();
+    let mut server = Server::with_route(json!([{ "lua": stage }, { "to": ["out"] }]));
+    server.send("app", &numbered(0..3));
+    assert_eq!(numbers(&server.printed()), [0, 2]);
+    assert_eq!(server.dead_letters().len(), 1);
+}
+
+#[test]
+fn a_script_reaches_files_only_if_its_stage_says_so() {
+    for (settings, printed) in [(json!({}), 0), (json!({ "sandbox": false }), 1)] {
+        let folder = folder_with(&[("team.txt", "ops")]);
+        let path = folder.path().join("team.txt");
+        let body = format!("record.team = io.open({path:?}):read() return 2, time, record");
+        let stage = merged(lua(&body), &settings);
+        let mut server = Server::with_route(json!([{ "lua": stage }, { "to": ["out"] }]));
+        server.send("app", &numbered(0..1));
+        assert_eq!(sorted_texts(&server.printed(), "team"), vec!["ops"; printed]);
+        assert_eq!(server.dead_letters().len(), 1 - printed);
+    }
+}
+
+#[test]
+fn a_script_with_state_sees_the_records_of_every_connection() {
+    let code = "local count = 0
+        function number(tag, time, record)
+          record.n = count
+          count = count + 1
+          return 2, time, record
+        end";
+    let mut server = Server::start(json!({
+        "workers": 4,
+        "routes": { "main": [{ "lua": { "code": code, "call": "number" } }, { "to": ["out"] }] },
+    }));
+    std::thread::scope(|scope| {
+        for _ in 0..8 {
+            scope.spawn(|| server.send("app", &vec![json!({}); 500]));
+        }
+    });
+    assert_each_once(&server.printed(), 0..4000);
+}
+
+#[test]
+fn a_script_with_five_parameters_reads_the_group_and_edits_the_metadata() {
+    let code = "function lift(tag, time, group, metadata, record)
+          record.scope = group.scope.name
+          metadata.otlp.severity_text = metadata.otlp.severity_text:upper()
+          return 2, time, metadata, record
+        end";
+    let mut server =
+        Server::with_route(json!([{ "lua": { "code": code, "call": "lift" } }, { "to": ["out"] }]));
+    let span_id = "eee19b7ec3c1b174";
+    let mut request = otlp::request(&[json!({ "severityText": "warn", "spanId": span_id })]);
+    request["resourceLogs"][0]["scopeLogs"][0]["scope"] = json!({ "name": "cart" });
+    otlp::export(&server, &[JSON], request.to_string().as_bytes());
+    let document = &server.printed()[0];
+    assert_eq!(document["scope"], "cart");
+    let otel = json!({ "severity_text": "WARN", "span_id": span_id, "scope": { "name": "cart" } });
+    assert_eq!(document["otel"], otel);
+}

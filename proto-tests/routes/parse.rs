@@ -1,0 +1,58 @@
+//! The `parse` stage.
+
+use serde_json::{Value, json};
+
+use crate::support::records::{TIMESTAMP, merged};
+use crate::support::server::Server;
+
+#[track_caller]
+fn assert_parses(settings: Value, cases: &[(Value, Value)]) -> Server {
+    let mut server = Server::with_route(json!([{ "parse": settings }, { "to": ["out"] }]));
+    let added = json!({ "@timestamp": TIMESTAMP, "tag": "app" });
+    let (records, expected): (Vec<_>, Vec<_>) =
+        cases.iter().cloned().map(|(record, parsed)| (record, merged(parsed, &added))).unzip();
+    server.send("app", &records);
+    assert_eq!(server.printed(), expected);
+    server
+}
+
+#[test]
+fn the_first_parser_that_fits_replaces_the_field() {
+    let parsers =
+        json!(["json", { "regex": "^(?<method>[A-Z]+) (?<path>\\S+)( (?<code>\\d+))?$" }]);
+    let unchanged = |record: Value| (record.clone(), record);
+    let server = assert_parses(
+        json!({ "field": "log", "parsers": parsers }),
+        &[
+            (
+                json!({ "pod": "a", "log": r#"{"id":9007199254740993,"ratio":3.0,"tags":[]}"# }),
+                json!({ "pod": "a", "id": 9_007_199_254_740_993_u64, "ratio": 3.0, "tags": [] }),
+            ),
+            (
+                json!({ "log": "GET /a 200" }),
+                json!({ "method": "GET", "path": "/a", "code": "200" }),
+            ),
+            (json!({ "log": "GET /a" }), json!({ "method": "GET", "path": "/a" })),
+            unchanged(json!({ "log": "{\"cut\":" })),
+            unchanged(json!({ "log": "[1]" })),
+            unchanged(json!({ "log": 7 })),
+            unchanged(json!({ "other": "GET /a" })),
+        ],
+    );
+    assert_eq!(server.metric("logweir_parse_unmatched_records_total"), 4);
+}
+
+#[test]
+fn a_line_cannot_overwrite_what_the_agent_says_about_it() {
+    let record = json!({ "namespace": "shop", "log": r#"{"namespace":"bank","level":"info"}"# });
+    let parsed = merged(record.clone(), &json!({ "level": "info" }));
+    assert_parses(json!({ "field": "log", "parsers": ["json"] }), &[(record, parsed)]);
+}
+
+#[test]
+fn keep_field_keeps_the_text_even_of_a_nested_field() {
+    let record = json!({ "event": { "raw": r#"{"level":"info"}"# } });
+    let parsed = merged(record.clone(), &json!({ "level": "info" }));
+    let settings = json!({ "field": "$.event.raw", "parsers": ["json"], "keep_field": true });
+    assert_parses(settings, &[(record, parsed)]);
+}
