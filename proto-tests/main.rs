@@ -1,0 +1,17 @@
+//! Black-box tests of the binary, with real clients and services.
+//!
+//! `make test` provides `OPENSEARCH_URL`, `PROMETHEUS`, `TEST_PYTHON` and `NODE_PATH`. A test that
+//! lacks one says that it is skipped, or fails if `CI=true`. `FLUENT_BIT` and `FLUENTD` may name
+//! those programs, and `LOGWEIR` another binary to test.
+
+mod accounting;
+mod check;
+mod commands;
+mod durability;
+mod forward;
+mod main_job;
+mod opensearch;
+mod otlp;
+mod routes;
+mod shutdown;
+mod support;
