@@ -4,10 +4,9 @@ use std::io::Write;
 
 /// One of the variables that `make test` sets. Without it the test is skipped, except under CI.
 pub fn service(variable: &str) -> Option<String> {
-    let value = peer(variable);
-    let is_ci = std::env::var("CI").is_ok_and(|ci| ci == "true");
-    assert!(value.is_some() || !is_ci, "{variable} must be set under CI");
-    value
+    let is_ci = variable_value("CI").is_some_and(|ci| ci == "true");
+    assert!(variable_value(variable).is_some() || !is_ci, "{variable} must be set under CI");
+    peer(variable)
 }
 
 /// A program that is optional everywhere.
