@@ -1,7 +1,8 @@
 //! One size limit for all queues.
 //!
-//! A quarter of the limit is split into guaranteed shares, a twentieth is a reserve, and the rest
-//! is a pool for whoever needs it. The budget only reports levels: the intake decides who waits.
+//! A quarter of the limit is split into guaranteed shares, a twentieth is a reserve for frames that
+//! overshoot, and the rest is a pool for whoever needs it. The budget only reports levels: the
+//! intake decides who waits.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -17,8 +18,8 @@ pub enum Level {
     Open,
     /// Past its share while the pool is used up.
     Full,
-    /// Full while the reserve is used up too, or the disk refuses writes.
-    Overfull,
+    /// The disk refuses writes.
+    Failing,
 }
 
 #[derive(Default)]
@@ -60,6 +61,10 @@ impl Budget {
         self.pressure.load(Ordering::Relaxed)
     }
 
+    pub fn reserve(&self) -> u64 {
+        self.reserve
+    }
+
     /// Wakes when any account's level changes.
     pub fn changes(&self) -> watch::Receiver<()> {
         self.changes.subscribe()
@@ -72,8 +77,7 @@ impl Budget {
         let mut changed = false;
         for usage in accounts.iter_mut() {
             let level = match usage.bytes > self.share {
-                _ if usage.failing_queues > 0 => Level::Overfull,
-                true if pooled >= self.pool + self.reserve => Level::Overfull,
+                _ if usage.failing_queues > 0 => Level::Failing,
                 true if pooled >= self.pool => Level::Full,
                 _ => Level::Open,
             };
@@ -132,9 +136,7 @@ mod tests {
         greedy.charge(1);
         modest.charge(1000);
         assert_eq!((greedy.level(), modest.level()), (Level::Full, Level::Open));
-        greedy.charge(400);
-        assert_eq!(greedy.level(), Level::Overfull);
-        greedy.refund(401);
+        greedy.refund(1);
         assert!(!budget.under_pressure());
     }
 }

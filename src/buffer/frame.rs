@@ -5,6 +5,7 @@ use bytes::{Buf, BufMut, Bytes};
 use foldhash::HashMap;
 use lz4_flex::block;
 
+use super::repeats::Repeats;
 use crate::event::{Batch, Entry, Record, RecordId, Slice, Store, Tag, Time};
 
 /// A frame is cut at this size, which bounds what a reader holds and what damage can cost.
@@ -46,6 +47,15 @@ pub struct Parcel {
     pub note: Bytes,
 }
 
+/// How hard to compress. Both give the same format.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Packing {
+    /// For records that will leave the disk again within moments.
+    Quick,
+    #[default]
+    Tight,
+}
+
 /// Packs batches into frames. Its scratch space is meant to be reused.
 #[derive(Default)]
 pub struct FrameBuilder {
@@ -54,14 +64,26 @@ pub struct FrameBuilder {
     oldest: Option<u64>,
     /// The number under which each group and stream of the current parcel was written.
     shared: HashMap<Slice, u32>,
+    /// Set while the current frame is packed quickly.
+    repeats: Option<Repeats>,
+    packing: Packing,
     compressed: Vec<u8>,
     frames: Vec<Frame>,
 }
 
 impl FrameBuilder {
+    /// Holds from the next frame on.
+    pub fn set_packing(&mut self, packing: Packing) {
+        self.packing = packing;
+    }
+
     pub fn push(&mut self, batch: &Batch, note: &[u8]) {
         let mut records = batch.records().peekable();
         while records.peek().is_some() {
+            if self.plain.is_empty() {
+                self.repeats = (self.packing == Packing::Quick)
+                    .then(|| self.repeats.take().unwrap_or_default());
+            }
             put_counted(&mut self.plain, batch.tag.as_bytes());
             put_counted(&mut self.plain, note);
             let count_at = self.plain.len();
@@ -129,19 +151,25 @@ impl FrameBuilder {
         if let Some(metadata) = record.metadata() {
             put_counted(&mut self.plain, metadata.encoded());
         }
-        put_counted(&mut self.plain, record.body().encoded());
+        let body = record.body().encoded();
+        put_counted(&mut self.plain, body);
+        if let Some(repeats) = &mut self.repeats {
+            repeats.note(&self.plain, self.plain.len() - body.len());
+        }
     }
 
     fn cut(&mut self) {
-        let room = block::get_maximum_output_size(self.plain.len());
-        if self.compressed.len() < room {
-            self.compressed.resize(room, 0);
-        }
-        let size = block::compress_into(&self.plain, &mut self.compressed)
-            .expect("room for the worst case");
-        let payload = self.compressed[..size].to_vec();
+        let payload = match &mut self.repeats {
+            Some(repeats) => repeats.compress(&self.plain),
+            None => {
+                let room = block::get_maximum_output_size(self.plain.len());
+                self.compressed.resize(room.max(self.compressed.len()), 0);
+                let size = block::compress_into(&self.plain, &mut self.compressed);
+                self.compressed[..size.expect("room for the worst case")].to_vec()
+            }
+        };
         let summary = Summary {
-            stored_bytes: size as u32,
+            stored_bytes: payload.len() as u32,
             plain_bytes: self.plain.len() as u32,
             records: std::mem::take(&mut self.records),
             oldest: self.oldest.take().unwrap_or_default(),

@@ -1,7 +1,7 @@
 //! The buffer's only way to the disk, so that tests can put a faulty one in its place.
 
 use std::fs::{self, DirBuilder, OpenOptions};
-use std::io;
+use std::io::{self, IoSlice};
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::Path;
 
@@ -27,10 +27,15 @@ pub trait File: Send + Sync {
     fn size(&self) -> io::Result<u64>;
     /// Fills `buffer`, or fails with `UnexpectedEof`.
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()>;
-    fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()>;
+    /// Writes all of `parts`, one after the other.
+    fn write_parts_at(&self, parts: &mut [IoSlice<'_>], offset: u64) -> io::Result<()>;
     fn truncate(&self, size: u64) -> io::Result<()>;
     /// Makes the file's content and size durable.
     fn sync(&self) -> io::Result<()>;
+
+    fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
+        self.write_parts_at(&mut [IoSlice::new(bytes)], offset)
+    }
 }
 
 /// The real disk. What it creates is private to the user, because records are.
@@ -85,8 +90,17 @@ impl File for fs::File {
         self.read_exact_at(buffer, offset)
     }
 
-    fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
-        self.write_all_at(bytes, offset)
+    fn write_parts_at(&self, mut parts: &mut [IoSlice<'_>], mut offset: u64) -> io::Result<()> {
+        IoSlice::advance_slices(&mut parts, 0);
+        while !parts.is_empty() {
+            let written = rustix::io::retry_on_intr(|| rustix::io::pwritev(self, parts, offset))?;
+            if written == 0 {
+                return Err(io::ErrorKind::WriteZero.into());
+            }
+            IoSlice::advance_slices(&mut parts, written);
+            offset += written as u64;
+        }
+        Ok(())
     }
 
     fn truncate(&self, size: u64) -> io::Result<()> {

@@ -20,6 +20,7 @@ pub mod fs;
 mod lease;
 mod queue;
 mod recovery;
+mod repeats;
 #[cfg(test)]
 mod tests;
 mod writer;
@@ -30,7 +31,7 @@ use std::sync::Arc;
 
 pub use budget::{Account, Budget, Level};
 pub use dead_letter::{DEAD_LETTERS, DeadLetter, read_dead_letters};
-pub use frame::{Frame, FrameBuilder, Parcel};
+pub use frame::{Frame, FrameBuilder, Packing, Parcel};
 use fs::FileSystem;
 pub use lease::{Lease, Want};
 pub use queue::{Haste, Queue, Ticket};

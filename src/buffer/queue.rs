@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, VecDeque};
 use std::io;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
@@ -13,14 +14,17 @@ use super::chunk::{ChunkFile, ChunkId, Extent, FRAME_HEADER_BYTES, Folder, SEAL_
 use super::cursor::{Cursor, Position};
 use super::fs::Access;
 use super::recovery::{self, Found};
-use super::{Account, Frame};
+use super::{Account, Frame, Packing};
 use crate::event::Time;
 use crate::metrics::{Counter, Gauge, Metrics};
 
 /// Appending waits above this, so that a slow disk slows senders and does not fill memory.
-const MAX_PENDING_BYTES: u64 = 8 << 20;
+const MAX_PENDING_BYTES: u64 = 4 << 20;
 /// Pending frames of this size are worth a sync of their own.
 const WORTH_A_SYNC: u64 = 1 << 20;
+
+/// A queue larger than this many chunks has a backlog.
+const QUICK_CHUNKS: u64 = 16;
 
 /// How long an append may wait for others to share its sync.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -57,6 +61,8 @@ pub struct Queue {
     pub(super) claiming: Mutex<Option<ChunkFile>>,
     pub(super) cursor: Mutex<Cursor>,
     pub(super) gauges: Gauges,
+    flowing: AtomicBool,
+    pub(super) slow_disk: AtomicBool,
 }
 
 pub(super) struct State {
@@ -159,6 +165,8 @@ impl Queue {
             synced: watch::Sender::new(0),
             claiming: Mutex::new(None),
             gauges,
+            flowing: AtomicBool::new(false),
+            slow_disk: AtomicBool::new(false),
         };
         for found in survey.chunks {
             queue.adopt(found, start)?;
@@ -223,6 +231,21 @@ impl Queue {
     /// What the last finished lease stored with the cursor. Empty if none did.
     pub fn checkpoint(&self) -> Vec<u8> {
         self.cursor.lock().saved.checkpoint.clone()
+    }
+
+    /// Tells the queue whether its consumer's last attempt worked.
+    pub fn set_flowing(&self, flowing: bool) {
+        self.flowing.store(flowing, Ordering::Relaxed);
+    }
+
+    /// Full compression is a quarter of all the work on a record. It is worth that when space or
+    /// the disk's speed matters: while the queue does not drain, holds a backlog, or syncs slowly.
+    pub fn packing(&self) -> Packing {
+        let backlog =
+            self.gauges.bytes.get().cast_unsigned() > QUICK_CHUNKS * self.account.chunk_size();
+        let at_ease =
+            self.flowing.load(Ordering::Relaxed) && !self.slow_disk.load(Ordering::Relaxed);
+        if at_ease && !backlog { Packing::Quick } else { Packing::Tight }
     }
 
     /// Queues frames for the writer.

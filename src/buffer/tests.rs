@@ -55,9 +55,9 @@ impl File for WatchedFile {
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
         self.2.read_at(buffer, offset)
     }
-    fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
+    fn write_parts_at(&self, parts: &mut [io::IoSlice<'_>], offset: u64) -> io::Result<()> {
         self.0.steps.lock().push(format!("write {}", self.1));
-        self.2.write_at(bytes, offset)
+        self.2.write_parts_at(parts, offset)
     }
     fn truncate(&self, size: u64) -> io::Result<()> {
         self.2.truncate(size)
@@ -182,7 +182,7 @@ fn a_failed_sync_acks_nothing_and_goes_on_in_a_fresh_file() {
     let ticket = rig.append(1);
     assert!(rig.writer.flush().is_err() && rig.writer.flush().is_err());
     assert!(!ticket.is_synced());
-    assert_eq!(rig.queue.account().level(), Level::Overfull);
+    assert_eq!(rig.queue.account().level(), Level::Failing);
 
     rig.disk.refuses_sync.store(false, Ordering::Relaxed);
     rig.disk.steps.lock().clear();
@@ -215,7 +215,7 @@ fn a_full_queue_drains_to_nothing_and_numbers_are_never_reused() {
     let folder = TempDir::new().unwrap();
     let mut rig = Rig::with_limit(&folder, 1600);
     rig.store(0..20);
-    assert_eq!(rig.queue.account().level(), Level::Overfull);
+    assert_eq!(rig.queue.account().level(), Level::Full);
     let on_disk = chunks(&folder).iter().map(|path| path.metadata().unwrap().len()).sum();
     assert!(rig.shows("bytes", on_disk));
     assert_eq!(rig.drain().len(), 20);
@@ -284,6 +284,38 @@ fn a_file_of_an_unknown_version_is_reported_and_left_alone() {
 }
 
 #[test]
+fn packing_is_quick_only_while_records_flow_without_a_backlog() {
+    let folder = TempDir::new().unwrap();
+    let rig = Rig::with_limit(&folder, 1600);
+    assert_eq!(rig.queue.packing(), Packing::Tight);
+    rig.queue.set_flowing(true);
+    assert_eq!(rig.queue.packing(), Packing::Quick);
+    (0..20).for_each(|number| drop(rig.append(number)));
+    assert_eq!(rig.queue.packing(), Packing::Tight);
+}
+
+#[test]
+fn quick_packing_stores_a_repeated_member_once_however_long_or_far() {
+    for (repeated, between) in [(24, 0), (272, 0), (300, 300), (5000, 10), (100, 70_000)] {
+        let body = |number| {
+            format!(r#"{{"a":"{number}{}","k":"{}"}}"#, "x".repeat(between), "y".repeat(repeated))
+        };
+        let bodies: Vec<_> = (0..10).map(body).collect();
+        let batch = testing::batch("t", &bodies.iter().map(String::as_str).collect::<Vec<_>>());
+        let mut builder = FrameBuilder::default();
+        builder.set_packing(Packing::Quick);
+        builder.push(&batch, b"");
+        let frame = builder.finish().remove(0);
+        assert_eq!(
+            testing::bodies(&frame::decode(&frame.summary, &frame.payload).unwrap()[0].batch),
+            bodies
+        );
+        let saved = frame.summary.plain_bytes.saturating_sub(frame.summary.stored_bytes);
+        assert_eq!(saved as usize > 7 * repeated, between < 65_000, "{repeated} {between}");
+    }
+}
+
+#[test]
 fn the_directory_is_locked_and_private() {
     use std::os::unix::fs::PermissionsExt;
     let (folder, path, _) = ten_frames();
@@ -318,6 +350,7 @@ proptest! {
     fn all_of_an_entry_survives_a_frame(
         bodies in prop::collection::vec(any_record(), 1..8),
         parts in prop::collection::vec(any::<(bool, u128, i64, u32, u8, [u8; 3])>(), 8),
+        quick: bool,
     ) {
         let mut batch = testing::batch_of("a.b", &bodies);
         let slices: Vec<_> = batch.entries.iter().map(|entry| entry.body).collect();
@@ -327,6 +360,7 @@ proptest! {
             [entry.metadata, entry.group, entry.stream] = picks.map(|pick| slices.get(usize::from(pick % 4)).copied().unwrap_or_default());
         }
         let mut builder = FrameBuilder::default();
+        builder.set_packing(if quick { Packing::Quick } else { Packing::Tight });
         builder.push(&batch, b"");
         builder.push(&batch, b"note");
         let [frame] = &builder.finish()[..] else { panic!("one frame") };

@@ -1,16 +1,20 @@
 //! Writes and syncs a queue's pending frames, all of them at once.
 
-use std::io;
+use std::io::{self, IoSlice};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use super::chunk::{ChunkFile, ChunkId, Extent, FILE_HEADER_BYTES, FrameAt, SEAL_BYTES};
+use super::chunk::{ChunkFile, ChunkId, Extent, FRAME_HEADER_BYTES, FrameAt};
 use super::fs::Access;
 use super::queue::{Chunk, Phase};
 use super::{Frame, Queue};
 use crate::metrics::{Counter, Histogram, Metrics, Throttle};
 
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(250);
+
+/// A sync that takes longer than this says that the disk is what holds things up.
+const SLOW_SYNC: Duration = Duration::from_millis(50);
 
 pub struct Writer {
     queue: Arc<Queue>,
@@ -94,6 +98,7 @@ impl Writer {
             Ok(chunk) => {
                 if let Some(chunk) = chunk {
                     self.sync_seconds.observe(started.elapsed().as_secs_f64());
+                    queue.slow_disk.store(started.elapsed() > SLOW_SYNC, Ordering::Relaxed);
                     let before = state
                         .chunks
                         .pop_back_if(|last| last.id == chunk.id)
@@ -128,26 +133,28 @@ impl Writer {
             None => (folder.open(self.new_id(), Access::Write)?, Extent::EMPTY),
         };
         let is_new = before == Extent::EMPTY;
-        let payloads: usize = frames.iter().map(|frame| frame.payload.len() + 64).sum();
-        let mut bytes = Vec::with_capacity(payloads + (FILE_HEADER_BYTES + SEAL_BYTES) as usize);
         let offset = if is_new { 0 } else { before.offset };
+        let (mut start, mut headers, mut seal) = (Vec::new(), Vec::new(), Vec::new());
         if is_new {
-            ChunkId::put_file_header(&mut bytes);
+            ChunkId::put_file_header(&mut start);
         }
         let extent = frames.iter().fold(before, |start, frame| {
             let placed = FrameAt { start, summary: frame.summary };
-            chunk.id.put_frame_header(&mut bytes, placed);
-            bytes.extend_from_slice(&frame.payload);
+            chunk.id.put_frame_header(&mut headers, placed);
             placed.end()
         });
         let growing = extent.offset < self.queue.account.chunk_size();
         if !growing {
-            chunk.id.put_seal(&mut bytes, extent.offset, extent);
+            chunk.id.put_seal(&mut seal, extent.offset, extent);
         }
+        let framed = headers.chunks(FRAME_HEADER_BYTES as usize).zip(frames);
+        let framed = framed.flat_map(|(header, frame)| [header, &frame.payload]);
+        let parts = std::iter::once(&start[..]).chain(framed).chain([&seal[..]]);
+        let mut parts: Vec<_> = parts.map(IoSlice::new).collect();
 
         let durable = chunk
             .file
-            .write_at(&bytes, offset)
+            .write_parts_at(&mut parts, offset)
             .and_then(|()| chunk.file.sync())
             .and_then(|()| if is_new { folder.fs.sync_dir(&folder.path) } else { Ok(()) });
         if let Err(error) = durable {
@@ -160,7 +167,8 @@ impl Writer {
             };
             return Err(error);
         }
-        let written = Chunk { id: chunk.id, extent, size: offset + bytes.len() as u64, growing };
+        let written =
+            Chunk { id: chunk.id, extent, size: extent.offset + seal.len() as u64, growing };
         self.active = growing.then_some((chunk, extent));
         Ok(written)
     }

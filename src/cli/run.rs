@@ -2,6 +2,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::{Place, Result};
+use crate::config::Http;
 use crate::metrics::Metrics;
 use crate::net::Address;
 use crate::server::{Pipeline, Registry, Server};
@@ -11,7 +12,7 @@ const BLOCKING_THREADS: usize = 8;
 
 pub fn run(place: &Place, http: Option<Address>, registry: &Registry) -> Result {
     let mut config = place.load()?;
-    config.http = http.or(config.http);
+    config.http = http.map_or(config.http, Http::At);
     let pipeline = Pipeline::compile(&config, registry, &Metrics::default())?;
 
     // Where this is refused, the listeners take fewer connections.
@@ -28,6 +29,15 @@ pub fn run(place: &Place, http: Option<Address>, registry: &Registry) -> Result 
     let outcome = runtime.block_on(async {
         let (mut terminate, mut interrupt) =
             (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        for kind in [SignalKind::hangup(), SignalKind::user_defined1(), SignalKind::user_defined2()] {
+            // Scripts written for Fluentd send these. Dying of one would lose unacknowledged records.
+            let mut signals = signal(kind)?;
+            tokio::spawn(async move {
+                while signals.recv().await.is_some() {
+                    tracing::warn!("a signal to reload or flush was ignored; restart logweir to apply a new configuration");
+                }
+            });
+        }
         let server = Server::start(pipeline, &place.data_dir(&config)).await?;
         let stop = async {
             tokio::select! {

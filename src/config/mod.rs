@@ -8,13 +8,12 @@ mod yaml;
 
 use std::path::Path;
 
-pub use model::{Component, Config, Named, StepConfig, checked_name};
+pub use model::{Component, Config, Http, Named, StepConfig, checked_name};
 
 use crate::settings::{Result, read_text};
 
 /// What runs when no file is given.
 const BUILT_IN: &str = "
-http: { listen: '127.0.0.1:24231' }
 inputs:
   forward: { forward: {} }
   otlp: { otlp: {} }

@@ -10,8 +10,7 @@ use crate::settings::{Content, Node, Period, Result, Size, Span, Spanned};
 
 pub struct Config {
     pub data_dir: Option<PathBuf>,
-    /// Where `/metrics` and the probes are served, if anywhere.
-    pub http: Option<Address>,
+    pub http: Http,
     pub workers: Option<NonZeroU8>,
     pub buffer: BufferSettings,
     pub shutdown_grace: Option<Period>,
@@ -19,6 +18,14 @@ pub struct Config {
     pub routes: Vec<Named<Vec<StepConfig>>>,
     pub outputs: Vec<Named<Component<PacingSettings>>>,
     pub span: Span,
+}
+
+/// Where `/metrics` and the probes are served.
+pub enum Http {
+    /// On the usual port, and as widely as the inputs listen.
+    Usual,
+    At(Address),
+    Off,
 }
 
 #[derive(Deserialize)]
@@ -88,9 +95,9 @@ impl Config {
     pub(super) fn from_node(root: &Node) -> Result<Self> {
         let file: File = root.parse()?;
         let http = match file.http {
-            None => Some(Address::Tcp("0.0.0.0:24231".to_owned())),
-            Some(node) if matches!(node.parse(), Ok(false)) => None,
-            Some(node) => Some(node.parse::<HttpSettings>()?.listen),
+            None => Http::Usual,
+            Some(node) if matches!(node.parse(), Ok(false)) => Http::Off,
+            Some(node) => Http::At(node.parse::<HttpSettings>()?.listen),
         };
         let step = |source: Node| {
             Ok(StepConfig {

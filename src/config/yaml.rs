@@ -21,7 +21,13 @@ pub fn parse(text: &str, path: &Path) -> Result<Node> {
             let message = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
             let message =
                 message.rsplit_once(" at line ").map_or(message.as_str(), |(cause, _)| cause);
-            Err(file.span(error.location()).error(message))
+            let span = file.span(error.location());
+            let line = text.lines().nth(span.line as usize - 1).unwrap_or_default();
+            let hint = match line.chars().nth(span.column as usize - 1) {
+                Some('*') => "; a value that starts with * needs quotes, as in match: \"**\"",
+                _ => "",
+            };
+            Err(span.error(format!("{message}{hint}")))
         }
     }
 }

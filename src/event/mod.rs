@@ -18,3 +18,10 @@ pub use regex::{Captures, Regex};
 pub use tag::{MAX_TAG_BYTES, Tag, TagError};
 pub use template::{Features, Renderer, Template};
 pub use time::Time;
+
+/// Senders' bytes as text, with U+FFFD for what is not UTF-8.
+#[inline]
+pub fn lossy(bytes: &[u8]) -> std::borrow::Cow<'_, str> {
+    // The standard library's lossy conversion is many times slower on valid text.
+    simdutf8::basic::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Into::into)
+}

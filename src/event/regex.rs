@@ -1,53 +1,122 @@
 //! Regular expressions in Ruby's syntax, which both Fluentd and Fluent Bit use.
 
+use fancy_regex::internal::{
+    FLAG_IGNORE_NUMBERED_GROUPS_WHEN_NAMED_GROUPS_EXIST, FLAG_MULTI, FLAG_ONIGURUMA_MODE,
+    FLAG_UNICODE,
+};
+use fancy_regex::{Assertion, Expr};
 use serde::Deserialize;
-
-pub type Captures<'t> = fancy_regex::Captures<'t, str>;
 
 /// Plain patterns run in linear time. Look-around and back-references run under a budget, and
 /// exceeding it is an error of the match.
 #[derive(Debug, Clone, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Regex {
-    compiled: fancy_regex::Regex,
+    engine: Engine,
     names: Vec<Option<String>>,
+}
+
+#[derive(Debug, Clone)]
+enum Engine {
+    /// `fancy_regex` would backtrack through any pattern with a `^`, only because in Ruby no line
+    /// starts after the last newline. The flag says that this has to be checked.
+    Linear(regex::Regex, bool),
+    Backtracking(fancy_regex::Regex),
+}
+
+pub enum Captures<'t> {
+    Linear(regex::Captures<'t>),
+    Backtracking(fancy_regex::Captures<'t, str>),
+}
+
+impl<'t> Captures<'t> {
+    pub fn get(&self, group: usize) -> Option<&'t str> {
+        match self {
+            Self::Linear(groups) => groups.get(group).map(|found| found.as_str()),
+            Self::Backtracking(groups) => groups.get(group).map(|found| found.as_str()),
+        }
+    }
 }
 
 impl Regex {
     /// Takes a bare pattern, or `/pattern/` followed by any of the flags `i`, `m` and `x`.
     pub fn new(text: &str) -> Result<Self, String> {
         let slashed = text.strip_prefix('/').and_then(|inner| inner.rsplit_once('/'));
-        let (pattern, flags) = slashed
-            .filter(|(_, flags)| flags.chars().all(|flag| "imx".contains(flag)))
-            .unwrap_or((text, ""));
-        fancy_regex::RegexBuilder::new(&translate(pattern))
+        let pattern =
+            match slashed.filter(|(_, flags)| flags.chars().all(|flag| "imx".contains(flag))) {
+                Some((pattern, "")) => translate(pattern),
+                Some((pattern, flags)) => translate(&format!("(?{flags}){pattern}")),
+                None => translate(text),
+            };
+        let compiled = fancy_regex::RegexBuilder::new(&pattern)
             .oniguruma_mode(true)
             .ignore_numbered_groups_when_named_groups_exist(true)
             .multi_line(true)
-            .disallow_empty_match_at_eof_after_newline(true)
-            .case_insensitive(flags.contains('i'))
-            .dot_matches_new_line(flags.contains('m'))
-            .ignore_whitespace(flags.contains('x'))
             .build()
-            .map(|compiled| Self {
-                names: compiled.capture_names().map(|name| name.map(str::to_owned)).collect(),
-                compiled,
-            })
-            .map_err(|error| format!("{text:?} is not a regular expression: {error}"))
+            .map_err(|error| format!("{text:?} is not a regular expression: {error}"))?;
+        let names = compiled.capture_names().map(|name| name.map(str::to_owned)).collect();
+        Ok(Self { engine: linear(&pattern).unwrap_or(Engine::Backtracking(compiled)), names })
     }
 
     pub fn is_match(&self, text: &str) -> Result<bool, String> {
-        self.compiled.is_match(text).map_err(|error| error.to_string())
+        match &self.engine {
+            Engine::Linear(regex, _) if !text.ends_with('\n') => Ok(regex.is_match(text)),
+            _ => self.captures(text).map(|groups| groups.is_some()),
+        }
     }
 
     pub fn captures<'t>(&self, text: &'t str) -> Result<Option<Captures<'t>>, String> {
-        self.compiled.captures(text).map_err(|error| error.to_string())
+        match &self.engine {
+            Engine::Linear(regex, has_line_start) => {
+                let past_last_line = |groups: &regex::Captures<'_>| {
+                    *has_line_start
+                        && text.ends_with('\n')
+                        && groups.get_match().start() == text.len()
+                };
+                Ok(regex
+                    .captures(text)
+                    .filter(|groups| !past_last_line(groups))
+                    .map(Captures::Linear))
+            }
+            Engine::Backtracking(regex) => Ok(regex
+                .captures(text)
+                .map_err(|error| error.to_string())?
+                .map(Captures::Backtracking)),
+        }
     }
 
     /// The name of each group, if it has one, starting with the whole match.
     pub fn group_names(&self) -> impl Iterator<Item = Option<&str>> {
         self.names.iter().map(Option::as_deref)
     }
+}
+
+fn linear(pattern: &str) -> Option<Engine> {
+    let flags = FLAG_ONIGURUMA_MODE
+        | FLAG_MULTI
+        | FLAG_UNICODE
+        | FLAG_IGNORE_NUMBERED_GROUPS_WHEN_NAMED_GROUPS_EXIST;
+    let tree = Expr::parse_tree_with_flags(pattern, flags).ok()?.expr;
+    let is_line_start =
+        |node: &Expr| matches!(node, Expr::Assertion(Assertion::StartLineOniguruma { .. }));
+    let is_plain = |node: &Expr| match node {
+        Expr::Empty | Expr::Any { .. } | Expr::Literal { .. } | Expr::Delegate { .. } => true,
+        Expr::Concat(_) | Expr::Alt(_) | Expr::Group(_) | Expr::Repeat { .. } => true,
+        Expr::Assertion(Assertion::StartText | Assertion::EndText | Assertion::EndLine { .. }) => {
+            true
+        }
+        Expr::Assertion(Assertion::WordBoundary | Assertion::NotWordBoundary) => true,
+        other => is_line_start(other),
+    };
+    if tree.has_descendant_or_self(|node| !is_plain(node)) {
+        return None;
+    }
+    let mut plain = String::new();
+    tree.to_str(&mut plain, 0);
+    Some(Engine::Linear(
+        regex::Regex::new(&plain).ok()?,
+        tree.has_descendant_or_self(is_line_start),
+    ))
 }
 
 impl TryFrom<String> for Regex {
@@ -104,6 +173,8 @@ mod tests {
         for (pattern, text, expected) in [
             (r"^b$", "a\nb\nc", true),
             (r"\Ab", "a\nb", false),
+            (r"^$", "a\n", false),
+            (r"^(a+)+$|\bx", &format!("{}b", "a".repeat(5000)), false),
             (r"a.b", "a\nb", false),
             (r"/a.b/m", "a\nb", true),
             (r"(?m)a.b", "a\nb", true),

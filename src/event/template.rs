@@ -156,9 +156,7 @@ impl<'a> Renderer<'_, 'a> {
         for part in &self.template.0 {
             match part {
                 Part::Text(text) => out.push_str(text),
-                Part::Group(group) => out.extend(
-                    groups.and_then(|groups| groups.get(*group)).map(|found| found.as_str()),
-                ),
+                Part::Group(group) => out.extend(groups.and_then(|groups| groups.get(*group))),
                 Part::Time(format, zone) => {
                     if self.times.len() == time_parts {
                         self.times.push((time.seconds(), String::new()));

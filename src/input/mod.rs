@@ -19,6 +19,11 @@ const SLICE_BYTES: usize = 1 << 20;
 
 /// An input as it was configured. It opens nothing until [`Input::start`].
 pub trait Input: Send + Sync {
+    /// Where it will listen, if it does.
+    fn address(&self) -> Option<&Address> {
+        None
+    }
+
     /// Starts listening. After `stop`, the input stores what senders have written, and ends.
     fn start(&self, port: Port, stop: CancellationToken) -> std::io::Result<Started>;
 }

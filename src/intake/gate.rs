@@ -1,11 +1,13 @@
 //! Decides which frames wait while a queue is full: those that would add to it.
 //!
 //! That must be known before the frame is read, but stages can route by content. So where the
-//! routes leave it open, a tag's frames go through until one is seen to add to the full queue.
-//! Once the reserve is used up too, only tags that were seen not to add to it still go through.
+//! routes leave it open, a tag is judged by where its recent frames went. A tag that was not seen
+//! lately gets one frame to show that. Once such frames have used up the budget's reserve in a
+//! full queue, new tags that could reach that queue wait too.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
@@ -14,33 +16,50 @@ use tokio::sync::Notify;
 
 use crate::buffer::{Account, Budget, Level};
 use crate::event::Tag;
-use crate::route::{Reach, RouteTable};
+use crate::route::{OnError, Reach, RouteTable};
 
-/// Further tags count as never seen.
-const MAX_WATCHED_TAGS: usize = 20_000;
+/// What was seen is kept for two periods. A period also ends at this many tags.
+const PERIOD: Duration = Duration::from_secs(300);
+const TAGS_PER_PERIOD: usize = 10_000;
 
 /// Positions in the intake's list of queues.
 pub type Fed = SmallVec<[usize; 4]>;
 
 pub struct Gate {
     table: Arc<RouteTable>,
+    routes_by_content: bool,
     budget: Arc<Budget>,
     /// Of the outputs, then of the dead letters.
     accounts: Vec<Account>,
-    /// For each route, the queues that each tag has added to while some queue was full.
-    watched: Mutex<Vec<HashMap<Tag, Fed>>>,
+    seen: Mutex<Seen>,
     opened: AtomicBool,
     just_opened: Notify,
 }
 
+struct Seen {
+    /// For each route, the queues that each tag has added to: in this period and the last.
+    tags: Vec<[HashMap<Tag, Fed>; 2]>,
+    period_started: Instant,
+    /// For each queue, the bytes that new tags have added since it became full.
+    trial_bytes: Vec<u64>,
+}
+
 impl Gate {
     pub fn new(table: Arc<RouteTable>, budget: Arc<Budget>, accounts: Vec<Account>) -> Self {
-        let watched = Mutex::new(vec![HashMap::default(); table.routes.len()]);
+        let routes_by_content = table.stages().any(|(.., stage)| {
+            stage.factory.retags() || matches!(stage.on_error, OnError::Route(_))
+        });
+        let seen = Seen {
+            tags: vec![Default::default(); table.routes.len()],
+            period_started: Instant::now(),
+            trial_bytes: vec![0; accounts.len()],
+        };
         Self {
             table,
+            routes_by_content,
             budget,
             accounts,
-            watched,
+            seen: Mutex::new(seen),
             opened: AtomicBool::new(false),
             just_opened: Notify::new(),
         }
@@ -54,17 +73,26 @@ impl Gate {
         if !self.under_pressure() {
             return true;
         }
-        let fed = self.watched.lock()[route].get(tag).cloned();
-        self.accounts.iter().enumerate().all(|(queue, account)| match (account.level(), &fed) {
+        let seen = self.seen.lock();
+        let fed = seen.tags[route].iter().find_map(|period| period.get(tag));
+        self.accounts.iter().enumerate().all(|(queue, account)| match (account.level(), fed) {
             (Level::Open, _) => true,
             (_, Some(fed)) => !fed.contains(&queue),
             (level, None) => {
-                let is_output = queue + 1 < self.accounts.len();
-                let reach =
-                    if is_output { self.table.reach(route, tag, queue) } else { Reach::Maybe };
-                reach == Reach::Never || (reach == Reach::Maybe && level == Level::Full)
+                let reach = if self.is_dead_letters(queue) {
+                    Reach::Maybe
+                } else {
+                    self.table.reach(route, tag, queue)
+                };
+                let may_try =
+                    level == Level::Full && seen.trial_bytes[queue] < self.budget.reserve();
+                reach == Reach::Never || (reach == Reach::Maybe && may_try)
             }
         })
+    }
+
+    fn is_dead_letters(&self, queue: usize) -> bool {
+        queue + 1 == self.accounts.len()
     }
 
     pub async fn admission(&self, route: usize, tag: &str) {
@@ -77,21 +105,45 @@ impl Gate {
         }
     }
 
-    /// Notes where a batch of `tag` went. Only needed under pressure.
-    pub fn watch(&self, route: usize, tag: Tag, queues: &Fed) {
-        let watched = &mut self.watched.lock()[route];
-        if watched.len() < MAX_WATCHED_TAGS || watched.contains_key(&tag) {
-            let fed = watched.entry(tag).or_default();
-            fed.extend_from_slice(queues);
-            fed.sort_unstable();
-            fed.dedup();
+    /// Whether [`Gate::watch`] is of any use now.
+    pub fn is_watching(&self) -> bool {
+        self.routes_by_content || self.budget.under_pressure()
+    }
+
+    /// Notes where a batch of `tag` went.
+    pub fn watch(&self, route: usize, tag: Tag, bytes: u64, queues: &Fed) {
+        let pressure = self.budget.under_pressure();
+        let is_full = |queue: usize| pressure && self.accounts[queue].level() != Level::Open;
+        let Seen { tags, trial_bytes, .. } = &mut *self.seen.lock();
+        let [current, last] = &mut tags[route];
+        if current.len() >= TAGS_PER_PERIOD {
+            *last = std::mem::take(current);
+        }
+        let is_new = pressure && !current.contains_key(&tag) && !last.contains_key(&tag);
+        let fed = current.entry(tag).or_default();
+        // One bad record now and then must not count against a tag.
+        for &queue in queues.iter().filter(|&&queue| !self.is_dead_letters(queue) || is_full(queue))
+        {
+            if !fed.contains(&queue) {
+                fed.push(queue);
+            }
+            if is_new && is_full(queue) {
+                trial_bytes[queue] += bytes;
+            }
         }
     }
 
-    /// Forgets what was seen, once no queue is full.
+    /// While a queue is full, its tags are silent because they wait, and so must not be forgotten.
     pub fn tidy(&self) {
-        if !self.budget.under_pressure() {
-            self.watched.lock().fill(HashMap::default());
+        let seen = &mut *self.seen.lock();
+        for (account, trial_bytes) in self.accounts.iter().zip(&mut seen.trial_bytes) {
+            if account.level() == Level::Open {
+                *trial_bytes = 0;
+            }
+        }
+        if seen.period_started.elapsed() >= PERIOD && !self.budget.under_pressure() {
+            seen.period_started = Instant::now();
+            seen.tags.iter_mut().for_each(|[current, last]| *last = std::mem::take(current));
         }
     }
 

@@ -127,6 +127,7 @@ impl Packer {
                 fed.push(queue);
             }
         }
+        self.builders[queue].set_packing(self.shared.queues[queue].packing());
         self.builders[queue].push(batch, note);
         // A large job hands its frames over as it goes. The ticket of its last append covers them.
         let frames = self.builders[queue].take_full();
@@ -234,12 +235,13 @@ impl Feed<'_> {
     fn receive(&mut self, batch: Batch, place: impl FnOnce(&mut Worker, Batch, usize)) {
         let Entrance { shared, route, records, bytes, .. } = self.entrance;
         records.inc_by(batch.len() as u64);
-        bytes.inc_by(batch.records().map(Record::size).sum::<usize>() as u64);
-        let watched = shared.gate.under_pressure().then(|| batch.tag.clone());
+        let size = batch.records().map(Record::size).sum::<usize>() as u64;
+        bytes.inc_by(size);
+        let watched = shared.gate.is_watching().then(|| batch.tag.clone());
         self.worker.packer.batch_fed.clear();
         place(self.worker, batch, *route);
         if let Some(tag) = watched {
-            shared.gate.watch(*route, tag, &self.worker.packer.batch_fed);
+            shared.gate.watch(*route, tag, size, &self.worker.packer.batch_fed);
         }
     }
 }

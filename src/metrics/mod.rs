@@ -106,7 +106,8 @@ impl Metrics {
         for table in tables {
             merge(table.collect());
         }
-        let families: Vec<_> = families.into_values().collect();
+        let families: Vec<_> =
+            families.into_values().filter(|family| !family.get_metric().is_empty()).collect();
         TextEncoder::new().encode_to_string(&families).expect("every family has a series")
     }
 }

@@ -133,7 +133,9 @@ impl StreamTable {
                 (labels.chain([step.clone()]).collect(), volume)
             })
             .collect();
-        streams.push((vec![label_pair("overflow", "true"), step.clone()], overflow));
+        if overflow.records > 0 {
+            streams.push((vec![label_pair("overflow", "true"), step.clone()], overflow));
+        }
         let total = [(vec![step], total)];
         vec![
             family("logweir_stream_records_total", "Records per stream.", &streams, |v| v.records),

@@ -34,6 +34,18 @@ impl Address {
     pub fn loopback(port: u16) -> Self {
         Self::Tcp(format!("127.0.0.1:{port}"))
     }
+
+    /// Whether only this host can reach it.
+    pub fn is_local(&self) -> bool {
+        let Self::Tcp(address) = self else { return true };
+        address.starts_with("localhost:")
+            || address.parse().is_ok_and(|address: SocketAddr| address.ip().is_loopback())
+    }
+
+    /// Whether the system chooses the port.
+    pub fn is_any_port(&self) -> bool {
+        matches!(self, Self::Tcp(address) if address.ends_with(":0"))
+    }
 }
 
 impl std::str::FromStr for Address {

@@ -11,15 +11,21 @@ use std::time::{Duration, Instant};
 use parking_lot::{Condvar, Mutex};
 
 use super::outbox::{Outbox, Run};
+use super::refusals::{self, Entries, Fate, History};
 use super::{Answer, Cause, Commit, Output, Pacing, Sink, Verdict};
-use crate::buffer::{DeadLetter, FrameBuilder, Haste, Level, Queue, Want};
+use crate::buffer::{DeadLetter, FrameBuilder, Haste, Level, Parcel, Queue, Want};
 use crate::metrics::{Counter, Gauge, Histogram, Metrics, Throttle};
 use crate::net::Backoff;
 
-/// Records that are refused one by one this often make way for the others.
-const RETRIES_BEFORE_PARKING: u32 = 3;
 /// A destination cannot silence an output for longer than this.
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(300);
+
+type Count = (&'static str, &'static str);
+const FAILED: Count = ("logweir_output_failed_requests_total", "Requests that failed as a whole.");
+const RETRIED: Count =
+    ("logweir_output_retried_records_total", "Records that were refused singly and sent again.");
+const PARKED: Count =
+    ("logweir_output_parked_records_total", "Records that were put aside to be sent later.");
 
 pub struct Queues {
     pub main: Arc<Queue>,
@@ -37,6 +43,7 @@ pub struct Delivery {
     wakeups: Mutex<u64>,
     woken: Condvar,
     setbacks: AtomicU64,
+    entries: Entries,
     delivered: Counter,
     sent_bytes: Counter,
     commit_seconds: Histogram,
@@ -61,6 +68,7 @@ impl Delivery {
             wakeups: Mutex::new(0),
             woken: Condvar::new(),
             setbacks: AtomicU64::new(0),
+            entries: Entries::default(),
             delivered: metrics.counter(
                 "logweir_output_delivered_records_total",
                 "Records that the destination has taken.",
@@ -122,20 +130,28 @@ impl Delivery {
         self.woken.wait_while_for(&mut wakeups, |wakeups| *wakeups == before, wait);
     }
 
-    fn count(&self, (name, help): (&'static str, &str), reason: &str, count: usize) {
+    fn count(&self, (name, help): Count, reason: &str, count: usize) {
         self.metrics
             .counter(name, help, &[("output", &self.name), ("reason", reason)])
             .inc_by(count as u64);
     }
 
+    /// The detail of a single record's cause may quote it, and so is left out.
+    fn warn(&self, cause: &Cause, what: &str) {
+        if self.log.allows() {
+            tracing::warn!(output = self.name, reason = cause.reason, "{what}");
+        }
+    }
+
+    fn set_up(&self, up: bool) {
+        self.up.set(up.into());
+        self.queues.main.set_flowing(up);
+    }
+
     fn report_setback(&self, cause: &Cause) {
-        self.count(
-            ("logweir_output_failed_requests_total", "Requests that failed as a whole."),
-            cause.reason,
-            1,
-        );
+        self.count(FAILED, cause.reason, 1);
         self.setbacks.fetch_add(1, Ordering::Relaxed);
-        self.up.set(0);
+        self.set_up(false);
         if self.log.allows() {
             tracing::warn!(
                 output = self.name,
@@ -248,15 +264,19 @@ impl Worker {
     ) {
         let delivery = self.delivery.clone();
         progress.checkpoint = commit.checkpoint.or(progress.checkpoint.take());
-        let refused = match commit.answer {
-            Answer::Delivered => Ok(Vec::new()),
-            Answer::Each(verdicts) if verdicts.len() == records => Ok(refusals(&written, verdicts)),
+        let judged = match commit.answer {
+            Answer::Delivered => {
+                Ok(written.iter().map(|run| (run.clone(), Verdict::Delivered)).collect())
+            }
+            Answer::Each(verdicts) if verdicts.len() == records => {
+                Ok(refusals::by_verdict(&written, &verdicts))
+            }
             Answer::Each(_) => Err(Cause::new(
                 "unknown_reply",
                 "the answer does not have one verdict for each record",
             )),
             Answer::TooLarge(cause) if records == 1 => {
-                Ok(refusals(&written, vec![Verdict::Reject(cause)]))
+                Ok(refusals::by_verdict(&written, &[Verdict::Reject(cause)]))
             }
             Answer::TooLarge(_) => {
                 progress.max_records = records / 2;
@@ -264,11 +284,13 @@ impl Worker {
             }
             Answer::Failed(cause) => Err(cause),
         };
-        let again = match refused {
-            Ok(refused) => {
-                delivery.up.set(1);
-                let delivered =
-                    records - refused.iter().map(|(run, _)| run.records.len()).sum::<usize>();
+        let again = match judged {
+            Ok(judged) => {
+                delivery.set_up(true);
+                let (taken, refused): (Vec<_>, Vec<_>) =
+                    judged.into_iter().partition(|(_, verdict)| *verdict == Verdict::Delivered);
+                delivery.entries.note(taken.iter().map(|(run, _)| run));
+                let delivered: usize = taken.iter().map(|(run, _)| run.records.len()).sum();
                 delivery.delivered.inc_by(delivered as u64);
                 outbox.lease.settle(delivered as u64);
                 if delivered > 0 {
@@ -306,63 +328,47 @@ impl Worker {
             (FrameBuilder::default(), FrameBuilder::default(), Vec::new());
         let mut moved = 0;
         for (run, verdict) in refused {
-            let count = run.records.len();
-            let (builder, note) = match verdict {
-                Verdict::Delivered => continue,
-                Verdict::Retry(cause) if progress.retries < RETRIES_BEFORE_PARKING => {
-                    delivery.count(
-                        (
-                            "logweir_output_retried_records_total",
-                            "Records that were refused singly and sent again.",
-                        ),
-                        cause.reason,
-                        count,
-                    );
+            let read = self.insist(|_| {
+                Ok(outbox.parcel(&run)?.map(|Parcel { batch, note }| {
+                    (
+                        batch.with_entries(batch.entries[run.records.clone()].to_vec()),
+                        note.first().copied(),
+                    )
+                }))
+            });
+            let Some((batch, strikes)) = read else { continue };
+            let others_entered =
+                delivery.entries.any_since(&run.partition, batch.record(0).received());
+            let history = History {
+                retries: progress.retries,
+                strikes: strikes.unwrap_or(0),
+                others_entered,
+            };
+            match refusals::fate(verdict, &history, dead_letters.account().level() == Level::Open) {
+                None => continue,
+                Some(Fate::SendAgain(cause)) => {
+                    delivery.count(RETRIED, cause.reason, batch.len());
                     again.push(run);
                     continue;
                 }
-                // With no room among the dead letters, a record waits here and is tried again.
-                Verdict::Reject(cause) if dead_letters.account().level() == Level::Open => {
+                Some(Fate::Park(cause, strikes)) => {
+                    delivery.count(PARKED, cause.reason, batch.len());
+                    delivery.warn(&cause, "the destination refuses some records for now; they are parked and sent again");
+                    progress.parked = true;
+                    to_park.push(&batch, &[strikes]);
+                }
+                Some(Fate::DeadLetter(cause)) => {
                     let letter =
                         DeadLetter::new("output", &delivery.name, cause.reason, &cause.detail);
-                    letter.counter(&delivery.metrics).inc_by(count as u64);
-                    if delivery.log.allows() {
-                        tracing::warn!(
-                            output = delivery.name,
-                            reason = cause.reason,
-                            "records became dead letters; `logweir dead-letters show` has the details"
-                        );
-                    }
-                    (&mut to_bury, letter.to_note())
-                }
-                Verdict::Retry(cause) | Verdict::Park(cause) | Verdict::Reject(cause) => {
-                    delivery.count(
-                        (
-                            "logweir_output_parked_records_total",
-                            "Records that were put aside to be sent later.",
-                        ),
-                        cause.reason,
-                        count,
+                    letter.counter(&delivery.metrics).inc_by(batch.len() as u64);
+                    delivery.warn(
+                        &cause,
+                        "records became dead letters; `logweir dead-letters show` has the details",
                     );
-                    if delivery.log.allows() {
-                        tracing::warn!(
-                            output = delivery.name,
-                            reason = cause.reason,
-                            "the destination refuses some records for now; they are parked and sent again"
-                        );
-                    }
-                    progress.parked = true;
-                    (&mut to_park, Vec::new())
+                    to_bury.push(&batch, &letter.to_note());
                 }
-            };
-            if let Some(batch) = self.insist(|_| {
-                Ok(outbox
-                    .batch(&run)?
-                    .map(|batch| batch.with_entries(batch.entries[run.records.clone()].to_vec())))
-            }) {
-                builder.push(&batch, &note);
-                moved += count as u64;
             }
+            moved += batch.len() as u64;
         }
         let moves = [(parked, to_park.finish()), (dead_letters, to_bury.finish())];
         let tickets: Vec<_> = moves
@@ -375,22 +381,4 @@ impl Worker {
         progress.retries = if again.is_empty() { 0 } else { progress.retries + 1 };
         again
     }
-}
-
-/// The records that were not delivered, as runs with the same verdict.
-fn refusals(written: &[Run], verdicts: Vec<Verdict>) -> Vec<(Run, Verdict)> {
-    let mut refused = Vec::new();
-    let mut verdicts = &verdicts[..];
-    for run in written {
-        let mut start = run.records.start;
-        for alike in
-            verdicts.split_off(..run.records.len()).unwrap_or_default().chunk_by(Verdict::eq)
-        {
-            if alike[0] != Verdict::Delivered {
-                refused.push((run.part(start..start + alike.len()), alike[0].clone()));
-            }
-            start += alike.len();
-        }
-    }
-    refused
 }

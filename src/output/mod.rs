@@ -4,6 +4,7 @@ mod delivery;
 mod document;
 pub mod opensearch;
 mod outbox;
+mod refusals;
 pub mod stdout;
 
 use std::num::NonZeroUsize;
@@ -59,14 +60,14 @@ pub trait Sink: Send {
 
 /// The partition keys of a batch's records, as runs.
 #[derive(Default)]
-pub struct Partitions(Vec<(String, usize)>);
+pub struct Partitions(Vec<(std::sync::Arc<str>, usize)>);
 
 impl Partitions {
     #[inline]
     pub fn push(&mut self, key: &str, records: usize) {
         match self.0.last_mut() {
-            Some((last, count)) if last == key => *count += records,
-            _ => self.0.push((key.to_owned(), records)),
+            Some((last, count)) if **last == *key => *count += records,
+            _ => self.0.push((key.into(), records)),
         }
     }
 }
@@ -101,6 +102,9 @@ pub enum Verdict {
     Delivered,
     /// Sent again after a pause, and parked if that keeps failing.
     Retry(Cause),
+    /// Like `Retry`, but the record itself may be at fault. It is rejected if it keeps failing
+    /// while its partition takes other records.
+    Suspect(Cause),
     /// Moved to a queue of its own and tried from there, so that other records go on.
     Park(Cause),
     /// Becomes a dead letter.
@@ -137,7 +141,7 @@ pub struct Pacing {
 impl Default for Pacing {
     fn default() -> Self {
         Self {
-            max_bytes: 4 << 20,
+            max_bytes: 2 << 20,
             max_records: 10_000,
             max_wait: Duration::from_secs(1),
             workers: 1,

@@ -5,9 +5,10 @@
 use std::collections::VecDeque;
 use std::io;
 use std::ops::Range;
+use std::sync::Arc;
 
 use super::{Partitions, Sink};
-use crate::buffer::Lease;
+use crate::buffer::{Lease, Parcel};
 use crate::event::Batch;
 
 /// Records go to a sink in pieces of this size, and its size is checked between them.
@@ -19,11 +20,13 @@ pub struct Run {
     frame: usize,
     batch: usize,
     pub records: Range<usize>,
+    /// Known once the run has been written.
+    pub partition: Arc<str>,
 }
 
 impl Run {
     pub fn part(&self, records: Range<usize>) -> Self {
-        Self { records, ..*self }
+        Self { records, ..self.clone() }
     }
 }
 
@@ -32,7 +35,7 @@ pub struct Outbox {
     /// To be sent before the frames that were not read yet.
     runs: VecDeque<Run>,
     unread: Range<usize>,
-    in_hand: Option<(usize, Vec<Batch>)>,
+    in_hand: Option<(usize, Vec<Parcel>)>,
 }
 
 impl Outbox {
@@ -49,18 +52,17 @@ impl Outbox {
         runs.into_iter().rev().for_each(|run| self.runs.push_front(run));
     }
 
-    /// The batch that `run` is part of. `None` if its frame has been damaged since it was read.
-    pub fn batch(&mut self, run: &Run) -> io::Result<Option<&Batch>> {
+    /// The parcel that `run` is part of. `None` if its frame has been damaged since it was read.
+    pub fn parcel(&mut self, run: &Run) -> io::Result<Option<&Parcel>> {
         Ok(self.frame(run.frame)?.get(run.batch))
     }
 
-    fn frame(&mut self, frame: usize) -> io::Result<&[Batch]> {
+    fn frame(&mut self, frame: usize) -> io::Result<&[Parcel]> {
         if self.in_hand.as_ref().is_none_or(|(held, _)| *held != frame) {
             self.in_hand = None;
-            let parcels = self.lease.read(frame)?;
-            self.in_hand = Some((frame, parcels.into_iter().map(|parcel| parcel.batch).collect()));
+            self.in_hand = Some((frame, self.lease.read(frame)?));
         }
-        Ok(self.in_hand.as_ref().map_or(&[], |(_, batches)| batches))
+        Ok(self.in_hand.as_ref().map_or(&[], |(_, parcels)| parcels))
     }
 
     /// Writes records until the sink is full, and lists them in `written`, also after an error.
@@ -74,25 +76,26 @@ impl Outbox {
         loop {
             let Some(run) = self.runs.front().cloned() else {
                 let Some(frame) = self.unread.clone().next() else { break };
-                let lengths: Vec<_> = self.frame(frame)?.iter().map(Batch::len).collect();
+                let lengths: Vec<_> =
+                    self.frame(frame)?.iter().map(|parcel| parcel.batch.len()).collect();
                 self.runs.extend(lengths.into_iter().enumerate().map(|(batch, len)| Run {
                     frame,
                     batch,
                     records: 0..len,
+                    partition: Arc::default(),
                 }));
                 self.unread.start += 1;
                 continue;
             };
-            let wanted = run.records.start
-                ..run.records.end.min(run.records.start.saturating_add(max_records));
-            let end = match self.batch(&run)? {
-                Some(batch) => {
-                    let count =
-                        write_records(sink, batch, wanted.clone(), max_bytes, written.is_empty());
-                    written
-                        .extend((count > 0).then(|| run.part(wanted.start..wanted.start + count)));
+            let wanted = run.part(
+                run.records.start
+                    ..run.records.end.min(run.records.start.saturating_add(max_records)),
+            );
+            let end = match self.parcel(&run)? {
+                Some(Parcel { batch, .. }) => {
+                    let count = write_records(sink, batch, &wanted, max_bytes, written);
                     max_records -= count;
-                    wanted.start + count
+                    run.records.start + count
                 }
                 None => run.records.end,
             };
@@ -108,46 +111,48 @@ impl Outbox {
     }
 }
 
-/// Writes as many of `records` as fit, and counts them. An empty sink takes one of any size.
+/// Writes as many records of `run` as fit, and counts them. An empty sink takes one of any size.
 fn write_records(
     sink: &mut dyn Sink,
     batch: &Batch,
-    records: Range<usize>,
+    run: &Run,
     max_bytes: usize,
-    sink_is_empty: bool,
+    written: &mut Vec<Run>,
 ) -> usize {
     let part;
-    let batch = if records.len() == batch.len() {
+    let batch = if run.records.len() == batch.len() {
         batch
     } else {
-        part = batch.with_entries(batch.entries[records].to_vec());
+        part = batch.with_entries(batch.entries[run.records.clone()].to_vec());
         &part
     };
     let mut keys = Partitions::default();
     sink.partition(batch, &mut keys);
-    let (mut next, mut run_end) = (0, 0);
-    for (key, count) in keys.0 {
-        run_end += count;
-        while next < run_end {
+    assert_eq!(
+        keys.0.iter().map(|(_, count)| count).sum::<usize>(),
+        batch.len(),
+        "a key for each record"
+    );
+    let (mut next, mut key_end) = (0, 0);
+    for (partition, count) in keys.0 {
+        key_end += count;
+        while next < key_end {
             // Records grow as they are written, so only a part of the room is handed out at once.
             let room = max_bytes.saturating_sub(sink.size());
-            let (mut left, mut end) = ((room / 8).min(PIECE_BYTES), next);
-            while let Some(rest) =
-                (end < run_end).then(|| left.checked_sub(cost(batch, end))).flatten()
-            {
-                (left, end) = (rest, end + 1);
+            if cost(batch, next) > room && !written.is_empty() {
+                return next;
             }
-            if end == next {
-                if cost(batch, next) > room && !(sink_is_empty && next == 0) {
-                    return next;
-                }
-                end += 1;
-            }
-            sink.write(&key, batch, next..end);
+            let mut left = (room / 8).min(PIECE_BYTES);
+            let fits = |&index: &usize| {
+                left.checked_sub(cost(batch, index)).map(|rest| left = rest).is_some()
+            };
+            let end = next + (next..key_end).take_while(fits).count().max(1);
+            sink.write(&partition, batch, next..end);
+            let records = run.records.start + next..run.records.start + end;
+            written.push(Run { records, partition: partition.clone(), ..*run });
             next = end;
         }
     }
-    assert_eq!(next, batch.len(), "the output gave a partition key for each record");
     next
 }
 

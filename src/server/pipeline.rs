@@ -7,16 +7,17 @@ use std::time::Duration;
 
 use super::Registry;
 use super::routes::{self, Names};
-use crate::config::Config;
+use crate::config::{Config, Http};
 use crate::input::Input;
 use crate::metrics::Metrics;
 use crate::net::Address;
 use crate::output::{Output, OutputContext, Pacing};
 use crate::route::RouteTable;
-use crate::settings::{Result, Size, Spanned};
+use crate::settings::{Result, Size};
 
 /// Inputs enter here unless they name another route.
 const MAIN_ROUTE: &str = "main";
+const HTTP_PORT: u16 = 24231;
 /// More workers than this only help heavy scripts, and each has its own buffers and VMs.
 const MOST_DEFAULT_WORKERS: usize = 8;
 /// Within the 30 s that Kubernetes gives a pod by default.
@@ -56,17 +57,7 @@ impl Pipeline {
         let workers =
             config.workers.map_or(cores.min(MOST_DEFAULT_WORKERS), |workers| workers.get().into());
 
-        let input_kinds: Vec<_> = registry.inputs.keys().copied().collect();
-        let inputs = config.inputs.iter().map(|input| {
-            let (kind, settings) = input.value.kind(&input_kinds)?;
-            let main = Spanned { value: MAIN_ROUTE.to_owned(), span: input.name.span.clone() };
-            Ok(NamedInput {
-                name: input.name.value.clone(),
-                route: names.route(input.value.options.route.as_ref().unwrap_or(&main))?,
-                input: registry.inputs[kind.value.as_str()](settings)
-                    .map_err(|error| error.at(&kind.span))?,
-            })
-        });
+        let inputs = compile_inputs(config, &names, registry)?;
         let output_kinds: Vec<_> = registry.outputs.keys().copied().collect();
         let outputs = config.outputs.iter().map(|named| {
             let (kind, settings) = named.value.kind(&output_kinds)?;
@@ -83,11 +74,23 @@ impl Pipeline {
             .gauge("logweir_build_info", "Always 1.", &[("version", env!("CARGO_PKG_VERSION"))])
             .set(1);
         Ok(Self {
-            inputs: inputs.collect::<Result<_>>()?,
+            http: match &config.http {
+                Http::At(address) => Some(address.clone()),
+                Http::Usual
+                    if inputs
+                        .iter()
+                        .filter_map(|input| input.input.address())
+                        .all(Address::is_local) =>
+                {
+                    Some(Address::loopback(HTTP_PORT))
+                }
+                Http::Usual => Some(Address::Tcp(format!("0.0.0.0:{HTTP_PORT}"))),
+                Http::Off => None,
+            },
+            inputs,
             table: Arc::new(routes::compile(config, &names, registry, workers, metrics)?),
             outputs: outputs.collect::<Result<_>>()?,
             metrics: metrics.clone(),
-            http: config.http.clone(),
             workers,
             max_buffer: config.buffer.max_size.map(|size| size.0),
             max_memory: config.buffer.max_memory.unwrap_or(Size::mib(32)).bytes(),
@@ -98,4 +101,34 @@ impl Pipeline {
     pub fn workers(&self) -> usize {
         self.workers
     }
+}
+
+fn compile_inputs(
+    config: &Config,
+    names: &Names<'_>,
+    registry: &Registry,
+) -> Result<Vec<NamedInput>> {
+    let kinds: Vec<_> = registry.inputs.keys().copied().collect();
+    let mut inputs: Vec<NamedInput> = Vec::new();
+    for named in &config.inputs {
+        let (kind, settings) = named.value.kind(&kinds)?;
+        let input =
+            registry.inputs[kind.value.as_str()](settings).map_err(|error| error.at(&kind.span))?;
+        let address = input.address().filter(|address| !address.is_any_port());
+        if let Some(other) =
+            inputs.iter().find(|other| address.is_some() && other.input.address() == address)
+        {
+            return Err(kind
+                .span
+                .error(format!("the input {:?} listens on the same address", other.name)));
+        }
+        let route = match &named.value.options.route {
+            Some(route) => names.route(route)?,
+            None => names.find_route(MAIN_ROUTE).ok_or_else(|| {
+                named.name.span.error("there is no route \"main\" for this input; add one, or name another with `route`")
+            })?,
+        };
+        inputs.push(NamedInput { name: named.name.value.clone(), route, input });
+    }
+    Ok(inputs)
 }

@@ -45,10 +45,14 @@ impl<'c> Names<'c> {
                 suggestion(&name.value, &self.routes)
             ))
         };
-        self.routes.iter().position(|route| *route == name.value).ok_or_else(missing)
+        self.find_route(&name.value).ok_or_else(missing)
     }
 
-    fn targets(&self, node: &Node) -> Result<Vec<Target>> {
+    pub fn find_route(&self, name: &str) -> Option<usize> {
+        self.routes.iter().position(|route| *route == name)
+    }
+
+    fn targets(&self, from: &str, node: &Node) -> Result<Vec<Target>> {
         let mut targets = Vec::new();
         for name in node.parse::<Vec<Spanned<String>>>()? {
             let output =
@@ -58,6 +62,9 @@ impl<'c> Names<'c> {
                     let hint = suggestion(&name.value, &[&self.outputs[..], &self.routes].concat());
                     name.span.error(format!("there is no output or route {:?}; {hint}", name.value))
                 })?;
+            if name.value == from {
+                return Err(name.span.error("a route cannot send records to itself"));
+            }
             if targets.contains(&target) {
                 return Err(name.span.error(format!("{:?} is named twice", name.value)));
             }
@@ -83,9 +90,19 @@ pub fn compile(
     let kinds = registry.stages.keys().copied().chain(MOVES).collect();
     let mut compiler =
         Compiler { names, registry, workers, metrics, kinds, step_names: HashSet::default() };
-    Ok(RouteTable {
-        routes: config.routes.iter().map(|route| compiler.route(route)).collect::<Result<_>>()?,
-    })
+    let routes: Vec<_> =
+        config.routes.iter().map(|route| compiler.route(route)).collect::<Result<_>>()?;
+    for (position, output) in config.outputs.iter().enumerate() {
+        let feeds = |step: &Step| matches!(&step.action, Action::To(targets) | Action::CopyTo(targets) if targets.contains(&Target::Output(position)));
+        if !routes.iter().flat_map(|route| &route.steps).any(feeds) {
+            tracing::warn!(
+                "{}: no step sends to {:?}, so it only delivers what its queue holds",
+                output.name.span,
+                output.name.value
+            );
+        }
+    }
+    Ok(RouteTable { routes })
 }
 
 struct Compiler<'c> {
@@ -130,8 +147,8 @@ impl Compiler<'_> {
                 .error(format!("`on_error` belongs to a stage; `{}` cannot fail", kind.value)));
         }
         let action = match kind.value.as_str() {
-            "to" => Action::To(self.names.targets(settings)?),
-            "copy_to" => Action::CopyTo(self.names.targets(settings)?),
+            "to" => Action::To(self.names.targets(route, settings)?),
+            "copy_to" => Action::CopyTo(self.names.targets(route, settings)?),
             "drop" => match &settings.content {
                 Content::Null => Action::Drop,
                 Content::Map(members) if members.is_empty() => Action::Drop,

@@ -8,7 +8,7 @@ use super::{Emitter, Failure, Stage, StageContext, StageFactory};
 use crate::codec::json;
 use crate::event::msgpack::write::{self, Open};
 use crate::event::msgpack::{self, Value};
-use crate::event::{Batch, Entry, FieldPath, MapEditor, Regex};
+use crate::event::{Batch, Entry, FieldPath, MapEditor, Regex, lossy};
 use crate::metrics::Counter;
 use crate::settings::{Error, Result, Spanned};
 
@@ -98,8 +98,7 @@ impl Stage for Parse {
 impl Parse {
     /// Leaves a map in `parsed`, if a parser matches.
     fn parse(&self, text: &[u8], parsed: &mut Vec<u8>) -> std::result::Result<bool, String> {
-        let text = simdutf8::basic::from_utf8(text)
-            .map_or_else(|_| String::from_utf8_lossy(text), Into::into);
+        let text = lossy(text);
         for parser in self.parsers.iter() {
             parsed.clear();
             if parser.parse(&text, parsed)? {
@@ -131,10 +130,10 @@ impl Parser {
             Self::Regex(regex) => {
                 let Some(groups) = regex.captures(text)? else { return Ok(false) };
                 let mut map = Open::begin(out);
-                for (name, group) in regex.group_names().zip(groups.iter()) {
-                    if let Some((name, group)) = name.zip(group) {
+                for (group, name) in regex.group_names().enumerate() {
+                    if let Some((name, text)) = name.zip(groups.get(group)) {
                         map.key(out, name);
-                        write::str(out, group.as_str());
+                        write::str(out, text);
                     }
                 }
                 map.end_map(out);

@@ -128,7 +128,7 @@ impl Framer {
                 let mut scan = Scan::at(header);
                 scan.advance(bytes).ok().filter(|&whole| whole)?;
                 let tag = Value::trusted(&bytes[header..scan.position]).token().bytes()?;
-                Some(String::from_utf8_lossy(tag).into_owned())
+                Some(crate::event::lossy(tag).into_owned())
             }
             Encoding::Json => {
                 let elements = bytes.trim_ascii_start().strip_prefix(b"[")?;

@@ -266,10 +266,7 @@ pub fn write_string(out: &mut Vec<u8>, text: &[u8]) {
 }
 
 fn write_any_string(out: &mut Vec<u8>, text: &[u8]) {
-    match simdutf8::basic::from_utf8(text) {
-        Ok(text) => json_escape_simd::escape_into(text, out),
-        Err(_) => json_escape_simd::escape_into(String::from_utf8_lossy(text), out),
-    }
+    json_escape_simd::escape_into(crate::event::lossy(text), out);
 }
 
 /// Whether `text` needs no escapes, and is so short that setting up the SIMD routines would cost

@@ -79,7 +79,7 @@ static ARRAY: [(&str, u64, Type); 1] = [("values", 1, Repeated(&ANY_VALUE))];
 static KEY_VALUE_LIST: [(&str, u64, Type); 1] = [("values", 1, Repeated(&KEY_VALUE))];
 
 pub fn to_protobuf(body: &[u8]) -> Result<Vec<u8>, DecodeError> {
-    let text = String::from_utf8_lossy(body);
+    let text = crate::event::lossy(body);
     let mut packed = Vec::with_capacity(body.len());
     json::to_msgpack(text.trim_start_matches('\u{feff}'), &mut packed)
         .map_err(|error| DecodeError::Json(error.to_string()))?;

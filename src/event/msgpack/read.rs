@@ -33,7 +33,7 @@ impl<'a> Token<'a> {
     /// Appends a string, number or boolean as text. Other values have none, and give false.
     pub fn write_text(self, out: &mut String) -> bool {
         let written = match self {
-            Self::Str(bytes) | Self::Bin(bytes) => out.write_str(&String::from_utf8_lossy(bytes)),
+            Self::Str(bytes) | Self::Bin(bytes) => out.write_str(&crate::event::lossy(bytes)),
             Self::Bool(value) => write!(out, "{value}"),
             Self::Uint(value) => write!(out, "{value}"),
             Self::Int(value) => write!(out, "{value}"),
@@ -116,7 +116,7 @@ pub struct Members<'a> {
 impl<'a> Iterator for Members<'a> {
     type Item = (Value<'a>, Value<'a>);
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<Self::Item> {
         self.left = self.left.checked_sub(1)?;
         let key = self.reader.value();

@@ -109,7 +109,7 @@ impl Decoder<'_, '_> {
                 match value {
                     [b'[', ..] => {
                         let start = packed.len();
-                        json::to_msgpack(&String::from_utf8_lossy(value), &mut packed)
+                        json::to_msgpack(&crate::event::lossy(value), &mut packed)
                             .map_err(FrameError::NotJson)?;
                         framer.advance(&packed[start..]).map(|layout| layouts.extend(layout))
                     }
@@ -136,7 +136,7 @@ impl Decoder<'_, '_> {
             return Err(TagError(tag.len()).into());
         }
         let tag = load(tag)?;
-        let tag = String::from_utf8_lossy(
+        let tag = crate::event::lossy(
             Value::trusted(&tag)
                 .token()
                 .bytes()

@@ -84,6 +84,10 @@ pub fn build(mut settings: Settings) -> Result<Forward> {
 }
 
 impl Input for Forward {
+    fn address(&self) -> Option<&Address> {
+        Some(&self.listen)
+    }
+
     fn start(&self, port: Port, stop: CancellationToken) -> io::Result<Started> {
         let listener = Listener::bind(&self.listen)?;
         let address = listener.address().clone();

@@ -88,6 +88,10 @@ pub fn build(settings: Settings) -> Result<Otlp> {
 }
 
 impl Input for Otlp {
+    fn address(&self) -> Option<&Address> {
+        Some(&self.listen)
+    }
+
     fn start(&self, port: Port, stop: CancellationToken) -> io::Result<Started> {
         let listener = Listener::bind(&self.listen)?;
         let (address, endpoint) = (listener.address().clone(), self.endpoint.clone());

@@ -4,6 +4,7 @@ use std::io::Write;
 use std::ops::Range;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use opensearch::http::Method;
 use opensearch::http::headers::{CONTENT_TYPE, HeaderName};
 use tokio::runtime::Handle;
@@ -19,8 +20,6 @@ pub struct Bulk {
     runtime: Handle,
     writer: DocumentWriter,
     body: Vec<u8>,
-    /// The size of the last body. The next one is allocated at once, and freed when it is sent.
-    usual_size: usize,
     documents: usize,
     /// Records that are not in the body: how many documents precede them, their number, and why.
     left_out: Vec<(usize, usize, String, Cause)>,
@@ -34,7 +33,7 @@ impl Bulk {
             runtime,
             writer: DocumentWriter::default(),
             body: Vec::new(),
-            usual_size: 0,
+
             documents: 0,
             left_out: Vec::new(),
             failure: None,
@@ -56,7 +55,7 @@ impl Bulk {
         })
     }
 
-    fn send(&self, mut body: Vec<u8>, documents: usize) -> Commit {
+    fn send(&self, mut body: Bytes, documents: usize) -> Commit {
         let Shared { cluster, compression, duplicates, .. } = &*self.shared;
         let mut headers = vec![(CONTENT_TYPE, "application/x-ndjson")];
         if *compression == RequestCompression::Gzip {
@@ -65,7 +64,8 @@ impl Bulk {
             body = encoder
                 .write_all(&body)
                 .and_then(|()| encoder.finish())
-                .expect("writing to a vector cannot fail");
+                .expect("writing to a vector cannot fail")
+                .into();
             headers.push((HeaderName::from_static("content-encoding"), "gzip"));
         }
         // Without a timeout of its own, one index with no primary holds the whole reply for 60 s.
@@ -74,8 +74,7 @@ impl Bulk {
             reply::FILTER,
             (cluster.timeout / 12).as_millis()
         );
-        match self.runtime.block_on(cluster.send(Method::Post, &path, &headers, Some(body.into())))
-        {
+        match self.runtime.block_on(cluster.send(Method::Post, &path, &headers, Some(body))) {
             Ok(reply) => {
                 let (answer, already_there) = reply::judge(&reply, documents);
                 duplicates.inc_by(already_there);
@@ -94,9 +93,6 @@ impl Sink for Bulk {
     fn write(&mut self, index: &str, batch: &Batch, records: Range<usize>) {
         if let Some(cause) = self.obstacle(index) {
             return self.left_out.push((self.documents, records.len(), index.to_owned(), cause));
-        }
-        if self.body.is_empty() {
-            self.body.reserve(self.usual_size + self.usual_size / 4);
         }
         self.documents += records.len();
         let mut action = Vec::with_capacity(index.len() * 6 + 128);
@@ -123,12 +119,18 @@ impl Sink for Bulk {
             std::mem::take(&mut self.documents),
             std::mem::take(&mut self.left_out),
         );
-        self.usual_size = body.len();
+        let body = Bytes::from(body);
         let mut commit = match self.failure.take() {
             Some(cause) => Answer::Failed(cause).into(),
             None if documents == 0 => Answer::Delivered.into(),
-            None => self.send(body, documents),
+            None => self.send(body.clone(), documents),
         };
+        // Under load the space is used again, which spares its page faults. A trickle gives it up.
+        if let Some(used) = body.try_into_mut().ok().filter(|used| used.len() > used.capacity() / 8)
+        {
+            self.body = used.into();
+            self.body.clear();
+        }
         let mut sent = match commit.answer {
             Answer::Delivered if !left_out.is_empty() => {
                 vec![Verdict::Delivered; documents].into_iter()

@@ -128,9 +128,9 @@ impl Outcome {
         let blank = Fault::default();
         let fault = self.error.as_deref().unwrap_or(&blank);
         let park = |reason| Verdict::Park(Cause::new(reason, ""));
-        let reject = |reason| {
-            Verdict::Reject(Cause::new(reason, format!("{} {}", self.status, fault.describe())))
-        };
+        let described =
+            |reason| Cause::new(reason, format!("{} {}", self.status, fault.describe()));
+        let reject = |reason| Verdict::Reject(described(reason));
         // A record's own text can appear further into a reason, so only its start is trusted.
         let says =
             |start: &str| fault.reason.as_ref().is_some_and(|reason| reason.starts_with(start));
@@ -152,7 +152,8 @@ impl Outcome {
             (_, "fail_processor_exception") => reject("pipeline"),
             (408 | 429, _) => Verdict::Retry(Cause::new("overloaded", "")),
             (400..500, _) => reject("refused"),
-            _ => Verdict::Retry(Cause::new("server_error", "")),
+            (502..=504, _) => Verdict::Retry(Cause::new("server_error", "")),
+            _ => Verdict::Suspect(described("server_error")),
         }
     }
 }

@@ -56,10 +56,17 @@ pub(super) fn as_item(token: Token<'_>) -> Option<Item<'_>> {
     })
 }
 
-/// A key as Lua sees it. A member whose key no table can have stays hidden from the script.
+/// A key as Lua sees it. Where Lua could take two different keys for one, as with floats, the
+/// member stays hidden from the script and is kept.
 #[inline(always)]
 pub(super) fn as_key(key: Value<'_>) -> Option<Item<'_>> {
-    as_item(key.token()).filter(|item| !matches!(item, Item::Number(number) if number.is_nan()))
+    match key.token() {
+        Token::Str(text) | Token::Bin(text) => Some(Item::Text(text)),
+        token @ (Token::Bool(_)
+        | Token::Uint(..0x20_0000_0000_0000)
+        | Token::Int(-0x1f_ffff_ffff_ffff..)) => as_item(token),
+        _ => None,
+    }
 }
 
 impl<'a> Bridge<'_, 'a> {
