@@ -23,9 +23,15 @@ pub fn parse(text: &str, path: &Path) -> Result<Node> {
                 message.rsplit_once(" at line ").map_or(message.as_str(), |(cause, _)| cause);
             let span = file.span(error.location());
             let line = text.lines().nth(span.line as usize - 1).unwrap_or_default();
-            let hint = match line.chars().nth(span.column as usize - 1) {
-                Some('*') => "; a value that starts with * needs quotes, as in match: \"**\"",
-                _ => "",
+            let hint = if line.chars().nth(span.column as usize - 1) == Some('*') {
+                "; a value that starts with * needs quotes, as in match: \"**\"".to_owned()
+            } else if let Some(before) = text.lines().position(|line| line.contains('\u{a0}')) {
+                format!(
+                    "; line {} has a no-break space, which YAML does not take for a space",
+                    before + 1
+                )
+            } else {
+                String::new()
             };
             Err(span.error(format!("{message}{hint}")))
         }

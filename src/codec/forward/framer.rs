@@ -239,12 +239,11 @@ mod tests {
     use crate::event::msgpack::write;
     use crate::testing::{any_record, seeded};
 
-    /// Feeds `stream` in pieces, and gives the length and elements of each frame.
-    fn frames(
-        stream: &[u8],
-        piece: usize,
-        forget: bool,
-    ) -> Result<Vec<(usize, Vec<Range<usize>>)>, FrameError> {
+    /// A frame's length and elements.
+    type Found = (usize, Vec<Range<usize>>);
+
+    /// Feeds `stream` in pieces.
+    fn frames(stream: &[u8], piece: usize, forget: bool) -> Result<Vec<Found>, FrameError> {
         let mut framer = Framer::new(Encoding::of(stream[0]), 1 << 20);
         let (mut held, mut forgotten, mut found) = (Vec::new(), 0, Vec::new());
         for piece in stream.chunks(piece) {
