@@ -165,3 +165,12 @@ fn every_example_passes() {
         run(logweir().arg("check").arg(example), "").expect_success();
     }
 }
+
+#[test]
+fn a_route_that_leads_back_to_itself_is_refused() {
+    let circle =
+        changed("    - to: [logs]\n", "    - to: [logs, other]\n  other:\n    - to: main\n");
+    assert_names(&check(&circle).expect_failure(), 12, "circle");
+    let again = changed("call: filter }\n", "call: filter }\n      on_error: main\n");
+    assert_names(&check(&again).expect_failure(), 9, "fail here again");
+}

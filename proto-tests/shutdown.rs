@@ -6,10 +6,11 @@ use std::net::TcpStream;
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::support::forward::{Frame, message};
+use crate::support::forward::{Frame, Sender, message};
 use crate::support::mock_bulk::MockBulk;
 use crate::support::records::{assert_each_once, from_json_lines, merged, numbered, padded};
 use crate::support::server::Server;
+use crate::support::tls::Pki;
 use crate::support::wait::assert_becomes;
 
 /// Writes records from `first` on until the server half-closes, as Fluent Bit does without acks.
@@ -115,4 +116,24 @@ fn a_stopping_server_is_alive_but_not_ready_and_stores_the_frame_under_way() {
     drop(sender);
     server.expect_clean_exit();
     assert_each_once(&from_json_lines(&server.take_output()), 0..1);
+}
+
+#[test]
+fn sigterm_loses_nothing_from_a_tls_sender_that_never_reads() {
+    let pki = Pki::new();
+    let mut server = Server::with_input("forward", json!({ "tls": pki.input_settings() }));
+    let mut sender = Sender::connect_tls(server.address("forward"), pki.client(None));
+    let frames: Vec<_> =
+        padded(0..20_000, 300).iter().map(|record| message("app", record)).collect();
+    sender.write(&frames[0]);
+    server.signal(Signal::TERM);
+    // Long enough for the half-close, and never silent.
+    for frame in &frames[1..50] {
+        sender.write(frame);
+        std::thread::sleep(std::time::Duration::from_millis(10));
+    }
+    sender.write(&frames[50..].concat());
+    drop(sender);
+    server.expect_clean_exit();
+    assert_each_once(&from_json_lines(&server.take_output()), 0..20_000);
 }

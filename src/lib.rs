@@ -27,6 +27,7 @@ pub mod event;
 
 pub mod metrics;
 pub mod settings;
+mod threads;
 
 #[cfg(test)]
 mod testing;

@@ -158,3 +158,46 @@ fn a_frame_larger_than_the_memory_budget_arrives_in_order_with_one_ack() {
         assert!(intact, "{mode}");
     }
 }
+
+#[test]
+fn a_message_with_text_for_its_time_is_one_dead_letter_with_its_record() {
+    let server = Server::start(json!({}));
+    let frame = array(&[str("app"), str("2026-01-01T00:00:00Z"), pack(&json!({ "log": "kept" }))]);
+    server.connect().write(&frame);
+    server.await_metric("logweir_dead_letters_total", 1);
+    server.send("app", &[json!("forces the sync")]);
+    assert_eq!(server.dead_letters()[0]["record"]["entry"][2], json!({ "log": "kept" }));
+}
+
+#[test]
+fn a_large_frame_that_fails_late_stores_nothing_that_a_resend_would_double() {
+    let mut server = Server::start(json!({}));
+    let coarse = |record| entry(pack(&json!(1_700_000_000)), record);
+    let mut payload = padded(0..3000, 1000).iter().map(coarse).collect::<Vec<_>>().concat();
+    payload.pop();
+    assert!(!server.connect().offer(&Frame::of_parts("app", &[bin(gzip(&payload))], json!({}))));
+    assert!(server.printed().is_empty());
+}
+
+#[test]
+fn a_huge_record_is_kept_in_parts_and_its_frame_is_acked() {
+    let mut server = Server::start(json!({}));
+    let huge = json!({ "log": "x".repeat(20 << 20) });
+    let entries = between_good_entries(entry(usual_time(), &huge));
+    let mut sender = server.connect();
+    sender.send(&Frame::of_parts("app", &[bin(gzip(&entries.concat()))], json!({})));
+    sender.send(&Frame::of_parts("app", &[usual_time(), pack(&huge)], json!({})));
+    assert_eq!(numbers(&server.printed()), [0, 2]);
+    assert_eq!(server.metric(r#"logweir_dead_letters_total{reason="too_large"}"#), 6);
+}
+
+#[test]
+fn full_dead_letters_do_not_stop_a_tag_for_good() {
+    let mut server = Server::start(json!({ "buffer": { "max_size": "1MiB" } }));
+    let junk: Vec<_> = padded(0..1200, 1000).iter().map(|record| record["log"].clone()).collect();
+    server.send("junk", &junk);
+    server.await_metric(r#"logweir_queue_full{queue="dead-letters"}"#, 1);
+    server.send("app", &[json!("not a map")]);
+    server.send("app", &numbered(0..1));
+    assert_eq!(numbers(&server.printed()), [0]);
+}

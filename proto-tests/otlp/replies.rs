@@ -55,8 +55,7 @@ fn success_is_200_with_an_empty_message_in_the_requests_encoding() {
 fn an_undecodable_request_gets_400_and_stores_nothing() {
     let mut server = Server::start(json!({}));
     let whole = encode(&numbered(0..3));
-    let after_a_good_one =
-        |bad| request(&[log_record(&json!({ "n": 0 })), bad]).to_string().into_bytes();
+    let alone = |bad| request(&[bad]).to_string().into_bytes();
     let cases: [(Headers<'_>, Vec<u8>); 9] = [
         (&[PROTOBUF], vec![0xff; 20]),
         (&[PROTOBUF], whole[..whole.len() - 1].to_vec()),
@@ -65,8 +64,8 @@ fn an_undecodable_request_gets_400_and_stores_nothing() {
         (&[JSON], b"{\"resourceLogs\":[".to_vec()),
         (&[JSON], b"[]".to_vec()),
         (&[JSON], br#"{"resourceLogs":7}"#.to_vec()),
-        (&[JSON], after_a_good_one(json!({ "traceId": "not hex" }))),
-        (&[JSON], after_a_good_one(json!({ "timeUnixNano": "soon" }))),
+        (&[JSON], alone(json!({ "traceId": "not hex" }))),
+        (&[JSON], alone(json!({ "timeUnixNano": "soon" }))),
     ];
     for (headers, body) in cases {
         assert_refusal(&post(&server, headers, &body), 400, headers[0]);
@@ -186,4 +185,16 @@ fn a_full_buffer_gets_503_with_retry_after_and_loses_nothing_accepted() {
     assert_each_once(&mock.stored(), 0..accepted * 100);
     server.await_metric("logweir_queue_full", 0);
     export(&server, &[PROTOBUF], &body(accepted));
+}
+
+#[test]
+fn a_malformed_json_record_becomes_a_dead_letter_and_its_neighbours_arrive() {
+    let mut server = Server::start(json!({}));
+    let records = [log_record(&json!({ "n": 0, "log": "HALF" })), json!({ "traceId": "not hex" })];
+    let body = request(&records).to_string().replace("HALF", r"cut \ud83d");
+    let response = post(&server, &[JSON], body.as_bytes());
+    assert_eq!(response.status, 200);
+    assert_eq!(response.json()["partialSuccess"]["rejectedLogRecords"], "1");
+    assert_eq!(server.printed()[0]["log"], "cut \u{fffd}");
+    assert_eq!(server.dead_letters()[0]["record"]["entry"], records[1]);
 }

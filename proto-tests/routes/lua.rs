@@ -150,3 +150,14 @@ fn a_script_with_five_parameters_reads_the_group_and_edits_the_metadata() {
     let otel = json!({ "severity_text": "WARN", "span_id": span_id, "scope": { "name": "cart" } });
     assert_eq!(document["otel"], otel);
 }
+
+#[test]
+fn endless_recursion_through_the_string_library_costs_one_record() {
+    let code = "local function deeper(s) return (s:gsub('.', deeper)) end
+        function f(tag, time, record) if record.n == 1 then deeper('x') end return 0 end";
+    let mut server =
+        Server::with_route(json!([{ "lua": { "code": code, "call": "f" } }, { "to": "out" }]));
+    server.send("app", &numbered(0..3));
+    assert_eq!(numbers(&server.printed()), [0, 2]);
+    assert_eq!(server.dead_letters()[0]["reason"], "script_error");
+}

@@ -112,10 +112,10 @@ fn on_error_decides_where_the_unedited_record_goes() {
 
 #[test]
 fn an_error_route_that_leads_back_ends_in_a_dead_letter() {
-    let mut server = Server::with_route(json!([
-        { "lua": lua("error('no')"), "on_error": "main" },
-        { "to": ["out"] },
-    ]));
+    let mut server = Server::start(json!({ "routes": {
+        "main": [{ "lua": lua("error('no')"), "on_error": "failed" }, { "to": ["out"] }],
+        "failed": [{ "match": "app", "to": "main" }, { "drop": true }],
+    } }));
     server.send("app", &numbered(0..1));
     assert!(server.printed().is_empty());
     assert_eq!(sorted_texts(&server.dead_letters(), "reason"), ["hop_limit"]);

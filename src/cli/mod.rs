@@ -8,7 +8,7 @@ use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, Parser, Subcommand};
 
 use crate::config::Config;
 use crate::metrics::Metrics;
@@ -22,7 +22,7 @@ type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 /// Without a command it runs the server. Without a configuration too, it listens on loopback and
 /// prints the records that it gets.
 #[derive(Parser)]
-#[command(name = "logweir", version, args_conflicts_with_subcommands = true)]
+#[command(name = "logweir", version)]
 struct Arguments {
     #[command(flatten)]
     place: Place,
@@ -40,21 +40,21 @@ struct Arguments {
 #[derive(Args)]
 struct Place {
     /// The configuration file
-    #[arg(short, long, value_name = "FILE")]
+    #[arg(short, long, global = true, value_name = "FILE")]
     config: Option<PathBuf>,
     /// Where the buffer is kept [default: the configuration's data_dir, or ./data]
-    #[arg(long, value_name = "DIR", env = "LOGWEIR_DATA_DIR")]
+    #[arg(long, global = true, value_name = "DIR", env = "LOGWEIR_DATA_DIR")]
     data_dir: Option<PathBuf>,
 }
 
 #[derive(Subcommand)]
 enum Command {
     /// Load and compile a configuration, without opening any port or the data directory
-    Check { file: PathBuf },
+    Check { file: Option<PathBuf> },
     /// Send JSON lines from standard input to a Forward input, and wait for the acks
     Send(send::Arguments),
     /// Ask a running server where it listens and what it has queued
-    Status(Place),
+    Status,
     /// See the records that were refused
     #[command(subcommand)]
     DeadLetters(DeadLettersCommand),
@@ -63,7 +63,7 @@ enum Command {
 #[derive(Subcommand)]
 enum DeadLettersCommand {
     /// Print each dead letter with its reason, as JSON lines
-    Show(Place),
+    Show,
 }
 
 impl Place {
@@ -85,12 +85,14 @@ pub fn main(registry: &Registry) -> ExitCode {
     let arguments = Arguments::parse();
     let level = if arguments.verbose { tracing::Level::DEBUG } else { tracing::Level::INFO };
     start_logging(level);
+    let place = arguments.place;
     let outcome = match arguments.command {
-        None => run::run(&arguments.place, arguments.http, registry),
-        Some(Command::Check { file }) => check(&file, registry),
+        None => run::run(&place, arguments.http, registry),
+        Some(_) if arguments.http.is_some() => wrong_usage("--http is for running the server"),
+        Some(Command::Check { file }) => check(file.or(place.config), registry),
         Some(Command::Send(arguments)) => send::send(&arguments),
-        Some(Command::Status(place)) => status(&place),
-        Some(Command::DeadLetters(DeadLettersCommand::Show(place))) => {
+        Some(Command::Status) => status(&place),
+        Some(Command::DeadLetters(DeadLettersCommand::Show)) => {
             place.find_data_dir().and_then(|root| dead_letters::show(&root))
         }
     };
@@ -101,6 +103,10 @@ pub fn main(registry: &Registry) -> ExitCode {
             ExitCode::FAILURE
         }
     }
+}
+
+fn wrong_usage(message: &str) -> ! {
+    Arguments::command().error(clap::error::ErrorKind::InvalidValue, message).exit()
 }
 
 /// Libraries stay silent: their messages are not written with secrets and records in mind.
@@ -115,8 +121,9 @@ fn start_logging(level: tracing::Level) {
     tracing_subscriber::registry().with(format).with(own).init();
 }
 
-fn check(file: &std::path::Path, registry: &Registry) -> Result {
-    Pipeline::compile(&Config::load(file)?, registry, &Metrics::default())?;
+fn check(file: Option<PathBuf>, registry: &Registry) -> Result {
+    let file = file.unwrap_or_else(|| wrong_usage("name the file to check: logweir check FILE"));
+    Pipeline::compile(&Config::load(&file)?, registry, &Metrics::default())?;
     println!("{} is valid", file.display());
     Ok(())
 }

@@ -97,6 +97,7 @@ impl Config {
         let http = match file.http {
             None => Http::Usual,
             Some(node) if matches!(node.parse(), Ok(false)) => Http::Off,
+            Some(node) if node.text().is_some() => Http::At(node.parse()?),
             Some(node) => Http::At(node.parse::<HttpSettings>()?.listen),
         };
         let step = |source: Node| {

@@ -13,6 +13,8 @@ pub fn parse(text: &str, path: &Path) -> Result<Node> {
     let file = File { path: path.into(), text };
     let mut options = serde_saphyr::Options::default();
     options.strict_booleans = true;
+    options.reject_unsupported_tags = true;
+    options.non_finite_float_policy = serde_saphyr::NonFiniteFloatPolicy::AsString;
     // A snippet could show a secret.
     options.with_snippet = false;
     match serde_saphyr::from_str_with_options(text, options) {
@@ -21,6 +23,9 @@ pub fn parse(text: &str, path: &Path) -> Result<Node> {
             let message = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
             let message =
                 message.rsplit_once(" at line ").map_or(message.as_str(), |(cause, _)| cause);
+            // What was taken for a tag is most likely a password.
+            let is_tag = message.starts_with("unsupported tag");
+            let message = if is_tag { "a value that starts with ! needs quotes" } else { message };
             let span = file.span(error.location());
             let line = text.lines().nth(span.line as usize - 1).unwrap_or_default();
             let hint = if line.chars().nth(span.column as usize - 1) == Some('*') {

@@ -10,6 +10,9 @@ use smallvec::SmallVec;
 use super::msgpack::Value;
 use super::{RecordId, Tag, TagError, Time};
 
+/// A group is repeated in each frame and each document of its records, so it must stay small.
+pub const MAX_GROUP_BYTES: usize = 256 << 10;
+
 /// The bytes behind entries: what arrived, and a segment for each stage that wrote something.
 #[derive(Debug, Clone, Default)]
 pub struct Store(SmallVec<[Bytes; 3]>);

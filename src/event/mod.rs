@@ -10,7 +10,7 @@ mod tag;
 mod template;
 mod time;
 
-pub use batch::{Batch, ByTag, Entry, Record, Slice, Store};
+pub use batch::{Batch, ByTag, Entry, MAX_GROUP_BYTES, Record, Slice, Store};
 pub use editor::MapEditor;
 pub use id::RecordId;
 pub use path::{FieldPath, FieldReader};

@@ -4,6 +4,9 @@
 //! routes leave it open, a tag is judged by where its recent frames went. A tag that was not seen
 //! lately gets one frame to show that. Once such frames have used up the budget's reserve in a
 //! full queue, new tags that could reach that queue wait too.
+//!
+//! Dead letters do not drain, and any tag may make one. While they are full, a tag waits for a
+//! time that grows with the bytes that it has added to them.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -22,6 +25,8 @@ use crate::route::{OnError, Reach, RouteTable};
 const PERIOD: Duration = Duration::from_secs(300);
 const TAGS_PER_PERIOD: usize = 10_000;
 
+const DEAD_LETTER_BYTES_PER_SECOND: f64 = 1024.0;
+
 /// Positions in the intake's list of queues.
 pub type Fed = SmallVec<[usize; 4]>;
 
@@ -29,8 +34,9 @@ pub struct Gate {
     table: Arc<RouteTable>,
     routes_by_content: bool,
     budget: Arc<Budget>,
-    /// Of the outputs, then of the dead letters.
+    /// Of the outputs.
     accounts: Vec<Account>,
+    dead_letters: Account,
     seen: Mutex<Seen>,
     opened: AtomicBool,
     just_opened: Notify,
@@ -42,10 +48,17 @@ struct Seen {
     period_started: Instant,
     /// For each queue, the bytes that new tags have added since it became full.
     trial_bytes: Vec<u64>,
+    /// Until when each tag waits for having added to full dead letters.
+    penalties: HashMap<Tag, Instant>,
 }
 
 impl Gate {
-    pub fn new(table: Arc<RouteTable>, budget: Arc<Budget>, accounts: Vec<Account>) -> Self {
+    pub fn new(
+        table: Arc<RouteTable>,
+        budget: Arc<Budget>,
+        accounts: Vec<Account>,
+        dead_letters: Account,
+    ) -> Self {
         let routes_by_content = table.stages().any(|(.., stage)| {
             stage.factory.retags() || matches!(stage.on_error, OnError::Route(_))
         });
@@ -53,12 +66,14 @@ impl Gate {
             tags: vec![Default::default(); table.routes.len()],
             period_started: Instant::now(),
             trial_bytes: vec![0; accounts.len()],
+            penalties: HashMap::default(),
         };
         Self {
             table,
             routes_by_content,
             budget,
             accounts,
+            dead_letters,
             seen: Mutex::new(seen),
             opened: AtomicBool::new(false),
             just_opened: Notify::new(),
@@ -74,16 +89,15 @@ impl Gate {
             return true;
         }
         let seen = self.seen.lock();
+        if seen.penalties.get(tag).is_some_and(|until| *until > Instant::now()) {
+            return false;
+        }
         let fed = seen.tags[route].iter().find_map(|period| period.get(tag));
         self.accounts.iter().enumerate().all(|(queue, account)| match (account.level(), fed) {
             (Level::Open, _) => true,
             (_, Some(fed)) => !fed.contains(&queue),
             (level, None) => {
-                let reach = if self.is_dead_letters(queue) {
-                    Reach::Maybe
-                } else {
-                    self.table.reach(route, tag, queue)
-                };
+                let reach = self.table.reach(route, tag, queue);
                 let may_try =
                     level == Level::Full && seen.trial_bytes[queue] < self.budget.reserve();
                 reach == Reach::Never || (reach == Reach::Maybe && may_try)
@@ -91,14 +105,14 @@ impl Gate {
         })
     }
 
-    fn is_dead_letters(&self, queue: usize) -> bool {
-        queue + 1 == self.accounts.len()
-    }
-
     pub async fn admission(&self, route: usize, tag: &str) {
         let (mut changes, opened) = (self.budget.changes(), self.just_opened.notified());
-        let admitted =
-            async { while !self.admits(route, tag) && changes.changed().await.is_ok() {} };
+        let admitted = async {
+            while !self.admits(route, tag) {
+                // A penalty ends without any change.
+                let _ = tokio::time::timeout(Duration::from_secs(1), changes.changed()).await;
+            }
+        };
         tokio::select! {
             () = admitted => {}
             () = opened => {}
@@ -121,9 +135,7 @@ impl Gate {
         }
         let is_new = pressure && !current.contains_key(&tag) && !last.contains_key(&tag);
         let fed = current.entry(tag).or_default();
-        // One bad record now and then must not count against a tag.
-        for &queue in queues.iter().filter(|&&queue| !self.is_dead_letters(queue) || is_full(queue))
-        {
+        for &queue in queues.iter().filter(|&&queue| queue < self.accounts.len()) {
             if !fed.contains(&queue) {
                 fed.push(queue);
             }
@@ -133,9 +145,26 @@ impl Gate {
         }
     }
 
+    /// Notes that a batch of `tag` has added `bytes` to the dead letters.
+    pub fn watch_dead_letters(&self, tag: Tag, bytes: usize) {
+        let wait = match self.dead_letters.level() {
+            Level::Open => return,
+            Level::Full | Level::Failing => {
+                Duration::from_secs_f64(bytes as f64 / DEAD_LETTER_BYTES_PER_SECOND)
+            }
+        };
+        let (penalties, now) = (&mut self.seen.lock().penalties, Instant::now());
+        if penalties.len() < TAGS_PER_PERIOD {
+            let until = penalties.entry(tag).or_insert(now);
+            *until = now.max(*until) + wait;
+        }
+    }
+
     /// While a queue is full, its tags are silent because they wait, and so must not be forgotten.
     pub fn tidy(&self) {
-        let seen = &mut *self.seen.lock();
+        let (seen, now) = (&mut *self.seen.lock(), Instant::now());
+        let still_full = self.dead_letters.level() != Level::Open;
+        seen.penalties.retain(|_, until| still_full && *until > now);
         for (account, trial_bytes) in self.accounts.iter().zip(&mut seen.trial_bytes) {
             if account.level() == Level::Open {
                 *trial_bytes = 0;

@@ -7,7 +7,7 @@
 
 use std::borrow::Cow;
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
+use std::io::{self, BufRead, BufReader, Read};
 use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
@@ -266,37 +266,36 @@ impl Source {
         }
     }
 
-    /// Only one reader may be in use at a time.
-    pub fn reader(&self, range: Range<usize>) -> io::Result<Box<dyn BufRead + '_>> {
+    pub fn reader(&self, range: Range<usize>) -> Box<dyn BufRead + '_> {
         match self {
-            Self::Memory(bytes) => Ok(Box::new(&bytes[range])),
+            Self::Memory(bytes) => Box::new(&bytes[range]),
             Self::File(file, _) => {
-                (&**file).seek(SeekFrom::Start(range.start as u64))?;
-                Ok(Box::new(BufReader::with_capacity(
-                    LEAST_GRANT,
-                    (&**file).take(range.len() as u64),
-                )))
+                Box::new(BufReader::with_capacity(LEAST_GRANT, FilePart(file, range)))
             }
         }
     }
 
     /// The same for equal bytes, in memory or not.
     pub fn digest(&self, range: Range<usize>, seed: u64) -> io::Result<u128> {
-        struct Digest(XxHash3_128);
-        impl Write for Digest {
-            fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-                self.0.write(bytes);
-                Ok(bytes.len())
-            }
-            fn flush(&mut self) -> io::Result<()> {
-                Ok(())
-            }
-        }
         if let Self::Memory(bytes) = self {
             return Ok(XxHash3_128::oneshot_with_seed(seed, &bytes[range]));
         }
-        let mut digest = Digest(XxHash3_128::with_seed(seed));
-        io::copy(&mut self.reader(range)?, &mut digest)?;
-        Ok(digest.0.finish_128())
+        let mut digest = XxHash3_128::with_seed(seed);
+        for start in range.clone().step_by(LEAST_GRANT) {
+            digest.write(&self.view(start..range.end.min(start + LEAST_GRANT))?);
+        }
+        Ok(digest.finish_128())
+    }
+}
+
+/// Has a position of its own, so several can read one file.
+struct FilePart<'f>(&'f File, Range<usize>);
+
+impl Read for FilePart<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let wanted = buffer.len().min(self.1.len());
+        self.0
+            .read_at(&mut buffer[..wanted], self.1.start as u64)
+            .inspect(|read| self.1.start += read)
     }
 }

@@ -32,6 +32,10 @@ use crate::metrics::{Counter, Histogram, Metrics, Throttle};
 use crate::route::{RouteTable, Start};
 use crate::stage::Held;
 
+/// Only address space, until it is used. LuaJIT limits its own stack but not C's, and a script that
+/// recurses through `string.gsub` takes 9 KiB a level until it reaches that limit.
+const WORKER_STACK_BYTES: usize = 512 << 20;
+
 /// The queues that routes write to.
 pub struct Queues {
     /// In the order of the route table's outputs.
@@ -81,16 +85,12 @@ impl Intake {
         limits: Limits,
         metrics: &Metrics,
     ) -> io::Result<Self> {
-        let targets: Vec<_> = queues.outputs.into_iter().chain([queues.dead_letters]).collect();
+        let accounts = queues.outputs.iter().map(|queue| queue.account().clone()).collect();
         let shared = Arc::new(Shared {
-            gate: Gate::new(
-                table.clone(),
-                budget,
-                targets.iter().map(|queue| queue.account().clone()).collect(),
-            ),
+            gate: Gate::new(table.clone(), budget, accounts, queues.dead_letters.account().clone()),
             table,
             joined: Mutex::default(),
-            queues: targets,
+            queues: queues.outputs.into_iter().chain([queues.dead_letters]).collect(),
             holds: queues.held.into_iter().map(|(step, queue)| (step, Holds::new(queue))).collect(),
             memory: Arc::new(Memory::new(limits.memory, limits.spool_folder)),
             metrics: metrics.clone(),
@@ -102,6 +102,7 @@ impl Intake {
             let shared = shared.clone();
             std::thread::Builder::new()
                 .name("worker".to_owned())
+                .stack_size(WORKER_STACK_BYTES)
                 .spawn(move || Worker::new(shared, number).run())
         });
         let intake = Self { workers: workers.collect::<io::Result<_>>()?, shared };

@@ -26,6 +26,8 @@ struct Packer {
     /// The queues that the job has added to, and those that its current batch has.
     job_fed: Fed,
     batch_fed: Fed,
+    /// What the current batch has added to the dead letters.
+    dead_bytes: usize,
     awaited: bool,
     tickets: Vec<Ticket>,
     joined: Vec<Held>,
@@ -40,6 +42,7 @@ impl Worker {
             builders,
             job_fed: Fed::new(),
             batch_fed: Fed::new(),
+            dead_bytes: 0,
             awaited: false,
             tickets: Vec::new(),
             joined: Vec::new(),
@@ -166,6 +169,7 @@ impl Destination for Packer {
 
     fn dead_letter(&mut self, letter: &DeadLetter, batch: &Batch) {
         letter.counter(&self.shared.metrics).inc_by(batch.len() as u64);
+        self.dead_bytes += batch.records().map(Record::size).sum::<usize>();
         self.push(self.builders.len() - 1, batch, &letter.to_note());
     }
 
@@ -239,8 +243,12 @@ impl Feed<'_> {
         bytes.inc_by(size);
         let watched = shared.gate.is_watching().then(|| batch.tag.clone());
         self.worker.packer.batch_fed.clear();
+        self.worker.packer.dead_bytes = 0;
         place(self.worker, batch, *route);
         if let Some(tag) = watched {
+            if self.worker.packer.dead_bytes > 0 {
+                shared.gate.watch_dead_letters(tag.clone(), self.worker.packer.dead_bytes);
+            }
             shared.gate.watch(*route, tag, size, &self.worker.packer.batch_fed);
         }
     }

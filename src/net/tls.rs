@@ -1,5 +1,7 @@
 use std::io;
+use std::pin::Pin;
 use std::sync::Arc;
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use rustls::pki_types::pem::PemObject;
@@ -7,6 +9,8 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
 use rustls::{RootCertStore, ServerConfig};
 use serde::Deserialize;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio_rustls::server::TlsStream;
 
 use super::Stream;
 use crate::settings::{Error, FilePath, Result};
@@ -23,10 +27,13 @@ pub struct ServerTlsSettings {
 }
 
 #[derive(Clone)]
-pub struct ServerTls(tokio_rustls::TlsAcceptor);
+pub struct ServerTls {
+    acceptor: tokio_rustls::TlsAcceptor,
+    speaks_http: bool,
+}
 
 impl ServerTls {
-    pub fn new(settings: &ServerTlsSettings, protocols: &[&str]) -> Result<Self> {
+    pub fn new(settings: &ServerTlsSettings, speaks_http: bool) -> Result<Self> {
         let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
         let builder = ServerConfig::builder_with_provider(provider.clone())
             .with_safe_default_protocol_versions()
@@ -51,22 +58,52 @@ impl ServerTls {
                     format!("the key and the certificate do not make a pair: {error}"),
                 )
             })?;
-        config.alpn_protocols =
-            protocols.iter().map(|protocol| protocol.as_bytes().to_vec()).collect();
+        if speaks_http {
+            config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
+        }
         // A sender without acks never reads. If tickets lie unread in its socket when it closes,
         // its system sends a reset, which discards what we have not read yet.
         config.send_tls13_tickets = 0;
-        Ok(Self(Arc::new(config).into()))
+        Ok(Self { acceptor: Arc::new(config).into(), speaks_http })
     }
 
     /// Runs the handshake where there is `tls`, and passes the stream on otherwise.
     pub async fn secure(tls: Option<&Self>, stream: Stream) -> io::Result<Stream> {
-        match tls {
-            Some(tls) => {
-                Ok(Box::new(tokio::time::timeout(HANDSHAKE_TIMEOUT, tls.0.accept(stream)).await??))
-            }
-            None => Ok(stream),
-        }
+        let Some(tls) = tls else { return Ok(stream) };
+        let stream = tokio::time::timeout(HANDSHAKE_TIMEOUT, tls.acceptor.accept(stream)).await??;
+        Ok(if tls.speaks_http { Box::new(stream) } else { Box::new(SilentClose(stream)) })
+    }
+}
+
+/// Half-closes the socket without TLS's closing alert, which would lie unread like a ticket.
+struct SilentClose(TlsStream<Stream>);
+
+impl AsyncRead for SilentClose {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.0).poll_read(context, buffer)
+    }
+}
+
+impl AsyncWrite for SilentClose {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.0).poll_write(context, bytes)
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.0).poll_flush(context)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        ready!(self.as_mut().poll_flush(context))?;
+        Pin::new(self.0.get_mut().0).poll_shutdown(context)
     }
 }
 

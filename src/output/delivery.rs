@@ -11,9 +11,10 @@ use std::time::{Duration, Instant};
 use parking_lot::{Condvar, Mutex};
 
 use super::outbox::{Outbox, Run};
-use super::refusals::{self, Entries, Fate, History};
+use super::refusals::{self, Entries, Fate, History, Strikes};
 use super::{Answer, Cause, Commit, Output, Pacing, Sink, Verdict};
 use crate::buffer::{DeadLetter, FrameBuilder, Haste, Level, Parcel, Queue, Want};
+use crate::event::Time;
 use crate::metrics::{Counter, Gauge, Histogram, Metrics, Throttle};
 use crate::net::Backoff;
 
@@ -102,7 +103,7 @@ impl Delivery {
                 backoff: Backoff::new(pacing.first_retry_wait, pacing.longest_retry_wait),
                 growth: 2.0,
             };
-            std::thread::Builder::new().name("delivery".to_owned()).spawn(move || worker.run())?;
+            crate::threads::spawn_essential("delivery", move || worker.run())?;
         }
         Ok(delivery)
     }
@@ -330,21 +331,15 @@ impl Worker {
         for (run, verdict) in refused {
             let read = self.insist(|_| {
                 Ok(outbox.parcel(&run)?.map(|Parcel { batch, note }| {
-                    (
-                        batch.with_entries(batch.entries[run.records.clone()].to_vec()),
-                        note.first().copied(),
-                    )
+                    (batch.with_entries(batch.entries[run.records.clone()].to_vec()), note.clone())
                 }))
             });
-            let Some((batch, strikes)) = read else { continue };
-            let others_entered =
-                delivery.entries.any_since(&run.partition, batch.record(0).received());
-            let history = History {
-                retries: progress.retries,
-                strikes: strikes.unwrap_or(0),
-                others_entered,
-            };
-            match refusals::fate(verdict, &history, dead_letters.account().level() == Level::Open) {
+            let Some((batch, note)) = read else { continue };
+            let strikes = Strikes::from_note(&note, batch.record(0).received());
+            let others_entered = delivery.entries.any_since(&run.partition, strikes.since);
+            let history = History { retries: progress.retries, strikes, others_entered };
+            let may_reject = dead_letters.account().level() == Level::Open;
+            match refusals::fate(verdict, &history, may_reject, Time::now()) {
                 None => continue,
                 Some(Fate::SendAgain(cause)) => {
                     delivery.count(RETRIED, cause.reason, batch.len());
@@ -355,7 +350,7 @@ impl Worker {
                     delivery.count(PARKED, cause.reason, batch.len());
                     delivery.warn(&cause, "the destination refuses some records for now; they are parked and sent again");
                     progress.parked = true;
-                    to_park.push(&batch, &[strikes]);
+                    to_park.push(&batch, &strikes.to_note());
                 }
                 Some(Fate::DeadLetter(cause)) => {
                     let letter =

@@ -18,22 +18,44 @@ const MAX_PARTITIONS: usize = 10_000;
 
 pub enum Fate {
     SendAgain(Cause),
-    /// With its strikes, which the parked queue keeps as the parcel's note.
-    Park(Cause, u8),
+    Park(Cause, Strikes),
     DeadLetter(Cause),
+}
+
+/// How often a record has failed while others did not. The parked queue keeps it as its note.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Strikes {
+    count: u8,
+    /// The last strike, or else the record's arrival.
+    pub since: Time,
+}
+
+impl Strikes {
+    pub fn from_note(note: &[u8], received: Time) -> Self {
+        match note.split_first().and_then(|(&count, time)| Some((count, time.try_into().ok()?))) {
+            Some((count, time)) => {
+                Self { count, since: Time::from_nanos(u64::from_le_bytes(time)) }
+            }
+            None => Self { count: 0, since: received },
+        }
+    }
+
+    pub fn to_note(self) -> Vec<u8> {
+        [&[self.count][..], &self.since.as_nanos().to_le_bytes()].concat()
+    }
 }
 
 /// What is known about a refused record.
 pub struct History {
     /// In this lease, without a break.
     pub retries: u32,
-    pub strikes: u8,
-    /// Whether its partition has taken a record since this one arrived.
+    pub strikes: Strikes,
+    /// Whether its partition has taken a record since the last strike.
     pub others_entered: bool,
 }
 
 /// With no room among the dead letters, a rejected record is parked and tried again.
-pub fn fate(verdict: Verdict, history: &History, may_reject: bool) -> Option<Fate> {
+pub fn fate(verdict: Verdict, history: &History, may_reject: bool, now: Time) -> Option<Fate> {
     let History { retries, strikes, others_entered } = *history;
     Some(match verdict {
         Verdict::Delivered => return None,
@@ -41,15 +63,18 @@ pub fn fate(verdict: Verdict, history: &History, may_reject: bool) -> Option<Fat
             Fate::SendAgain(cause)
         }
         Verdict::Suspect(cause)
-            if may_reject && others_entered && strikes >= STRIKES_BEFORE_REJECTING =>
+            if may_reject && others_entered && strikes.count >= STRIKES_BEFORE_REJECTING =>
         {
             Fate::DeadLetter(cause)
         }
-        Verdict::Suspect(cause) => Fate::Park(cause, strikes.saturating_add(others_entered.into())),
-        Verdict::Reject(cause) if may_reject => Fate::DeadLetter(cause),
-        Verdict::Retry(cause) | Verdict::Park(cause) | Verdict::Reject(cause) => {
-            Fate::Park(cause, strikes)
+        Verdict::Suspect(cause) if others_entered => {
+            Fate::Park(cause, Strikes { count: strikes.count.saturating_add(1), since: now })
         }
+        Verdict::Reject(cause) if may_reject => Fate::DeadLetter(cause),
+        Verdict::Retry(cause)
+        | Verdict::Suspect(cause)
+        | Verdict::Park(cause)
+        | Verdict::Reject(cause) => Fate::Park(cause, strikes),
     })
 }
 
@@ -82,6 +107,43 @@ impl Entries {
     }
 
     pub fn any_since(&self, partition: &str, time: Time) -> bool {
-        self.0.lock().get(partition).is_some_and(|latest| *latest >= time)
+        self.0.lock().get(partition).is_some_and(|latest| *latest > time)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The number of rounds after which a suspect record is given up, within a hundred.
+    fn rounds(others_enter: impl Fn(u64) -> bool) -> Option<u64> {
+        let (mut note, mut last_entry) = (Vec::new(), Time::EPOCH);
+        (1..100).find(|&round| {
+            if others_enter(round) {
+                last_entry = Time::from_nanos(round * 2);
+            }
+            let strikes = Strikes::from_note(&note, Time::EPOCH);
+            let history = History {
+                retries: RETRIES_BEFORE_PARKING,
+                strikes,
+                others_entered: last_entry > strikes.since,
+            };
+            match fate(
+                Verdict::Suspect(Cause::new("x", "")),
+                &history,
+                true,
+                Time::from_nanos(round * 2 + 1),
+            ) {
+                Some(Fate::Park(_, strikes)) => note = strikes.to_note(),
+                other => return matches!(other, Some(Fate::DeadLetter(_))),
+            }
+            false
+        })
+    }
+
+    #[test]
+    fn only_rounds_in_which_others_entered_count_against_a_record() {
+        assert_eq!(rounds(|_| true), Some(6));
+        assert_eq!(rounds(|round| round == 1), None);
     }
 }

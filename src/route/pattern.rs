@@ -49,11 +49,14 @@ impl TryFrom<String> for TagPattern {
 
 fn alternative(text: &str) -> Result<(String, Regex), String> {
     if let Some(inner) = text.strip_prefix('/') {
-        let inner = inner
-            .strip_suffix('/')
-            .ok_or_else(|| format!("the regex {text:?} lacks its closing slash"))?;
+        let inner = inner.strip_suffix('/').ok_or_else(|| {
+            format!("the regex {text:?} must end in a slash; write flags as (?i)")
+        })?;
         Regex::new(&format!("/{inner}/"))?;
         return Ok((String::new(), Regex::new(&format!(r"\A(?:{inner})\z"))?));
+    }
+    if text.ends_with(',') && !text.contains('{') {
+        return Err(format!("{text:?} ends in a comma; put only spaces between patterns"));
     }
     let literal = &text[..text.find(['*', '{', '\\']).unwrap_or(text.len())];
     Ok((literal.trim_end_matches('.').to_owned(), Regex::new(&glob_to_regex(text)?)?))

@@ -92,6 +92,7 @@ pub fn compile(
         Compiler { names, registry, workers, metrics, kinds, step_names: HashSet::default() };
     let routes: Vec<_> =
         config.routes.iter().map(|route| compiler.route(route)).collect::<Result<_>>()?;
+    refuse_circles(config, &routes)?;
     for (position, output) in config.outputs.iter().enumerate() {
         let feeds = |step: &Step| matches!(&step.action, Action::To(targets) | Action::CopyTo(targets) if targets.contains(&Target::Output(position)));
         if !routes.iter().flat_map(|route| &route.steps).any(feeds) {
@@ -103,6 +104,38 @@ pub fn compile(
         }
     }
     Ok(RouteTable { routes })
+}
+
+/// A circle of steps without `match` takes every record round it, copying as it goes. Circles that
+/// depend on the tag are left to the hop limit.
+fn refuse_circles(config: &Config, routes: &[Route]) -> Result<()> {
+    let leads_to = |step: &Step| match (&step.action, &step.pattern) {
+        (Action::To(targets) | Action::CopyTo(targets), None) => targets.clone(),
+        (Action::Stage(StageStep { on_error: OnError::Route(route), .. }), None) => {
+            vec![Target::Route(*route)]
+        }
+        _ => Vec::new(),
+    };
+    for (origin, route) in routes.iter().enumerate() {
+        for (step, written) in route.steps.iter().zip(&config.routes[origin].value) {
+            let (mut ahead, mut visited) = (leads_to(step), HashSet::default());
+            while let Some(target) = ahead.pop() {
+                match target {
+                    Target::Route(next) if next == origin => {
+                        return Err(written.component.span.error(format!(
+                            "this step leads records back to the route {:?}, in a circle",
+                            route.name
+                        )));
+                    }
+                    Target::Route(next) if visited.insert(next) => {
+                        ahead.extend(routes[next].steps.iter().flat_map(leads_to))
+                    }
+                    _ => {}
+                }
+            }
+        }
+    }
+    Ok(())
 }
 
 struct Compiler<'c> {
@@ -139,6 +172,11 @@ impl Compiler<'_> {
         let (kind, settings) = config.component.kind(&self.kinds)?;
         let options = &config.component.options;
         let name = self.step_name(options.name.as_ref(), &format!("{route}.{}", kind.value))?;
+        if let Some(policy) = options.on_error.as_ref().filter(|policy| policy.value == route) {
+            return Err(policy
+                .span
+                .error("a failed record would fail here again; name another route"));
+        }
         if let Some(policy) =
             options.on_error.as_ref().filter(|_| MOVES.contains(&kind.value.as_str()))
         {

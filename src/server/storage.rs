@@ -98,10 +98,8 @@ impl Storage {
             labels,
             move || (filled.level() != crate::buffer::Level::Open).into(),
         );
-        self.queues.push((
-            queue.clone(),
-            std::thread::Builder::new().name("sync".to_owned()).spawn(|| writer.run())?,
-        ));
+        self.queues
+            .push((queue.clone(), crate::threads::spawn_essential("sync", || writer.run())?));
         Ok(queue)
     }
 

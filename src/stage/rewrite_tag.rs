@@ -73,6 +73,9 @@ pub fn build(node: Node, _: &StageContext<'_>) -> Result<RewriteTag> {
     }
     let mut routes = Vec::new();
     let rules = settings.rules.into_iter().map(|rule| {
+        if rule.tag.value.is_empty() {
+            return Err(rule.tag.span.error("the tag is empty"));
+        }
         let groups = if rule.invert { 0 } else { rule.pattern.group_names().count() };
         let tag = Template::parse(&rule.tag.value, &Features { groups, ..Features::default() })
             .map_err(|cause| rule.tag.span.error(cause))?;

@@ -65,7 +65,7 @@ pub struct Volume {
 
 pub fn build(settings: Settings, context: &StageContext<'_>) -> Result<Volume> {
     let template = |text: &str| {
-        if text.starts_with("$.") || text.starts_with("$[") {
+        if text.starts_with('$') && !text.contains("${") {
             return text.parse().map(Template::field);
         }
         if !text.contains("${") {

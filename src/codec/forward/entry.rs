@@ -1,7 +1,7 @@
 //! One entry, in any of the forms that senders use.
 
-use crate::event::Time;
 use crate::event::msgpack::{MAX_DEPTH, Token, Value, nests_within};
+use crate::event::{MAX_GROUP_BYTES, Time};
 
 pub enum Content<'a> {
     /// A time of nil leaves it to the receiver.
@@ -23,6 +23,10 @@ pub enum EntryFault {
     TooDeep,
     #[error("the record is larger than max_record_size")]
     TooLarge,
+    #[error("the record is larger than max_record_size; these are the next of its bytes")]
+    PartOfTooLarge,
+    #[error("the OTLP group is larger than {MAX_GROUP_BYTES} bytes; its records go on without it")]
+    GroupTooLarge,
 }
 
 impl EntryFault {
@@ -31,7 +35,7 @@ impl EntryFault {
         match self {
             Self::Shape | Self::Time | Self::NotAMap => "malformed",
             Self::TooDeep => "too_deep",
-            Self::TooLarge => "too_large",
+            Self::TooLarge | Self::PartOfTooLarge | Self::GroupTooLarge => "too_large",
         }
     }
 }
@@ -79,6 +83,9 @@ pub fn read_message<'a>(
     // A plain entry with such a time is a record: `mktime` gives -1 for an error. Markers always
     // have the form with metadata.
     Ok(match time.filter(|_| may_be_marker).map(|time| (time.seconds(), time.nanos())) {
+        Some((-1 | 0xffff_ffff, 0)) if body.encoded().len() > MAX_GROUP_BYTES => {
+            return Err(EntryFault::GroupTooLarge);
+        }
         Some((-1 | 0xffff_ffff, 0)) => Content::Group(Some(body).filter(filled)),
         Some((-2 | 0xffff_fffe, 0)) => Content::Group(None),
         _ => Content::Record { time, metadata, body },

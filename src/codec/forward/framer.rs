@@ -21,6 +21,9 @@ impl Encoding {
     }
 }
 
+/// A JSON frame cannot be read in slices.
+const MAX_JSON_FRAME_BYTES: usize = 16 << 20;
+
 /// Where the parts of a whole frame are.
 #[derive(Debug, Clone, Default)]
 pub struct Layout {
@@ -39,6 +42,14 @@ pub struct Layout {
 pub struct EntryEnd {
     pub offset: u32,
     pub may_be_too_deep: bool,
+}
+
+impl EntryEnd {
+    /// For a scan that has just passed an entry.
+    #[inline]
+    pub fn of(scan: &Scan) -> Self {
+        Self { offset: scan.position as u32, may_be_too_deep: scan.may_be_too_deep() }
+    }
 }
 
 impl Layout {
@@ -76,7 +87,10 @@ impl Framer {
     pub fn new(encoding: Encoding, max_frame_bytes: usize) -> Self {
         Self {
             encoding,
-            max_frame_bytes,
+            max_frame_bytes: match encoding {
+                Encoding::MessagePack => max_frame_bytes,
+                Encoding::Json => max_frame_bytes.min(MAX_JSON_FRAME_BYTES),
+            },
             step: Step::Start,
             scan: Scan::at(0),
             forgotten: 0,
@@ -174,11 +188,7 @@ impl Framer {
                         return Ok(false);
                     }
                     if self.forgotten == 0 {
-                        let end = EntryEnd {
-                            offset: self.scan.position as u32,
-                            may_be_too_deep: self.scan.may_be_too_deep(),
-                        };
-                        self.layout.entry_ends.push(end);
+                        self.layout.entry_ends.push(EntryEnd::of(&self.scan));
                     }
                     (self.step, self.scan) =
                         (Step::Entries { left: left - 1 }, Scan::at(self.scan.position));

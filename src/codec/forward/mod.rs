@@ -23,7 +23,7 @@ pub enum FrameError {
     Malformed(&'static str),
     #[error("the frame is not JSON: {0}")]
     NotJson(serde_json::Error),
-    #[error("the frame is larger than max_frame_size ({0} bytes)")]
+    #[error("the frame is over the limit of {0} bytes (max_frame_size, and 16 MiB for JSON)")]
     TooLarge(usize),
     #[error("the frame unpacks to more than max_frame_size ({0} bytes)")]
     UnpacksTooLarge(usize),

@@ -1,5 +1,8 @@
+use std::borrow::Cow;
 use std::fmt;
+use std::sync::LazyLock;
 
+use regex::{Captures, Regex};
 use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 
 use crate::event::msgpack::write::{self, Open};
@@ -8,11 +11,29 @@ use crate::event::msgpack::write::{self, Open};
 /// levels deep, which is more than a record may. After an error, `out` is as it was.
 pub fn to_msgpack(text: &str, out: &mut Vec<u8>) -> serde_json::Result<()> {
     let start = out.len();
-    let mut json = serde_json::Deserializer::from_str(text);
-    Transcoder(out)
-        .deserialize(&mut json)
-        .and_then(|()| json.end())
-        .inspect_err(|_| out.truncate(start))
+    let mut transcode = |text: &str| {
+        let mut json = serde_json::Deserializer::from_str(text);
+        Transcoder(out)
+            .deserialize(&mut json)
+            .and_then(|()| json.end())
+            .inspect_err(|_| out.truncate(start))
+    };
+    transcode(text).or_else(|error| match without_lone_surrogates(text) {
+        Cow::Owned(mended) => transcode(&mended),
+        Cow::Borrowed(_) => Err(error),
+    })
+}
+
+/// JavaScript writes half a surrogate pair when it cuts a string inside an emoji. That is valid
+/// JSON but no character, and becomes U+FFFD.
+fn without_lone_surrogates(text: &str) -> Cow<'_, str> {
+    static ESCAPES: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(?i-u)\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(\\ud[89a-f][0-9a-f]{2})")
+            .expect("a constant")
+    });
+    ESCAPES.replace_all(text, |escape: &Captures<'_>| {
+        escape.get(1).map_or(&escape[0], |_| r"\ufffd").to_owned()
+    })
 }
 
 struct Transcoder<'a>(&'a mut Vec<u8>);

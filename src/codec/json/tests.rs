@@ -47,6 +47,12 @@ fn each_byte_is_escaped_at_each_place_of_a_short_string() {
 }
 
 #[test]
+fn half_a_surrogate_pair_costs_one_character() {
+    let json = r#"["cut \ud83d","\uDE00 \ud83d\ude00 \\ud83d"]"#;
+    assert_eq!(text(Value::trusted(&packed(json))), "[\"cut \u{fffd}\",\"\u{fffd} 😀 \\\\ud83d\"]");
+}
+
+#[test]
 fn terminal_commands_stay_text() {
     let mut out = Vec::new();
     write_for_terminal(&mut out, "\"\u{9b}2J\u{7f}©\"".as_bytes()).unwrap();

@@ -1,5 +1,7 @@
 //! OTLP/JSON to protobuf, by a table of the messages' fields.
 
+use std::borrow::Cow;
+
 use base64::Engine;
 use base64::alphabet::{STANDARD, URL_SAFE};
 use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
@@ -78,14 +80,27 @@ static ANY_VALUE: [(&str, u64, Type); 7] = [
 static ARRAY: [(&str, u64, Type); 1] = [("values", 1, Repeated(&ANY_VALUE))];
 static KEY_VALUE_LIST: [(&str, u64, Type); 1] = [("values", 1, Repeated(&KEY_VALUE))];
 
-pub fn to_protobuf(body: &[u8]) -> Result<Vec<u8>, DecodeError> {
-    let text = crate::event::lossy(body);
-    let mut packed = Vec::with_capacity(body.len());
-    json::to_msgpack(text.trim_start_matches('\u{feff}'), &mut packed)
+/// A record with a wrong field, as MessagePack, and what is wrong.
+type BadRecord = (Vec<u8>, DecodeError);
+
+/// A bad record is left out and listed, unless there is no good one.
+pub fn to_protobuf(body: Cow<'_, [u8]>) -> Result<(Vec<u8>, Vec<BadRecord>), DecodeError> {
+    let mut packed = Vec::new();
+    json::to_msgpack(crate::event::lossy(&body).trim_start_matches('\u{feff}'), &mut packed)
         .map_err(|error| DecodeError::Json(error.to_string()))?;
-    let mut out = Vec::with_capacity(packed.len());
-    write_message(&mut out, "the request", Value::trusted(&packed), &REQUEST)?;
-    Ok(out)
+    drop(body);
+    let (mut out, mut records) = (Vec::new(), Records::default());
+    write_message(&mut out, "the request", Value::trusted(&packed), &REQUEST, &mut records)?;
+    if !records.any_good && !records.bad.is_empty() {
+        return Err(records.bad.swap_remove(0).1);
+    }
+    Ok((out, records.bad))
+}
+
+#[derive(Default)]
+struct Records {
+    any_good: bool,
+    bad: Vec<BadRecord>,
 }
 
 fn write_message(
@@ -93,6 +108,7 @@ fn write_message(
     name: &'static str,
     object: Value<'_>,
     schema: &Schema,
+    records: &mut Records,
 ) -> Result<(), DecodeError> {
     if !object.is_map() && object.token() != Token::Nil {
         return Err(DecodeError::Field { field: name, expected: "an object" });
@@ -104,8 +120,19 @@ fn write_message(
         else {
             continue;
         };
-        let mut nested = |value, schema| {
-            put_message(out, number, |out| write_message(out, field, value, schema))
+        let mut nested = |value: Value<'_>, schema: &Schema| {
+            let start = out.len();
+            let written =
+                put_message(out, number, |out| write_message(out, field, value, schema, records));
+            if !std::ptr::eq(schema, &LOG_RECORD[..]) {
+                return written;
+            }
+            records.any_good |= written.is_ok();
+            if let Err(error) = written {
+                out.truncate(start);
+                records.bad.push((value.encoded().to_vec(), error));
+            }
+            Ok(())
         };
         match (kind, value.token()) {
             (Message(schema), _) => nested(value, schema)?,

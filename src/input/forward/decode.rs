@@ -5,19 +5,19 @@
 //! Message mode and holds a time from a fine clock. Other frames get fresh ids. Ids never depend
 //! on whether the frame was spooled.
 
-use std::io::Read;
 use std::ops::Range;
 
 use bytes::Bytes;
 use twox_hash::XxHash3_64;
 
 use super::Limits;
+use super::slicer::{self, Piece, Slicer};
 use crate::codec::forward::{
     self, Content, Encoding, EntryEnd, EntryFault, FrameError, Framer, Layout, Mode, Options,
     Signal,
 };
 use crate::codec::{Compression, json};
-use crate::event::msgpack::{Scan, Value};
+use crate::event::msgpack::Value;
 use crate::event::{
     Batch, ByTag, Entry, MAX_TAG_BYTES, RecordId, Slice, Store, Tag, TagError, Time,
 };
@@ -144,11 +144,18 @@ impl Decoder<'_, '_> {
         );
         let head = load(second.start..second.end.min(second.start + 9))?;
         let mode = Mode::of(head[0]);
-        if let (Mode::Message, Source::File(..)) = (mode, source) {
-            let whole = load(start..start + layout.len)?.into_owned().into();
+        let whole = start..start + layout.len;
+        let options = element(mode.options_element());
+        if options.as_ref().is_some_and(|options| options.len() > self.limits.held_bytes()) {
+            return Err(FrameError::Malformed("its options are larger than a record may be"));
+        }
+        if matches!((mode, source), (Mode::Message, Source::File(..)))
+            && whole.len() <= self.limits.held_bytes()
+        {
+            let whole = load(whole)?.into_owned().into();
             return self.frames(&Source::Memory(whole), std::slice::from_ref(layout));
         }
-        let options = element(mode.options_element()).map(load).transpose()?;
+        let options = options.map(load).transpose()?;
         let options = options
             .as_deref()
             .map_or(Ok(Options::default()), |options| Options::read(Value::trusted(options)))?;
@@ -170,14 +177,20 @@ impl Decoder<'_, '_> {
             (Mode::Message, Source::Memory(bytes)) => {
                 let body =
                     element(2).ok_or(FrameError::Malformed("it has a time but no record"))?;
-                self.message(
-                    &mut frame,
-                    bytes,
-                    body,
-                    start..start + layout.len,
-                    layout.may_be_too_deep,
-                    lists,
-                )?;
+                self.message(&mut frame, bytes, body, whole, layout.may_be_too_deep, lists)?;
+            }
+            (Mode::Message, Source::File(..)) => {
+                for from in whole.clone().step_by(self.limits.held_bytes()) {
+                    let part = load(from..whole.end.min(from + self.limits.held_bytes()))?;
+                    self.reject(&tag, &part, EntryFault::PartOfTooLarge)?;
+                }
+            }
+            // Text in the place of the time. Entries never are text: they start with an array.
+            (Mode::Entries { header_bytes, packed: true }, Source::Memory(bytes))
+                if is_text(&bytes[second.start + header_bytes..second.end])
+                    && options.compression(&head[header_bytes..]).is_ok() =>
+            {
+                self.reject(&tag, &bytes[whole], EntryFault::Time)?;
             }
             (Mode::Entries { header_bytes, packed }, _) => {
                 frame.payload.start += header_bytes;
@@ -195,7 +208,6 @@ impl Decoder<'_, '_> {
                     lists,
                 )?;
             }
-            (Mode::Message, Source::File(..)) => unreachable!("it was loaded above"),
         }
         if let Some(chunk) = options.chunk {
             forward::write_ack(&mut self.outcome.acks, self.encoding, chunk);
@@ -248,10 +260,7 @@ impl Decoder<'_, '_> {
         let (base, ends) = match walked {
             Some(walked) => walked,
             None => {
-                let mut walk = Walk::default();
-                walk.advance(&bytes[frame.payload.clone()])?;
-                walk.expect_end(frame.payload.len())?;
-                scanned = walk.ends;
+                scanned = slicer::entry_ends(&bytes[frame.payload.clone()])?;
                 (start, &scanned)
             }
         };
@@ -260,44 +269,40 @@ impl Decoder<'_, '_> {
 
     fn payload_in_slices(&mut self, frame: &mut Frame<'_>, compression: Compression) -> Result<()> {
         let (source, tag) = (frame.source, Tag::new(frame.tag)?);
-        let reader =
-            source.reader(frame.payload.clone()).and_then(|payload| compression.decoder(payload));
-        let mut reader = reader.map_err(FrameError::Unpacking)?;
-        let (mut bytes, mut total, mut group) = (Vec::new(), 0, Bytes::new());
-        loop {
-            let mut walk = Walk::default();
-            let at_end = loop {
-                let read = reader
-                    .by_ref()
-                    .take(SLICE_BYTES as u64 / 4)
-                    .read_to_end(&mut bytes)
-                    .map_err(FrameError::Unpacking)?;
-                total += read;
-                walk.advance(&bytes)?;
-                if total.max(walk.scan.position) > self.limits.frame_bytes {
-                    return Err(FrameError::UnpacksTooLarge(self.limits.frame_bytes));
-                }
-                if read == 0 || walk.end() >= SLICE_BYTES {
-                    break read == 0;
+        let (payload, limits) = (frame.payload.clone(), self.limits);
+        let open = || {
+            let plain = compression.decoder(source.reader(payload.clone()));
+            plain.map(|plain| Slicer::new(plain, limits)).map_err(FrameError::Unpacking)
+        };
+        let (mut slicer, mut group, mut checked) = (open()?, Bytes::new(), false);
+        while let Some(piece) = slicer.next()? {
+            let (bytes, ends, is_last) = match piece {
+                Piece::Entries { bytes, ends, is_last } => (Bytes::from(bytes), ends, is_last),
+                Piece::Oversized(part) => {
+                    self.reject(&tag, &part, EntryFault::PartOfTooLarge)?;
+                    continue;
                 }
             };
-            if at_end {
-                walk.expect_end(bytes.len())?;
-            }
-            let rest = bytes.split_off(walk.end());
-            let slice = Bytes::from(std::mem::replace(&mut bytes, rest));
-            let store = Store::new([slice.clone(), group.clone()]);
+            let store = Store::new([bytes.clone(), group.clone()]);
             frame.group = Slice::new(1, 0..group.len());
             let mut entries = Vec::new();
-            self.entries(frame, &slice, 0, 0, &walk.ends, &mut entries)?;
+            self.entries(frame, &bytes, 0, 0, &ends, &mut entries)?;
+            // A frame that fails further on is sent again, and fresh ids would double its start.
+            if !is_last && frame.ids == Some(None) && !std::mem::replace(&mut checked, true) {
+                let mut ahead = open()?;
+                while ahead.next()?.is_some() {}
+            }
             group = Bytes::copy_from_slice(store.get(frame.group));
             if !entries.is_empty() {
                 self.feed.push(Batch { tag: tag.clone(), entries, store });
             }
-            if at_end {
-                return Ok(());
-            }
         }
+        Ok(())
+    }
+
+    fn reject(&mut self, tag: &str, raw: &[u8], fault: EntryFault) -> Result<()> {
+        self.feed.reject(&Tag::new(tag)?, raw, fault.reason(), fault);
+        Ok(())
     }
 
     /// Reads the entries from `start` on. Their `ends` count from `base`.
@@ -354,7 +359,9 @@ impl Decoder<'_, '_> {
             }
             Ok(Content::Group(group)) => frame.group = place(group),
             Err(fault) => {
-                self.feed.reject(&Tag::new(frame.tag)?, &bytes[raw], fault.reason(), fault)
+                frame.group =
+                    if fault == EntryFault::GroupTooLarge { Slice::default() } else { frame.group };
+                self.reject(frame.tag, &bytes[raw], fault)?
             }
         }
         Ok(())
@@ -393,39 +400,6 @@ impl Frame<'_> {
     }
 }
 
-/// Finds the ends of packed entries, in bytes that may still grow.
-struct Walk {
-    scan: Scan,
-    ends: Vec<EntryEnd>,
-}
-
-impl Default for Walk {
-    fn default() -> Self {
-        Self { scan: Scan::at(0), ends: Vec::new() }
-    }
-}
-
-impl Walk {
-    fn advance(&mut self, bytes: &[u8]) -> Result<()> {
-        while self.scan.advance(bytes)? {
-            self.ends.push(EntryEnd {
-                offset: self.scan.position as u32,
-                may_be_too_deep: self.scan.may_be_too_deep(),
-            });
-            self.scan = Scan::at(self.scan.position);
-        }
-        Ok(())
-    }
-
-    fn end(&self) -> usize {
-        self.ends.last().map_or(0, |end| end.offset as usize)
-    }
-
-    fn expect_end(&self, len: usize) -> Result<()> {
-        if self.end() == len {
-            Ok(())
-        } else {
-            Err(FrameError::Malformed("its last entry is cut short"))
-        }
-    }
+fn is_text(payload: &[u8]) -> bool {
+    !payload.is_empty() && str::from_utf8(payload).is_ok()
 }

@@ -3,6 +3,7 @@
 mod connection;
 mod decode;
 mod security;
+mod slicer;
 
 use std::io;
 use std::num::NonZeroUsize;
@@ -47,6 +48,13 @@ struct Limits {
     record_bytes: usize,
 }
 
+impl Limits {
+    /// An entry larger than this is never in memory at once.
+    fn held_bytes(self) -> usize {
+        self.record_bytes.max(4 * super::SLICE_BYTES)
+    }
+}
+
 /// What the connections of one input share.
 struct Protocol {
     tls: Option<ServerTls>,
@@ -73,7 +81,7 @@ pub fn build(mut settings: Settings) -> Result<Forward> {
             .max_connections
             .map_or(DEFAULT_MAX_CONNECTIONS, NonZeroUsize::get),
         protocol: Arc::new(Protocol {
-            tls: settings.tls.as_ref().map(|tls| ServerTls::new(tls, &[])).transpose()?,
+            tls: settings.tls.as_ref().map(|tls| ServerTls::new(tls, false)).transpose()?,
             limits: Limits {
                 frame_bytes: frame_size.bytes(),
                 record_bytes: settings.max_record_size.unwrap_or(DEFAULT_MAX_RECORD_SIZE).bytes(),

@@ -9,12 +9,9 @@ use super::Endpoint;
 use super::reply::{Format, Refusal};
 use crate::codec::Compression;
 use crate::codec::otlp::{self, DecodeError, Group, LogRecord, Visitor};
-use crate::event::{Batch, Entry, RecordId, Slice, Store, Time};
+use crate::event::{Batch, Entry, MAX_GROUP_BYTES, RecordId, Slice, Store, Time};
 use crate::input::SLICE_BYTES;
 use crate::intake::{Feed, Source};
-
-/// A group is repeated in each document of its records, so it must stay small.
-const MAX_GROUP_BYTES: usize = 1 << 20;
 
 /// Counts the records that became dead letters.
 pub fn run(
@@ -37,10 +34,16 @@ pub fn run(
         }
         request = plain.into();
     }
-    if format == Format::Json && !request.is_empty() {
-        request = otlp::to_protobuf(&request)?.into();
-    }
     feed.sender_waits();
+    let mut rejected = 0;
+    if format == Format::Json && !request.is_empty() {
+        let (protobuf, bad_records) = otlp::to_protobuf(request)?;
+        request = protobuf.into();
+        for (record, error) in bad_records {
+            feed.reject(&endpoint.tag, &record, "malformed", error);
+            rejected += 1;
+        }
+    }
     let mut slices = Slices {
         request: &request,
         endpoint,
@@ -51,7 +54,7 @@ pub fn run(
         first_time: None,
         has_fine_time: false,
         next_id: None,
-        rejected: 0,
+        rejected,
     };
     otlp::read_request(&request, &mut slices)?;
     slices.flush();

@@ -73,11 +73,7 @@ pub fn build(settings: Settings) -> Result<Otlp> {
             .max_connections
             .map_or(DEFAULT_MAX_CONNECTIONS, NonZeroUsize::get),
         endpoint: Arc::new(Endpoint {
-            tls: settings
-                .tls
-                .as_ref()
-                .map(|tls| ServerTls::new(tls, &["h2", "http/1.1"]))
-                .transpose()?,
+            tls: settings.tls.as_ref().map(|tls| ServerTls::new(tls, true)).transpose()?,
             bearer_token: settings.bearer_token,
             tag: settings.tag.map_or_else(|| Tag::new("otlp"), Ok).map_err(Error::new)?,
             body_key: settings.body_key.unwrap_or_else(|| "log".to_owned()),

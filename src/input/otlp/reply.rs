@@ -75,7 +75,8 @@ impl Format {
     }
 
     pub fn success(self, rejected: u64) -> Response {
-        const WHY: &str = "records that are too large or nest too deeply were kept as dead letters";
+        const WHY: &str =
+            "records that are malformed, too large or too deep were kept as dead letters";
         if rejected == 0 {
             return self.respond(StatusCode::OK, Vec::new(), &json!({}));
         }

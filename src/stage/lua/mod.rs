@@ -129,6 +129,7 @@ impl StageFactory for Lua {
 
 impl Stage for Vm {
     fn process(&mut self, batch: &Batch, out: &mut Emitter<'_>) {
+        self.keep_headroom();
         out.expect_edits();
         let mut next = 0;
         while next < batch.len() {

@@ -3,9 +3,24 @@
 local read_module = ...
 local load, error, tostring = load, error, tostring
 
+local function only(library, members)
+  return setmetatable(members, {
+    __index = function(_, name)
+      error(library .. "." .. tostring(name) .. " needs `sandbox: false`", 2)
+    end,
+  })
+end
+
+local built_in = debug.getregistry()._PRELOAD
+local preload = { ["table.new"] = built_in["table.new"], ["table.clear"] = built_in["table.clear"] }
+
 dofile, loadfile, newproxy = nil, nil, nil
 jit.attach = nil
-os = { clock = os.clock, date = os.date, difftime = os.difftime, getenv = os.getenv, time = os.time }
+io = only("io", {})
+debug = only("debug", {})
+os = only("os", {
+  clock = os.clock, date = os.date, difftime = os.difftime, getenv = os.getenv, time = os.time,
+})
 
 -- Bytecode is not verified, so crafted bytecode could leave the sandbox.
 function _G.load(chunk, name, _, ...)
@@ -17,7 +32,6 @@ loadstring = _G.load
 local loaded = {
   _G = _G, bit = bit, coroutine = coroutine, jit = jit, math = math, os = os, string = string, table = table,
 }
-local preload = {}
 package = { loaded = loaded, preload = preload, path = "", cpath = "" }
 
 function require(name)

@@ -201,6 +201,29 @@ fn a_failure_costs_its_own_record_and_leaks_nothing() {
 }
 
 #[test]
+fn an_allow_list_also_removes_members_with_odd_keys() {
+    let record =
+        b"\x85\xc0\x01\xca\x3f\xc0\x00\x00\x02\x91\x01\x03\xd4\x05\x01\x04\xa1k\x05".to_vec();
+    let code = filter("for k in pairs(r) do if k ~= 'k' then r[k] = nil end end return 2, ts, r");
+    let emitted = run(&mut *load(&code, &[]), &testing::batch_of("t", &[record]));
+    assert_eq!(bodies(&emitted.next.unwrap()), [r#"{"k":5}"#]);
+}
+
+#[test]
+fn garbage_does_not_take_a_large_script_over_its_limit() {
+    let code = format!(
+        "big = {{}} for i = 1, 13000 do big[i] = ('x'):rep(1000) .. i end {}",
+        filter("r.s = ('y'):rep(2000) .. r.n return 0")
+    );
+    let mut stage = load(&code, &[("max_memory", "20MiB")]);
+    for round in 0..100 {
+        let records: Vec<_> =
+            (0..200).map(|n| packed(&format!(r#"{{"n":{}}}"#, round * 200 + n))).collect();
+        assert!(run(&mut *stage, &testing::batch_of("t", &records)).failed.is_empty());
+    }
+}
+
+#[test]
 fn state_gets_one_vm_and_top_level_code_runs_once() {
     let counter = "local n = 10 function f(tag, ts, r) n = n + 1 r.n = n return 2, ts, r end";
     let is_shared = |settings: &[_]| configure(Path::new(""), settings).unwrap().is_shared();
@@ -240,6 +263,7 @@ fn the_sandbox_reaches_the_scripts_folder_and_nothing_else() {
         "os.date('!%Y', 0) == '1970'",
         "load('return 1')()",
         "jit.status()",
+        "require('table.new')(1, 1)",
         "FLB_ENV",
     ] {
         assert!(works(allowed, "true") && works(allowed, "false"), "{allowed}");

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use mlua::chunk::ChunkMode;
-use mlua::{Function, LightUserData, Lua, LuaString, Table, Value};
+use mlua::{Function, LightUserData, Lua, LuaString, Table, Value, Variadic};
 
 use super::Script;
 use super::bridge::{self, Shape};
@@ -23,6 +23,8 @@ pub struct Vm {
     /// Fluent Bit's way of telling an emptied array from an emptied map.
     pub(super) array_mark: Table,
     pub(super) map_mark: Table,
+    /// The bytes in use after the last full collection.
+    after_collection: usize,
 }
 
 impl Vm {
@@ -51,6 +53,7 @@ impl Vm {
                 keys: lua.create_sequence_from(keys.into_iter().map(mlua::BString::from))?,
                 array_mark: lua.create_table_from([("type", bridge::ARRAY_MARK)])?,
                 map_mark: lua.create_table_from([("type", bridge::MAP_MARK)])?,
+                after_collection: 0,
                 script: script.clone(),
                 lua: lua.clone(),
                 callback,
@@ -60,15 +63,33 @@ impl Vm {
         finish().map_err(failed)
     }
 
+    /// LuaJIT collects when its heap has doubled, and not when an allocation fails. So garbage must
+    /// be collected before it takes a large script over its limit.
+    pub fn keep_headroom(&mut self) {
+        if self.lua.used_memory() > self.after_collection.midpoint(self.script.max_memory) {
+            self.collect();
+        }
+    }
+
     /// After running out of memory. If the script's own state is what fills the VM, it starts over.
     pub fn recover_memory(&mut self) {
-        if self.lua.gc_collect().is_ok() && self.lua.used_memory() < self.script.max_memory / 2 {
+        self.collect();
+        if self.after_collection < self.script.max_memory / 8 * 7 {
             return;
         }
         match Self::load(self.script.clone()) {
-            Ok(fresh) => *self = fresh,
+            Ok(fresh) => {
+                tracing::warn!(script = %self.script.span, "the script's state filled max_memory; it starts over without it");
+                *self = fresh;
+            }
             Err(error) => tracing::error!(%error, "cannot restart a script that ran out of memory"),
         }
+    }
+
+    fn collect(&mut self) {
+        // Only a finalizer can fail, and what was freed still counts.
+        let _ = self.lua.gc_collect();
+        self.after_collection = self.lua.used_memory();
     }
 }
 
@@ -80,8 +101,14 @@ fn prepare(lua: &Lua, script: &Script) -> mlua::Result<Function> {
         )
         .eval()?;
     let globals = lua.globals();
+    // Standard output may be carrying records.
+    let print = |_: &Lua, values: Variadic<Value>| {
+        let texts: Vec<_> = values.iter().map(Value::to_string).collect::<mlua::Result<_>>()?;
+        tracing::info!(print = ?texts.join(" "));
+        Ok(())
+    };
+    globals.set("print", lua.create_function(print)?)?;
     if script.sandbox {
-        globals.set("debug", Value::Nil)?;
         let folder = script.folder.clone();
         let read_module =
             lua.create_function(move |lua, name: String| read_module(lua, &folder, &name))?;

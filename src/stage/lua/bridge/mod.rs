@@ -54,7 +54,8 @@ struct Bridge<'s, 'a> {
     script: &'a Script,
     shape: Option<&'a Shape>,
     extended: bool,
-    body: Value<'a>,
+    /// The group, metadata and body of the current record.
+    sources: [Value<'a>; 3],
     scratch: &'s mut Scratch<'a>,
 }
 
@@ -103,7 +104,7 @@ pub fn run(vm: &Vm, batch: &Batch, next: &mut usize, out: &mut Emitter<'_>) -> R
             script: &vm.script,
             shape: vm.shape.as_ref(),
             extended: vm.extended,
-            body: Value::EMPTY_MAP,
+            sources: [Value::EMPTY_MAP; 3],
             scratch,
         };
         stack.reserve(16);
@@ -153,18 +154,19 @@ impl<'a> Bridge<'_, 'a> {
 
     fn call(&mut self, record: Record<'a>) -> Result<Verdict, Fault> {
         let (stack, time) = (self.stack, record.entry.time);
-        self.body = record.body();
+        self.sources = [record.group(), record.metadata(), Some(record.body())]
+            .map(|map| map.unwrap_or(Value::EMPTY_MAP));
+        let [group, metadata, body] = self.sources;
         self.scratch.clear();
 
         stack.push_copy(CALLBACK);
         stack.push_copy(TAG);
         self.push_time(time);
         if self.extended {
-            for map in [record.group(), record.metadata()] {
-                self.push_whole(&mut map.unwrap_or(Value::EMPTY_MAP).reader());
-            }
+            self.push_whole(&mut group.reader());
+            self.push_whole(&mut metadata.reader());
         }
-        self.push_part(self.body, self.shape);
+        self.push_part(body, self.shape);
         let (arguments, results) = if self.extended { (5, 4) } else { (3, 3) };
         stack.call(arguments, results).map_err(Fault::Call)?;
 
@@ -180,7 +182,7 @@ impl<'a> Bridge<'_, 'a> {
                 _ => return Err(Fault::Returned("a code other than -1, 0, 1 and 2")),
             },
         };
-        self.write_results(record)?;
+        self.write_results(metadata, body)?;
         Ok(Verdict::Replace(time))
     }
 
@@ -218,17 +220,15 @@ impl<'a> Bridge<'_, 'a> {
     }
 
     /// Writes the returned record, or array of them, and pairs each with its metadata.
-    fn write_results(&mut self, record: Record<'a>) -> Result<(), Fault> {
+    fn write_results(&mut self, metadata: Value<'a>, body: Value<'a>) -> Result<(), Fault> {
         const NOT_A_MAP: Fault = Fault::Returned("a record that is not a table of keys and values");
         let records = self.stack.height();
         if !matches!(self.stack.item(records), Item::Table(_)) {
             return Err(NOT_A_MAP);
         }
-        let bodies = self.write_returned(records, self.body)?;
+        let bodies = self.write_returned(records, body)?;
         let metadata = match self.extended && matches!(self.stack.item(METADATA), Item::Table(_)) {
-            true => {
-                Some(self.write_returned(METADATA, record.metadata().unwrap_or(Value::EMPTY_MAP))?)
-            }
+            true => Some(self.write_returned(METADATA, metadata)?),
             false => None,
         };
 

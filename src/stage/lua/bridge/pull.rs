@@ -18,6 +18,8 @@ use crate::event::msgpack::{MAX_DEPTH, Token, Value};
 
 /// Up to this many, a search beats an index.
 const FEW: usize = 16;
+/// Comparing many split records with an original above this size would take quadratic time.
+const SMALL_RECORD_BYTES: usize = 4096;
 /// From here on, a float no longer holds every integer.
 const EXACT_LIMIT: f64 = (1_u64 << 53) as f64;
 
@@ -109,16 +111,18 @@ impl<'a> Bridge<'_, 'a> {
     #[cold]
     fn large_integer(&mut self, number: f64) -> Option<Token<'a>> {
         let integers = self.scratch.large_integers.get_or_insert_with(|| {
-            let (mut integers, mut reader) = (HashMap::default(), self.body.reader());
-            while !reader.rest().is_empty() {
-                let token = reader.token();
-                if let (Token::Uint(_) | Token::Int(_), Some(Item::Number(seen))) =
-                    (token, as_item(token))
-                {
-                    integers
-                        .entry(seen.to_bits())
-                        .or_insert(Some(token))
-                        .take_if(|known| *known != token);
+            let mut integers = HashMap::default();
+            for mut reader in self.sources.map(Value::reader) {
+                while !reader.rest().is_empty() {
+                    let token = reader.token();
+                    if let (Token::Uint(_) | Token::Int(_), Some(Item::Number(seen))) =
+                        (token, as_item(token))
+                    {
+                        integers
+                            .entry(seen.to_bits())
+                            .or_insert(Some(token))
+                            .take_if(|known| *known != token);
+                    }
                 }
             }
             integers
@@ -214,7 +218,9 @@ impl<'a> Bridge<'_, 'a> {
             return Err(Unwritable::TooLarge);
         }
         // An array at the top holds records, each of which is compared with the original.
-        let each = hint.filter(|hint| depth == 0 && hint.is_map());
+        let affordable =
+            |hint: &Value<'_>| last <= FEW || hint.encoded().len() <= SMALL_RECORD_BYTES;
+        let each = hint.filter(|hint| depth == 0 && hint.is_map() && affordable(hint));
         let mut hints = hint.unwrap_or(Value::EMPTY_MAP).items();
         let mut array = Open::begin(&mut self.scratch.out);
         for position in 1..=last {
@@ -248,7 +254,7 @@ impl<'a> Bridge<'_, 'a> {
                     self.scratch.out.extend_from_slice(key.encoded());
                     self.write_member(table, member, Some(value), depth)?;
                 }
-                None if was_given && (self.is_hidden_null(value) || as_key(key).is_none()) => {
+                None if was_given && self.is_hidden_null(value) => {
                     self.scratch.out.extend_from_slice(key.encoded());
                     self.scratch.out.extend_from_slice(value.encoded());
                 }
@@ -283,14 +289,15 @@ impl<'a> Bridge<'_, 'a> {
             members.sort_unstable_by(by_key);
         }
         for (name, value) in original.members() {
-            let position = as_key(name).and_then(|key| match members.len() > FEW {
+            let key = as_key(name);
+            let position = match members.len() > FEW {
                 true => members
                     .binary_search_by(|member| {
                         member.key.partial_cmp(&key).unwrap_or(Ordering::Equal)
                     })
                     .ok(),
                 false => members.iter().position(|member| member.key == key),
-            });
+            };
             if let Some(position) = position {
                 members[position].original = Some(originals.len());
             }

@@ -56,16 +56,16 @@ pub(super) fn as_item(token: Token<'_>) -> Option<Item<'_>> {
     })
 }
 
-/// A key as Lua sees it. Where Lua could take two different keys for one, as with floats, the
-/// member stays hidden from the script and is kept.
+/// A key as Lua sees it. One that a table cannot have, or could take for another as with floats,
+/// is the string of its MessagePack. A script can then still find and remove the member.
 #[inline(always)]
-pub(super) fn as_key(key: Value<'_>) -> Option<Item<'_>> {
+pub(super) fn as_key(key: Value<'_>) -> Item<'_> {
     match key.token() {
-        Token::Str(text) | Token::Bin(text) => Some(Item::Text(text)),
-        token @ (Token::Bool(_)
-        | Token::Uint(..0x20_0000_0000_0000)
-        | Token::Int(-0x1f_ffff_ffff_ffff..)) => as_item(token),
-        _ => None,
+        Token::Str(text) | Token::Bin(text) => Item::Text(text),
+        Token::Bool(value) => Item::Bool(value),
+        Token::Uint(number @ ..0x20_0000_0000_0000) => Item::Number(number as f64),
+        Token::Int(number @ -0x1f_ffff_ffff_ffff..) => Item::Number(number as f64),
+        _ => Item::Text(key.encoded()),
     }
 }
 
@@ -98,7 +98,7 @@ impl<'a> Bridge<'_, 'a> {
         for (name, value) in map.members() {
             let member_start = end;
             end += name.encoded().len() + value.encoded().len();
-            let Some(Item::Text(text)) = as_key(name) else { continue };
+            let Item::Text(text) = as_key(name) else { continue };
             let Some(key) = shape.0.iter().position(|key| same_key(&key.name, text)) else {
                 continue;
             };
@@ -144,11 +144,7 @@ impl<'a> Bridge<'_, 'a> {
         } else if let Token::Map(members) = token {
             stack.push_table(0, members);
             for _ in 0..members {
-                let Some(key) = as_key(reader.value()) else {
-                    reader.value();
-                    continue;
-                };
-                stack.push(key);
+                stack.push(as_key(reader.value()));
                 self.push_whole(reader);
                 stack.set(-3);
             }
