@@ -4,4 +4,5 @@
 mod failures;
 mod ids;
 mod indexing;
+mod repair;
 mod requests;

@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 use twox_hash::XxHash3_64;
@@ -22,6 +22,8 @@ use crate::stage::{Emitted, Emitter, Failure, Held, HoldGroup, Resume, Stage};
 const MAX_HOPS: usize = 10;
 /// The cache of plans starts over at this size, which bounds it whatever the tag count.
 const MAX_PLANS: usize = 16_384;
+
+const TICK_PATIENCE: Duration = Duration::from_millis(20);
 
 pub trait Destination {
     fn output(&mut self, output: usize, batch: &Batch);
@@ -135,7 +137,8 @@ impl Router {
         for (route, step, stage) in table.stages() {
             let journey = Journey::new(Start { route, step });
             for instance in stage.instances.iter() {
-                let mut instance = instance.lock();
+                // An instance that stays busy gets the next tick, and does not hold this worker too.
+                let Some(mut instance) = instance.try_lock_for(TICK_PATIENCE) else { continue };
                 let emitted =
                     self.guard(stage, &nothing, journey, |out| call(&mut **instance, out));
                 drop(instance);

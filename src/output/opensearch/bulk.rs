@@ -21,6 +21,8 @@ pub struct Bulk {
     writer: DocumentWriter,
     body: Vec<u8>,
     documents: usize,
+    /// The indices of the documents, in runs.
+    indices: Vec<(String, usize)>,
     /// Records that are not in the body: how many documents precede them, their number, and why.
     left_out: Vec<(usize, usize, String, Cause)>,
     failure: Option<Cause>,
@@ -33,8 +35,8 @@ impl Bulk {
             runtime,
             writer: DocumentWriter::default(),
             body: Vec::new(),
-
             documents: 0,
+            indices: Vec::new(),
             left_out: Vec::new(),
             failure: None,
         }
@@ -55,10 +57,20 @@ impl Bulk {
         })
     }
 
-    fn send(&self, mut body: Bytes, documents: usize) -> Commit {
-        let Shared { cluster, compression, duplicates, .. } = &*self.shared;
+    fn send(&self, body: Bytes, indices: &[(String, usize)], documents: usize) -> Commit {
+        self.runtime.block_on(async {
+            match &self.shared.repair {
+                Some(repair) => repair.send(&self.shared, body, indices).await,
+                None => self.shared.post(body, documents).await,
+            }
+        })
+    }
+}
+
+impl Shared {
+    pub(super) async fn post(&self, mut body: Bytes, documents: usize) -> Commit {
         let mut headers = vec![(CONTENT_TYPE, "application/x-ndjson")];
-        if *compression == RequestCompression::Gzip {
+        if self.compression == RequestCompression::Gzip {
             let mut encoder =
                 flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
             body = encoder
@@ -69,15 +81,12 @@ impl Bulk {
             headers.push((HeaderName::from_static("content-encoding"), "gzip"));
         }
         // Without a timeout of its own, one index with no primary holds the whole reply for 60 s.
-        let path = format!(
-            "/_bulk?filter_path={}&timeout={}ms",
-            reply::FILTER,
-            (cluster.timeout / 12).as_millis()
-        );
-        match self.runtime.block_on(cluster.send(Method::Post, &path, &headers, Some(body))) {
+        let patience = (self.cluster.timeout / 12).as_millis();
+        let path = format!("/_bulk?filter_path={}&timeout={patience}ms", reply::FILTER);
+        match self.cluster.send(Method::Post, &path, &headers, Some(body)).await {
             Ok(reply) => {
                 let (answer, already_there) = reply::judge(&reply, documents);
-                duplicates.inc_by(already_there);
+                self.duplicates.inc_by(already_there);
                 Commit { retry_after: reply.retry_after, ..answer.into() }
             }
             Err(cause) => Answer::Failed(cause).into(),
@@ -95,6 +104,10 @@ impl Sink for Bulk {
             return self.left_out.push((self.documents, records.len(), index.to_owned(), cause));
         }
         self.documents += records.len();
+        match self.indices.last_mut() {
+            Some((last, count)) if last == index => *count += records.len(),
+            _ => self.indices.push((index.to_owned(), records.len())),
+        }
         let mut action = Vec::with_capacity(index.len() * 6 + 128);
         action.extend_from_slice(br#"{"create":{"_index":"#);
         json::write_string(&mut action, index.as_bytes());
@@ -123,8 +136,9 @@ impl Sink for Bulk {
         let mut commit = match self.failure.take() {
             Some(cause) => Answer::Failed(cause).into(),
             None if documents == 0 => Answer::Delivered.into(),
-            None => self.send(body.clone(), documents),
+            None => self.send(body.clone(), &self.indices, documents),
         };
+        self.indices.clear();
         // Under load the space is used again, which spares its page faults. A trickle gives it up.
         if let Some(used) = body.try_into_mut().ok().filter(|used| used.len() > used.capacity() / 8)
         {

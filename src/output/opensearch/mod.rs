@@ -7,6 +7,7 @@ mod bulk;
 mod cluster;
 mod data_stream;
 mod index;
+mod repair;
 mod reply;
 
 use std::sync::Arc;
@@ -17,6 +18,7 @@ use self::bulk::Bulk;
 use self::cluster::Cluster;
 use self::data_stream::DataStreams;
 use self::index::IndexNames;
+use self::repair::Repair;
 use super::{DocumentShape, Output, OutputContext, Pacing, Sink};
 use crate::metrics::Counter;
 use crate::net::ClientTls;
@@ -39,6 +41,8 @@ pub struct Settings {
     time_key: Option<Spanned<String>>,
     tag_key: Option<String>,
     metadata_key: Option<String>,
+    repair: Option<bool>,
+    repair_despite_pipeline: Option<Spanned<bool>>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize)]
@@ -56,6 +60,7 @@ struct Shared {
     data_streams: Option<DataStreams>,
     shape: DocumentShape,
     compression: RequestCompression,
+    repair: Option<Repair>,
     duplicates: Counter,
 }
 
@@ -78,6 +83,17 @@ pub fn build(settings: Settings, context: &OutputContext<'_>) -> Result<OpenSear
             .span
             .error("a data stream has its time in @timestamp; leave `time_key` out"));
     }
+    let repair = match (settings.repair, &settings.repair_despite_pipeline) {
+        (Some(false), Some(despite)) => {
+            return Err(despite.span.error("this has no effect with `repair: false`"));
+        }
+        (Some(false), None) => None,
+        (_, despite) => Some(Repair::new(
+            context.name,
+            despite.as_ref().is_some_and(|despite| despite.value),
+            context.metrics,
+        )),
+    };
     let labels = &[("output", context.name)];
     Ok(OpenSearch(Arc::new(Shared {
         cluster: Cluster::new(&settings)?,
@@ -91,6 +107,7 @@ pub fn build(settings: Settings, context: &OutputContext<'_>) -> Result<OpenSear
             metadata_key: settings.metadata_key,
         },
         compression: settings.compression,
+        repair,
         duplicates: context.metrics.counter(
             "logweir_opensearch_duplicates_total",
             "Delivered records whose id was already in the index.",

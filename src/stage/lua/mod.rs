@@ -9,19 +9,23 @@ mod coerce;
 #[cfg(test)]
 mod tests;
 mod vm;
+mod watchdog;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use serde::Deserialize;
 
 use self::analysis::Projection;
 use self::coerce::Coercions;
 use self::vm::Vm;
-use super::{Emitter, Stage, StageContext, StageFactory};
+use self::watchdog::{Cooling, Interruption};
+use super::{Emitter, Failure, Stage, StageContext, StageFactory};
 use crate::event::Batch;
-use crate::settings::{Error, FilePath, Result, Secret, Size, Span, Spanned};
+use crate::metrics::Throttle;
+use crate::settings::{Error, FilePath, Period, Result, Secret, Size, Span, Spanned};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -44,6 +48,8 @@ pub struct Settings {
     parallel: Option<bool>,
     sandbox: Option<bool>,
     max_memory: Option<Size>,
+    /// For one call.
+    timeout: Option<Period>,
 }
 
 /// Everything that a VM is made from.
@@ -58,6 +64,9 @@ struct Script {
     env: BTreeMap<String, Secret>,
     sandbox: bool,
     max_memory: usize,
+    timeout: Duration,
+    cooling: Cooling,
+    log: Throttle,
     time_as_table: bool,
     null_sentinel: bool,
     coercions: Coercions,
@@ -108,6 +117,9 @@ pub fn build(settings: Settings, context: &StageContext<'_>) -> Result<Lua> {
         env: settings.env,
         sandbox: settings.sandbox.unwrap_or(true),
         max_memory: settings.max_memory.unwrap_or(Size::mib(128)).bytes(),
+        timeout: settings.timeout.unwrap_or(Period::seconds(2)).0,
+        cooling: Cooling::default(),
+        log: Throttle::default(),
         time_as_table: settings.time_as_table,
         null_sentinel: settings.enable_flb_null,
         coercions: Coercions::new(&settings.type_int_key, &settings.type_array_key),
@@ -133,10 +145,44 @@ impl Stage for Vm {
         out.expect_edits();
         let mut next = 0;
         while next < batch.len() {
+            let skipped = if self.script.cooling.applies(&batch.tag, Instant::now) {
+                Some(Failure::new(
+                    "cooling",
+                    "the script was not run, because it keeps timing out on this tag",
+                ))
+            } else if self.watch.interruption().is_some()
+                && !self.start_over("it ran past `timeout`")
+            {
+                Some(Failure::new(
+                    "script_error",
+                    "the script was stopped, and does not load any more",
+                ))
+            } else {
+                None
+            };
+            if let Some(failure) = skipped {
+                return batch
+                    .records()
+                    .skip(next)
+                    .for_each(|record| out.fail(record, failure.clone()));
+            }
             let Err(failure) = bridge::run(self, batch, &mut next, out) else { break };
+            let failure = match self.watch.interruption() {
+                Some(Interruption::EarlierCall) => continue,
+                Some(Interruption::ThisCall) => {
+                    self.script.cooling.note_timeout(&batch.tag, Instant::now());
+                    Failure::new(
+                        "timeout",
+                        format!("the script ran for over {:?}", self.script.timeout),
+                    )
+                }
+                None => {
+                    self.recover_memory();
+                    failure
+                }
+            };
             out.fail(batch.record(next), failure);
             next += 1;
-            self.recover_memory();
         }
     }
 }

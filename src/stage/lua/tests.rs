@@ -201,6 +201,34 @@ fn a_failure_costs_its_own_record_and_leaks_nothing() {
 }
 
 #[test]
+fn an_endless_loop_costs_its_record_and_the_state_and_then_its_tag_cools() {
+    for endless in [
+        "while true do end",
+        "local x = 0 for i = 1, math.huge do x = x + i % 7 end",
+        "while true do pcall(function() while true do end end) end",
+        "coroutine.wrap(function() repeat until false end)()",
+    ] {
+        let code = filter(&format!(
+            "if r.bad then {endless} end calls = (calls or 0) + 1 return 2, ts, {{n = calls}}"
+        ));
+        let mut stage = load(&code, &[("timeout", "200ms")]);
+        let bad = r#"{"bad":true}"#;
+        let emitted = run(&mut *stage, &batch("t", &["{}", "{}", bad, "{}", bad, bad, "{}"]));
+        assert_eq!(
+            bodies(&emitted.next.unwrap()),
+            [r#"{"n":1}"#, r#"{"n":2}"#, r#"{"n":1}"#],
+            "{endless}"
+        );
+        let reasons: Vec<_> = emitted.failed.iter().map(|(_, failure)| failure.reason).collect();
+        assert_eq!(reasons, ["timeout", "timeout", "timeout", "cooling"]);
+        assert!(run(&mut *stage, &batch("other", &["{}"])).failed.is_empty());
+    }
+    let stuck =
+        configure(Path::new(""), &[("code", "while true do end"), ("timeout", "20ms")]).unwrap();
+    assert!(stuck.instantiate().err().unwrap().to_string().contains("top-level code ran"));
+}
+
+#[test]
 fn an_allow_list_also_removes_members_with_odd_keys() {
     let record =
         b"\x85\xc0\x01\xca\x3f\xc0\x00\x00\x02\x91\x01\x03\xd4\x05\x01\x04\xa1k\x05".to_vec();

@@ -7,12 +7,17 @@ use mlua::chunk::ChunkMode;
 use mlua::{Function, LightUserData, Lua, LuaString, Table, Value, Variadic};
 
 use super::Script;
-use super::bridge::{self, Shape};
+use super::bridge::{self, Interrupter, Shape};
+use super::watchdog::Watch;
 use crate::settings::Result;
+
+/// Top-level code may take this many times as long as a call.
+const LOADING_TIMEOUTS: u32 = 10;
 
 pub struct Vm {
     pub(super) script: Arc<Script>,
     pub(super) lua: Lua,
+    pub(super) watch: Arc<Watch>,
     pub(super) callback: Function,
     /// Whether the callback also takes the group and the metadata.
     pub(super) extended: bool,
@@ -33,11 +38,17 @@ impl Vm {
         let failed = |error: mlua::Error| script.span.error(message(&error));
         let lua = bridge::new_state(script.sandbox);
         let parameters = prepare(&lua, &script).map_err(failed)?;
-        lua.load(&script.source)
-            .set_name(&script.name)
-            .set_mode(ChunkMode::Text)
-            .exec()
-            .map_err(failed)?;
+        let watch =
+            Watch::new(Interrupter::new(&lua).map_err(failed)?, script.timeout * LOADING_TIMEOUTS);
+        let chunk = lua.load(&script.source).set_name(&script.name).set_mode(ChunkMode::Text);
+        let loaded = watch.during(|| chunk.exec());
+        if watch.interruption().is_some() {
+            return Err(script.span.error(format!(
+                "the script's top-level code ran for over {LOADING_TIMEOUTS} times `timeout`"
+            )));
+        }
+        loaded.map_err(failed)?;
+        watch.allow(script.timeout);
         let call = &script.call;
         let Value::Function(callback) = lua.globals().get(call.value.as_str()).map_err(failed)?
         else {
@@ -56,6 +67,7 @@ impl Vm {
                 after_collection: 0,
                 script: script.clone(),
                 lua: lua.clone(),
+                watch,
                 callback,
                 shape,
             })
@@ -74,16 +86,23 @@ impl Vm {
     /// After running out of memory. If the script's own state is what fills the VM, it starts over.
     pub fn recover_memory(&mut self) {
         self.collect();
-        if self.after_collection < self.script.max_memory / 8 * 7 {
-            return;
+        if self.after_collection >= self.script.max_memory / 8 * 7 {
+            self.start_over("its state filled max_memory");
         }
-        match Self::load(self.script.clone()) {
-            Ok(fresh) => {
-                tracing::warn!(script = %self.script.span, "the script's state filled max_memory; it starts over without it");
-                *self = fresh;
+    }
+
+    /// False if the script no longer loads.
+    pub fn start_over(&mut self, cause: &str) -> bool {
+        let loaded = Self::load(self.script.clone()).map(|fresh| *self = fresh);
+        if self.script.log.allows() {
+            match &loaded {
+                Ok(()) => {
+                    tracing::warn!(script = %self.script.span, "a script starts over without its state, because {cause}")
+                }
+                Err(error) => tracing::error!(%error, "a script cannot start over after {cause}"),
             }
-            Err(error) => tracing::error!(%error, "cannot restart a script that ran out of memory"),
         }
+        loaded.is_ok()
     }
 
     fn collect(&mut self) {
@@ -101,6 +120,11 @@ fn prepare(lua: &Lua, script: &Script) -> mlua::Result<Function> {
         )
         .eval()?;
     let globals = lua.globals();
+    // Compiled code looks for the watchdog's hook only if LuaJIT was built to.
+    if !option_env!("TARGET_CFLAGS").is_some_and(|flags| flags.contains("LUAJIT_ENABLE_CHECKHOOK"))
+    {
+        lua.load("jit.off(); jit.on = function() end").exec()?;
+    }
     // Standard output may be carrying records.
     let print = |_: &Lua, values: Variadic<Value>| {
         let texts: Vec<_> = values.iter().map(Value::to_string).collect::<mlua::Result<_>>()?;

@@ -15,10 +15,11 @@ use foldhash::HashMap;
 
 use self::pull::{Member, Unwritable};
 pub use self::push::Shape;
-pub use self::stack::new_state;
 use self::stack::{CallError, Index, Item, Stack, TOP, TableId};
+pub use self::stack::{Interrupter, new_state};
 use super::Script;
 use super::vm::{Vm, message};
+use super::watchdog::Watch;
 use crate::event::msgpack::{Token, Value};
 use crate::event::{Batch, Entry, Record, Slice, Time};
 use crate::stage::{Emitter, Failure, To};
@@ -52,6 +53,7 @@ struct Given<'a> {
 struct Bridge<'s, 'a> {
     stack: Stack,
     script: &'a Script,
+    watch: &'a Watch,
     shape: Option<&'a Shape>,
     extended: bool,
     /// The group, metadata and body of the current record.
@@ -93,7 +95,8 @@ impl From<Unwritable> for Fault {
     }
 }
 
-/// Settles the records from `next` on. An error means that the VM ran out of memory at `next`.
+/// Settles the records from `next` on. An error means that the VM ran out of memory at `next`,
+/// or was interrupted.
 pub fn run(vm: &Vm, batch: &Batch, next: &mut usize, out: &mut Emitter<'_>) -> Result<(), Failure> {
     let mut scratch = Scratch::default();
     let slots = (&vm.callback, &vm.keys, &vm.array_mark, &vm.map_mark, &*batch.tag);
@@ -102,6 +105,7 @@ pub fn run(vm: &Vm, batch: &Batch, next: &mut usize, out: &mut Emitter<'_>) -> R
         let mut bridge = Bridge {
             stack,
             script: &vm.script,
+            watch: &vm.watch,
             shape: vm.shape.as_ref(),
             extended: vm.extended,
             sources: [Value::EMPTY_MAP; 3],
@@ -125,13 +129,14 @@ pub fn run(vm: &Vm, batch: &Batch, next: &mut usize, out: &mut Emitter<'_>) -> R
 }
 
 impl<'a> Bridge<'_, 'a> {
-    /// False when the script ran out of memory.
+    /// False when the script ran out of memory or time.
     fn settle(&mut self, record: Record<'a>, out: &mut Emitter<'_>) -> bool {
         match self.call(record) {
             Ok(Verdict::Keep) => out.pass(*record.entry),
             Ok(Verdict::Drop) => out.discard("script"),
             Ok(Verdict::Replace(time)) => self.emit(Entry { time, ..*record.entry }, out),
             Err(Fault::Call(CallError::Memory)) => return false,
+            Err(Fault::Call(_)) if self.watch.interruption().is_some() => return false,
             Err(Fault::Call(CallError::Script)) => {
                 let text = match self.stack.item(TOP) {
                     Item::Text(text) => String::from_utf8_lossy(text),
@@ -168,7 +173,7 @@ impl<'a> Bridge<'_, 'a> {
         }
         self.push_part(body, self.shape);
         let (arguments, results) = if self.extended { (5, 4) } else { (3, 3) };
-        stack.call(arguments, results).map_err(Fault::Call)?;
+        self.watch.during(|| stack.call(arguments, results)).map_err(Fault::Call)?;
 
         let time = match stack.item(CODE) {
             Item::Nil => return Ok(Verdict::Keep),

@@ -11,6 +11,7 @@
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, c_int};
+use std::sync::atomic::{AtomicPtr, Ordering};
 
 use mlua::{IntoLuaMulti, Lua, LuaOptions, StdLib, ffi};
 
@@ -47,6 +48,35 @@ pub fn new_state(sandbox: bool) -> Lua {
     // configuration has chosen to trust the script with `ffi` and `debug`.
     unsafe {
         Lua::unsafe_new_with(if sandbox { contained } else { StdLib::ALL }, LuaOptions::default())
+    }
+}
+
+/// Makes a VM fail at its next instruction and at every one after, so `pcall` cannot hold it.
+pub struct Interrupter {
+    /// Keeps the state alive.
+    _lua: Lua,
+    state: AtomicPtr<ffi::lua_State>,
+}
+
+impl Interrupter {
+    pub fn new(lua: &Lua) -> mlua::Result<Self> {
+        let state = AtomicPtr::default();
+        protected(lua, (), |stack| state.store(stack.0, Ordering::Relaxed))?;
+        Ok(Self { _lua: lua.clone(), state })
+    }
+
+    pub fn interrupt(&self) {
+        unsafe extern "C-unwind" fn fail(state: *mut ffi::lua_State, _: *mut ffi::lua_Debug) {
+            // SAFETY: a hook may use the stack and raise an error, and this frame owns nothing.
+            unsafe {
+                ffi::lua_pushnil(state);
+                ffi::lua_error(state)
+            }
+        }
+        // SAFETY: the state is alive, and LuaJIT allows this one call from another thread.
+        unsafe {
+            ffi::lua_sethook(self.state.load(Ordering::Relaxed), Some(fail), ffi::LUA_MASKCOUNT, 1)
+        };
     }
 }
 

@@ -1,0 +1,331 @@
+//! Gets a document indexed although OpenSearch refuses one of its fields.
+//!
+//! A refused document climbs a ladder, one rung for each refusal: the offending fields move into
+//! [`REPAIR_FIELD`] as JSON text; then all of it goes there; then all of it goes into a text field
+//! that the index already has, because at the field limit the repair field is refused too. Only
+//! then is it rejected. Every attempt starts from the original, and has its id.
+//!
+//! Text escapes an ingest pipeline's `remove`, so an index with a pipeline gets no repair unless
+//! the user allows it.
+
+mod culprit;
+mod knowledge;
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use foldhash::{HashMap, HashSet};
+use parking_lot::Mutex;
+
+use self::culprit::{Culprit, Diagnosis, Form};
+use self::knowledge::{Knowledge, Mapping};
+use super::Shared;
+use crate::codec::json::{self, Encoder, TimeWriter};
+use crate::event::msgpack::Value;
+use crate::event::{Time, lossy};
+use crate::metrics::{Counter, Metrics};
+use crate::output::{Answer, Cause, Commit, Verdict};
+
+const REPAIR_FIELD: &str = "logweir_repaired";
+/// OpenSearch names one field at a time. After this many, the whole document becomes text.
+const MAX_FIELD_ROUNDS: usize = 8;
+/// Index and field names come from senders, so the series are bounded.
+const MAX_SERIES: usize = 1000;
+
+pub struct Repair {
+    output: String,
+    despite_pipelines: bool,
+    knowledge: Knowledge,
+    metrics: Metrics,
+    requests: Counter,
+    series: Mutex<HashSet<(String, String)>>,
+}
+
+/// One item of a bulk request.
+struct Item<'r> {
+    index: &'r str,
+    action: &'r [u8],
+    original: &'r [u8],
+    rung: Rung,
+    /// What is sent in place of the original, and the name of the field to blame.
+    repaired: Option<(Vec<u8>, String)>,
+}
+
+enum Rung {
+    Fields { culprits: Arc<[Culprit]>, rounds: usize },
+    AllInRepairField,
+    AllInOtherField,
+}
+
+impl Repair {
+    pub fn new(output: &str, despite_pipelines: bool, metrics: &Metrics) -> Self {
+        Self {
+            output: output.to_owned(),
+            despite_pipelines,
+            knowledge: Knowledge::default(),
+            metrics: metrics.clone(),
+            requests: metrics.counter(
+                "logweir_opensearch_repair_requests_total",
+                "Further bulk requests that repairs took.",
+                &[("output", output)],
+            ),
+            series: Mutex::default(),
+        }
+    }
+
+    /// Sends `body`, whose documents go to `indices` in runs, and repairs what is refused.
+    pub async fn send(&self, shared: &Shared, body: Bytes, indices: &[(String, usize)]) -> Commit {
+        let count = indices.iter().map(|(_, count)| count).sum();
+        let has_conflicts =
+            indices.iter().any(|(index, _)| self.knowledge.culprits(index).is_some());
+        let mut items = Vec::new();
+        let mut commit = if has_conflicts {
+            items = self.items(&body, indices, Some(shared));
+            shared.post(join(items.iter()), count).await
+        } else {
+            shared.post(body.clone(), count).await
+        };
+        match &mut commit.answer {
+            Answer::Delivered => items.iter().for_each(|item| self.count(item)),
+            Answer::Each(verdicts) => {
+                if !has_conflicts {
+                    items = self.items(&body, indices, None);
+                }
+                self.mend(shared, &mut items, verdicts).await;
+                let delivered = items
+                    .iter()
+                    .zip(&*verdicts)
+                    .filter(|(_, verdict)| **verdict == Verdict::Delivered);
+                delivered.for_each(|(item, _)| self.count(item));
+            }
+            Answer::Failed(_) | Answer::TooLarge(_) => {}
+        }
+        commit
+    }
+
+    /// With `shared`, the known conflicts are repaired at once.
+    fn items<'r>(
+        &self,
+        body: &'r [u8],
+        indices: &'r [(String, usize)],
+        shared: Option<&Shared>,
+    ) -> Vec<Item<'r>> {
+        let (mut lines, mut items) = (body.split_inclusive(|&byte| byte == b'\n'), Vec::new());
+        for (index, count) in indices {
+            let known = shared.zip(self.knowledge.culprits(index));
+            for _ in 0..*count {
+                let (action, original) =
+                    lines.next().zip(lines.next()).expect("two lines for each document");
+                let culprits =
+                    known.as_ref().map(|(_, culprits)| culprits.clone()).unwrap_or_default();
+                let repaired = known
+                    .as_ref()
+                    .and_then(|(shared, _)| without(original, &culprits, &shared.shape.time_key));
+                items.push(Item {
+                    index,
+                    action,
+                    original,
+                    rung: Rung::Fields { culprits, rounds: 0 },
+                    repaired,
+                });
+            }
+        }
+        items
+    }
+
+    /// Sends the refused items again until each is taken or at the top of the ladder.
+    async fn mend(&self, shared: &Shared, items: &mut [Item<'_>], verdicts: &mut [Verdict]) {
+        let mut open: Vec<_> = (0..items.len()).collect();
+        loop {
+            let (mut again, mut mappings) = (Vec::new(), HashMap::default());
+            for position in open {
+                let Verdict::Reject(Cause { reason: "mapping", detail }) = &verdicts[position]
+                else {
+                    continue;
+                };
+                match self.climb(shared, &mut items[position], detail, &mut mappings).await {
+                    Ok(true) => again.push(position),
+                    Ok(false) => {}
+                    Err(cause) => verdicts[position] = Verdict::Retry(cause),
+                }
+            }
+            if again.is_empty() {
+                return;
+            }
+            self.requests.inc();
+            let answer = shared
+                .post(join(again.iter().map(|&position| &items[position])), again.len())
+                .await
+                .answer;
+            for (nth, &position) in again.iter().enumerate() {
+                verdicts[position] = match &answer {
+                    Answer::Delivered => Verdict::Delivered,
+                    Answer::Each(verdicts) => verdicts[nth].clone(),
+                    Answer::TooLarge(cause) if again.len() == 1 => Verdict::Reject(cause.clone()),
+                    Answer::Failed(cause) | Answer::TooLarge(cause) => {
+                        Verdict::Retry(cause.clone())
+                    }
+                };
+            }
+            open = again;
+        }
+    }
+
+    /// Gives the item its next form. False if there is none.
+    async fn climb<'r>(
+        &self,
+        shared: &Shared,
+        item: &mut Item<'r>,
+        error: &str,
+        mappings: &mut HashMap<&'r str, Mapping>,
+    ) -> Result<bool, Cause> {
+        // A strict mapping is its owner's decision against unknown fields, and so against this one.
+        if error.starts_with("400 strict_")
+            || (self.knowledge.has_pipeline(&shared.cluster, item.index).await?
+                && !self.despite_pipelines)
+        {
+            return Ok(false);
+        }
+        let diagnosis = culprit::diagnose(error);
+        if matches!(diagnosis, Diagnosis::FieldLimit(_)) && !mappings.contains_key(item.index) {
+            mappings.insert(item.index, Mapping::fetch(&shared.cluster, item.index).await?);
+        }
+        let (mapping, time_key) = (mappings.get(item.index), &shared.shape.time_key);
+        let other_field = mapping.and_then(|mapping| mapping.text_field.as_deref());
+        let (rung, field) = match (&item.rung, other_field) {
+            (Rung::Fields { culprits, rounds }, _) => {
+                let culprit =
+                    self.blame(item, diagnosis, mapping).filter(|_| *rounds < MAX_FIELD_ROUNDS);
+                let culprits: Arc<[_]> = culprits.iter().cloned().chain(culprit).collect();
+                let repaired = without(item.original, &culprits, time_key);
+                if repaired.is_some() && repaired != item.repaired {
+                    (item.rung, item.repaired) =
+                        (Rung::Fields { culprits, rounds: rounds + 1 }, repaired);
+                    return Ok(true);
+                }
+                (Rung::AllInRepairField, REPAIR_FIELD)
+            }
+            (Rung::AllInRepairField, Some(field)) => (Rung::AllInOtherField, field),
+            _ => return Ok(false),
+        };
+        (item.rung, item.repaired) =
+            (rung, Some((as_text(item.original, field, time_key), "(all)".to_owned())));
+        Ok(true)
+    }
+
+    /// The culprit in this item. What will hold for later documents too is learned.
+    fn blame(
+        &self,
+        item: &Item<'_>,
+        diagnosis: Diagnosis,
+        mapping: Option<&Mapping>,
+    ) -> Option<Culprit> {
+        let learn = |culprit: &Culprit| self.knowledge.learn(item.index, culprit.clone());
+        match diagnosis {
+            Diagnosis::Field(path, forms) => {
+                forms.iter().for_each(|&form| learn(&Culprit::Field(path.clone(), form)));
+                Some(Culprit::Field(path, Form::Any))
+            }
+            Diagnosis::Everywhere(culprit) => Some(culprit).inspect(learn),
+            Diagnosis::FieldLimit(limit) => {
+                let fields = &mapping?.fields;
+                let culprit = Culprit::Unmapped(fields.clone());
+                // One record with too many keys does not mean that the index is full.
+                if fields.contains(REPAIR_FIELD) && fields.len() + 2 > limit {
+                    learn(&culprit);
+                }
+                Some(culprit)
+            }
+            Diagnosis::Unknown => None,
+        }
+    }
+
+    fn count(&self, item: &Item<'_>) {
+        let Some((_, field)) = &item.repaired else { return };
+        let key = (item.index.to_owned(), field[..field.floor_char_boundary(128)].to_owned());
+        let mut series = self.series.lock();
+        let has_series =
+            series.contains(&key) || (series.len() < MAX_SERIES && series.insert(key.clone()));
+        let (index, field) = if has_series { (key.0.as_str(), key.1.as_str()) } else { ("", "") };
+        let labels = &[("output", self.output.as_str()), ("index", index), ("field", field)];
+        self.metrics
+            .counter(
+                "logweir_opensearch_repaired_records_total",
+                "Records that were indexed with a field moved into text.",
+                labels,
+            )
+            .inc();
+    }
+}
+
+fn join<'i>(items: impl Iterator<Item = &'i Item<'i>>) -> Bytes {
+    let lines = items.flat_map(|item| {
+        [item.action, item.repaired.as_ref().map_or(item.original, |(line, _)| line)]
+    });
+    lines.collect::<Vec<_>>().concat().into()
+}
+
+fn unpack(line: &[u8]) -> Vec<u8> {
+    let mut packed = Vec::with_capacity(line.len());
+    json::to_msgpack(&lossy(line), &mut packed).expect("JSON that this program wrote");
+    packed
+}
+
+/// The document with its culprits moved, and the first one's name. `None` if it has none.
+fn without(original: &[u8], culprits: &[Culprit], time_key: &str) -> Option<(Vec<u8>, String)> {
+    let document = unpack(original);
+    let document = Value::trusted(&document);
+    let parts = culprit::split(document, culprits);
+    let blamed = parts.first?.name().to_owned();
+    // A repair field that the record brings must not be overwritten.
+    let with_own;
+    let parts = if document.get(REPAIR_FIELD.as_bytes()).is_some() {
+        with_own = [culprits, &[Culprit::Field(REPAIR_FIELD.to_owned(), Form::Any)]].concat();
+        culprit::split(document, &with_own)
+    } else {
+        parts
+    };
+    let mut moved = Vec::new();
+    Encoder::default().value(&mut moved, Value::trusted(&parts.moved));
+    Some((compose(Value::trusted(&parts.kept).members(), REPAIR_FIELD, &moved, time_key), blamed))
+}
+
+/// The whole document as text in `field`, and its time if that is a valid one.
+fn as_text(original: &[u8], field: &str, time_key: &str) -> Vec<u8> {
+    let document = unpack(original);
+    let is_time = |(key, value): &(Value<'_>, Value<'_>)| {
+        key.is_key(time_key.as_bytes())
+            && value.token().bytes().is_some_and(|text| {
+                text.contains(&b'T') && lossy(text).parse::<jiff::Timestamp>().is_ok()
+            })
+    };
+    compose(
+        Value::trusted(&document).members().filter(is_time),
+        field,
+        original.trim_ascii_end(),
+        time_key,
+    )
+}
+
+/// A document whose own time was moved gets the present one, since data streams and searches need one.
+fn compose<'v>(
+    kept: impl Iterator<Item = (Value<'v>, Value<'v>)>,
+    field: &str,
+    text: &[u8],
+    time_key: &str,
+) -> Vec<u8> {
+    let (mut encoder, mut line) = (Encoder::default(), Vec::new());
+    let document = encoder.begin();
+    for (key, value) in kept {
+        encoder.next_key(&mut line, &mut key.reader());
+        encoder.value(&mut line, value);
+    }
+    if encoder.key_if_absent(&mut line, &document, time_key.as_bytes()) {
+        TimeWriter::default().write(&mut line, Time::now());
+    }
+    encoder.key(&mut line, field.as_bytes());
+    json::write_string(&mut line, text);
+    encoder.end(&mut line, document);
+    line.push(b'\n');
+    line
+}
