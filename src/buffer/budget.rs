@@ -103,6 +103,11 @@ impl Account {
         self.budget.accounts.lock()[self.index].level
     }
 
+    #[cfg(test)]
+    pub(super) fn bytes(&self) -> u64 {
+        self.budget.accounts.lock()[self.index].bytes
+    }
+
     /// Small enough that a drained queue's last file cannot keep the account full.
     pub(super) fn chunk_size(&self) -> u64 {
         (self.budget.share / 4).min(MAX_CHUNK_BYTES)

@@ -1,7 +1,10 @@
 //! The saved read position. Its file has two slots that are overwritten in turn, so a torn write
 //! leaves the other, and saving needs no new space on a full disk.
+//!
+//! No fresh file can take its place after a failed sync. So no sync here relies on an earlier
+//! write: what it is to make durable is written anew, whole, just before.
 
-use std::io;
+use std::io::{self, ErrorKind};
 
 use bytes::{Buf, BufMut};
 
@@ -36,7 +39,7 @@ impl Saved {
     pub fn load(folder: &Folder) -> io::Result<Self> {
         let mut slots = Vec::new();
         match folder.fs.open(&folder.path.join("cursor"), Access::Read) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+            Err(error) if error.kind() == ErrorKind::NotFound => {}
             opened => {
                 let file = opened?;
                 slots.resize(file.size()?.min(2 * SLOT_BYTES as u64) as usize, 0);
@@ -77,10 +80,23 @@ pub struct Cursor {
 impl Cursor {
     pub fn open(folder: &Folder, saved: Saved) -> io::Result<Self> {
         let file = folder.fs.open(&folder.path.join("cursor"), Access::Write)?;
-        let size = file.size()?;
-        if let Some(missing @ 1..) = (2 * SLOT_BYTES).checked_sub(size as usize) {
-            file.write_at(&vec![0; missing], size)?;
-            file.sync()?;
+        let mut slots = vec![0; 2 * SLOT_BYTES];
+        let size = slots.len().min(file.size()? as usize);
+        file.read_at(&mut slots[..size], 0)?;
+        // A later write that begins alike could complete the remains of a torn one, and so revive
+        // a checkpoint that the output has undone.
+        for slot in slots.chunks_mut(SLOT_BYTES) {
+            let sound = Saved::parse(slot).map_or(0, |saved| FIXED_BYTES + saved.checkpoint.len());
+            slot[sound..].fill(0);
+        }
+        // After a kill or a failed sync the disk may hold other slots than the page cache showed,
+        // and the output is about to undo work on the word of these.
+        if let Err(error) = file.write_at(&slots, 0).and_then(|()| file.sync()) {
+            // A full copy-on-write disk refuses even this, and a queue must still drain from it.
+            let is_full = matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded);
+            if !is_full || size < slots.len() || !saved.checkpoint.is_empty() {
+                return Err(error);
+            }
         }
         folder.fs.sync_dir(&folder.path)?;
         Ok(Self { file, saved })
@@ -109,7 +125,7 @@ impl Cursor {
         slot.put_slice(stored);
         slot.put_u32_le(crc32c::crc32c(&slot));
         self.file.write_at(&slot, next.generation % 2 * SLOT_BYTES as u64)?;
-        if !stored.is_empty() {
+        if checkpoint.is_some() || !stored.is_empty() {
             self.file.sync()?;
         }
         self.saved = next;

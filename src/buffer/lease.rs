@@ -125,9 +125,7 @@ impl Queue {
     ) -> io::Result<()> {
         let mut cursor = self.cursor.lock();
         let mut state = self.state.lock();
-        if let Some(start) = lease {
-            state.leases.remove(&start);
-        }
+        let ended = lease.filter(|start| state.leases.remove(start));
         state.chunk_to_read();
         let head = state.head();
         drop(state);
@@ -136,8 +134,14 @@ impl Queue {
         } else {
             cursor.save(head, checkpoint)
         };
+        if saved.is_err() && checkpoint.is_some() {
+            // Otherwise the next save would pass these frames under the old checkpoint, and after
+            // a crash the output would undo records that the queue no longer has.
+            self.state.lock().leases.extend(ended);
+            return saved;
+        }
         // Deleting is safe without the cursor, unless a checkpoint may roll the output back.
-        if saved.is_err() && (checkpoint.is_some() || !cursor.saved.checkpoint.is_empty()) {
+        if saved.is_err() && !cursor.saved.checkpoint.is_empty() {
             return saved;
         }
         loop {

@@ -10,6 +10,8 @@
 //!   is appended to a file after a failure, or after a restart.
 //! - The cursor never passes an unfinished lease, and a file is deleted only once the cursor has
 //!   passed it. Losing the cursor repeats records, with their ids, and loses none.
+//! - A position past a lease is never saved without that lease's checkpoint, and nothing is deleted
+//!   on the word of a checkpoint that is not synced.
 
 mod budget;
 mod chunk;
@@ -18,6 +20,8 @@ mod dead_letter;
 mod frame;
 pub mod fs;
 mod lease;
+#[cfg(test)]
+mod model;
 mod queue;
 mod recovery;
 mod repeats;
@@ -54,6 +58,8 @@ impl Buffer {
     pub fn open(fs: Arc<dyn FileSystem>, root: &Path, metrics: &Metrics) -> io::Result<Self> {
         let root = std::path::absolute(root)?;
         create_synced_dir(&*fs, &root)?;
+        // An earlier process may have made any of the parents, and died before syncing it.
+        root.ancestors().skip(2).try_for_each(|above| sync_dir_if_ours(&*fs, above))?;
         let lock = fs.lock(&root.join("lock"))?;
         create_synced_dir(&*fs, &root.join(QUEUES))?;
         Ok(Self { fs, root, metrics: metrics.clone(), _lock: lock })
@@ -98,17 +104,16 @@ fn create_synced_dir(fs: &dyn FileSystem, path: &Path) -> io::Result<()> {
             create_synced_dir(fs, parent)?;
             create_synced_dir(fs, path)
         }
-        // A mount point's parent may be read-only or unreadable, and then is not ours to sync.
-        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
-            fs.sync_dir(parent).or_else(|error| {
-                use io::ErrorKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem};
-                if matches!(error.kind(), InvalidInput | PermissionDenied | ReadOnlyFilesystem) {
-                    Ok(())
-                } else {
-                    Err(error)
-                }
-            })
-        }
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => sync_dir_if_ours(fs, parent),
         created => created.and_then(|()| fs.sync_dir(parent)),
     }
+}
+
+/// What lies above a mount point may be read-only or unreadable, and then is not ours to sync.
+fn sync_dir_if_ours(fs: &dyn FileSystem, path: &Path) -> io::Result<()> {
+    use io::ErrorKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem, Unsupported};
+    fs.sync_dir(path).or_else(|error| match error.kind() {
+        InvalidInput | PermissionDenied | ReadOnlyFilesystem | Unsupported => Ok(()),
+        _ => Err(error),
+    })
 }

@@ -168,8 +168,21 @@ impl Queue {
             flowing: AtomicBool::new(false),
             slow_disk: AtomicBool::new(false),
         };
+        let mut unread = Vec::new();
         for found in survey.chunks {
-            queue.adopt(found, start)?;
+            if let Some(tail) = found.damaged_tail.clone() {
+                queue.report_damage(found.id, tail, 0);
+            }
+            let consumed = if found.id.number == start.chunk { start.within.records } else { 0 };
+            if found.id.number < start.chunk || consumed >= found.extent.records {
+                queue.folder.fs.remove(&queue.folder.path_of(found.id))?;
+            } else {
+                unread.push((found, consumed));
+            }
+        }
+        // The budget and the gauges outlive a failed opening, so nothing may fail from here on.
+        for (found, consumed) in unread {
+            queue.adopt(found, consumed);
         }
         metrics
             .gauge(
@@ -181,15 +194,8 @@ impl Queue {
         Ok(queue)
     }
 
-    fn adopt(&self, found: Found, start: Position) -> io::Result<()> {
+    fn adopt(&self, found: Found, consumed: u64) {
         let Found { id, mut size, extent, .. } = found;
-        if let Some(tail) = found.damaged_tail {
-            self.report_damage(id, tail, 0);
-        }
-        let consumed = if id.number == start.chunk { start.within.records } else { 0 };
-        if id.number < start.chunk || consumed >= extent.records {
-            return self.folder.fs.remove(&self.folder.path_of(id));
-        }
         if !found.sealed {
             // The seal only spares the next start a scan, so it is neither synced nor required.
             let mut seal = Vec::new();
@@ -206,7 +212,6 @@ impl Queue {
         self.state.lock().chunks.push_back(Chunk { id, extent, size, growing: false });
         self.gauges.records.add((extent.records - consumed) as i64);
         self.charge(size);
-        Ok(())
     }
 
     pub fn name(&self) -> &str {

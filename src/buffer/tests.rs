@@ -211,6 +211,19 @@ fn a_restart_resumes_at_the_oldest_unfinished_lease_with_its_checkpoint() {
 }
 
 #[test]
+fn a_torn_checkpoint_is_not_completed_by_a_later_save_that_begins_alike() {
+    let (folder, path, _) = ten_frames();
+    Rig::open(&folder).claim().finish(Some(b"undone")).unwrap();
+    let cursor = Disk.open(&path.with_file_name("cursor"), Access::Write).unwrap();
+    let mut beginning = [0; 16];
+    cursor.read_at(&mut beginning, 4096).unwrap();
+    for survivor in [[0; 16], beginning] {
+        cursor.write_at(&survivor, 4096).unwrap();
+        assert_eq!(Rig::open(&folder).queue.checkpoint(), b"");
+    }
+}
+
+#[test]
 fn a_full_queue_drains_to_nothing_and_numbers_are_never_reused() {
     let folder = TempDir::new().unwrap();
     let mut rig = Rig::with_limit(&folder, 1600);
