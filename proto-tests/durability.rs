@@ -171,3 +171,18 @@ fn the_data_directory_is_private() {
     let server = Server::start(json!({}));
     assert_eq!(server.data_dir().metadata().unwrap().permissions().mode() & 0o077, 0);
 }
+
+#[test]
+fn an_output_that_drops_when_full_counts_each_record_and_makes_nobody_wait() {
+    let mock = MockBulk::down();
+    let dropping = merged(mock.output(json!({})), &json!({ "when_full": "drop" }));
+    let server = with_small_buffer(json!({ "outputs": { "out": dropping } }));
+    for first in (0..3000).step_by(50) {
+        server.send("app", &padded(first..first + 50, 1000));
+    }
+    let dropped = server.metric("logweir_output_dropped_records_total");
+    assert!((1500..3000).contains(&dropped), "{dropped}");
+    mock.recover();
+    server.drain();
+    assert_each_once(&mock.stored(), 0..3000 - dropped);
+}

@@ -7,6 +7,7 @@
 mod accounting;
 mod check;
 mod commands;
+mod dead_letters;
 mod durability;
 mod forward;
 mod main_job;

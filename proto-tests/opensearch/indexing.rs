@@ -224,3 +224,26 @@ fn a_dead_node_among_several_loses_nothing() {
     assert!(server.metric(r#"logweir_output_failed_requests_total{reason="connection"}"#) > 0);
     assert_eq!(server.metric("logweir_output_up"), 1);
 }
+
+#[test]
+fn records_for_an_index_without_a_primary_are_parked_unsent_until_it_has_one() {
+    let Some(cluster) = OpenSearch::find() else { return };
+    let (red, rule) = (format!("{}-red", cluster.name), "index.routing.allocation.require._name");
+    cluster.call(
+        "PUT",
+        &format!("{red}?wait_for_active_shards=0"),
+        json!({ "settings": { rule: "nowhere" } }),
+    );
+    let server = writing_to(&cluster, "NAME-${tag}");
+    let parked = r#"logweir_output_parked_records_total{reason="shard_unavailable"}"#;
+    server.send("red", &numbered(0..1));
+    server.await_at_least(parked, 1);
+    server.send("red", &numbered(1..1000));
+    server.send("healthy", &numbered(1000..1100));
+    server.await_metric("logweir_output_delivered_records_total", 100);
+    server.await_metric(r#"logweir_queue_records{queue="output.out"}"#, 0);
+
+    cluster.call("PUT", &format!("{red}/_settings"), json!({ rule: null }));
+    server.await_metric("logweir_output_delivered_records_total", 1100);
+    assert_each_once(&cluster.documents(), 0..1100);
+}

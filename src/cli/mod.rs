@@ -14,6 +14,7 @@ use crate::config::Config;
 use crate::metrics::Metrics;
 use crate::net::Address;
 use crate::server::{Pipeline, Registry, control};
+use crate::settings::Period;
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 
@@ -55,15 +56,15 @@ enum Command {
     Send(send::Arguments),
     /// Ask a running server where it listens and what it has queued
     Status,
-    /// See the records that were refused
+    /// See, replay or delete the records that were refused
     #[command(subcommand)]
-    DeadLetters(DeadLettersCommand),
-}
-
-#[derive(Subcommand)]
-enum DeadLettersCommand {
-    /// Print each dead letter with its reason, as JSON lines
-    Show,
+    DeadLetters(dead_letters::Command),
+    /// Deliver what a stopped server's data directory holds, and exit
+    Drain {
+        /// Give up after this long without progress
+        #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = |text: &str| Period::try_from(text.to_owned()))]
+        patience: Period,
+    },
 }
 
 impl Place {
@@ -92,9 +93,8 @@ pub fn main(registry: &Registry) -> ExitCode {
         Some(Command::Check { file }) => check(file.or(place.config), registry),
         Some(Command::Send(arguments)) => send::send(&arguments),
         Some(Command::Status) => status(&place),
-        Some(Command::DeadLetters(DeadLettersCommand::Show)) => {
-            place.find_data_dir().and_then(|root| dead_letters::show(&root))
-        }
+        Some(Command::DeadLetters(command)) => dead_letters::run(command, &place, registry),
+        Some(Command::Drain { patience }) => run::drain(&place, registry, patience.0),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
@@ -129,6 +129,6 @@ fn check(file: Option<PathBuf>, registry: &Registry) -> Result {
 }
 
 fn status(place: &Place) -> Result {
-    println!("{:#}", control::ask(&place.find_data_dir()?, &control::Request::Status)?);
+    println!("{:#}", control::ask(&place.find_data_dir()?, &control::Request::Status, drop)?);
     Ok(())
 }

@@ -1,3 +1,7 @@
+use std::io;
+use std::path::Path;
+use std::time::Duration;
+
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -19,22 +23,18 @@ pub fn run(place: &Place, http: Option<Address>, registry: &Registry) -> Result 
     let limit = getrlimit(Resource::Nofile);
     let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
 
-    // Sockets are the smaller part of the work.
-    let runtime = tokio::runtime::Builder::new_multi_thread()
-        .worker_threads(pipeline.workers().div_ceil(2))
-        .max_blocking_threads(BLOCKING_THREADS)
-        .thread_name("network")
-        .enable_all()
-        .build()?;
-    let outcome = runtime.block_on(async {
+    block_on(pipeline.workers(), async {
         let (mut terminate, mut interrupt) =
             (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-        for kind in [SignalKind::hangup(), SignalKind::user_defined1(), SignalKind::user_defined2()] {
+        for kind in [SignalKind::hangup(), SignalKind::user_defined1(), SignalKind::user_defined2()]
+        {
             // Scripts written for Fluentd send these. Dying of one would lose unacknowledged records.
             let mut signals = signal(kind)?;
             tokio::spawn(async move {
                 while signals.recv().await.is_some() {
-                    tracing::warn!("a signal to reload or flush was ignored; restart logweir to apply a new configuration");
+                    tracing::warn!(
+                        "a signal to reload or flush was ignored; restart logweir to apply a new configuration"
+                    );
                 }
             });
         }
@@ -46,7 +46,55 @@ pub fn run(place: &Place, http: Option<Address>, registry: &Registry) -> Result 
             }
         };
         server.run(stop).await
-    });
+    })
+}
+
+/// Does `work` with a server on a data directory that is already there, and stops it.
+pub fn on_existing<T>(
+    pipeline: Pipeline,
+    data_dir: &Path,
+    work: impl AsyncFnOnce(&Server) -> io::Result<T>,
+) -> Result<T> {
+    if !data_dir.join("queues").is_dir() {
+        return Err(format!("{} is not a data directory", data_dir.display()).into());
+    }
+    block_on(pipeline.workers(), async {
+        let server = Server::start(pipeline, data_dir).await?;
+        let outcome = work(&server).await;
+        server.run(async {}).await.and(outcome)
+    })
+}
+
+pub fn drain(place: &Place, registry: &Registry, patience: Duration) -> Result {
+    if place.config.is_none() {
+        return Err(
+            "name the configuration with -c FILE, since its outputs say where the records go"
+                .into(),
+        );
+    }
+    let config = place.load()?;
+    let pipeline = Pipeline::compile(&config, registry, &Metrics::default())?.without_listeners();
+    let left = on_existing(pipeline, &place.data_dir(&config), async |server| {
+        Ok(server.drain(patience, |left| eprintln!("{left} records to go")).await)
+    })?;
+    if left.is_empty() {
+        println!("all records are delivered");
+        return Ok(());
+    }
+    let queues: Vec<_> =
+        left.iter().map(|(queue, records)| format!("{records} in {queue}")).collect();
+    Err(format!("records stay in the buffer: {}", queues.join(", ")).into())
+}
+
+fn block_on<T>(workers: usize, work: impl Future<Output = io::Result<T>>) -> Result<T> {
+    // Sockets are the smaller part of the work.
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(workers.div_ceil(2))
+        .max_blocking_threads(BLOCKING_THREADS)
+        .thread_name("network")
+        .enable_all()
+        .build()?;
+    let outcome = runtime.block_on(work);
     // Delivery threads may still be inside a request. Their records are in the buffer, and the
     // process ends around them.
     std::mem::forget(runtime);

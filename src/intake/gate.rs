@@ -34,8 +34,8 @@ pub struct Gate {
     table: Arc<RouteTable>,
     routes_by_content: bool,
     budget: Arc<Budget>,
-    /// Of the outputs.
-    accounts: Vec<Account>,
+    /// Of the outputs that senders wait for.
+    accounts: Vec<Option<Account>>,
     dead_letters: Account,
     seen: Mutex<Seen>,
     opened: AtomicBool,
@@ -56,7 +56,7 @@ impl Gate {
     pub fn new(
         table: Arc<RouteTable>,
         budget: Arc<Budget>,
-        accounts: Vec<Account>,
+        accounts: Vec<Option<Account>>,
         dead_letters: Account,
     ) -> Self {
         let routes_by_content = table.stages().any(|(.., stage)| {
@@ -93,7 +93,7 @@ impl Gate {
             return false;
         }
         let fed = seen.tags[route].iter().find_map(|period| period.get(tag));
-        self.accounts.iter().enumerate().all(|(queue, account)| match (account.level(), fed) {
+        (0..self.accounts.len()).all(|queue| match (self.level(queue), fed) {
             (Level::Open, _) => true,
             (_, Some(fed)) => !fed.contains(&queue),
             (level, None) => {
@@ -103,6 +103,10 @@ impl Gate {
                 reach == Reach::Never || (reach == Reach::Maybe && may_try)
             }
         })
+    }
+
+    fn level(&self, queue: usize) -> Level {
+        self.accounts[queue].as_ref().map_or(Level::Open, Account::level)
     }
 
     pub async fn admission(&self, route: usize, tag: &str) {
@@ -127,7 +131,7 @@ impl Gate {
     /// Notes where a batch of `tag` went.
     pub fn watch(&self, route: usize, tag: Tag, bytes: u64, queues: &Fed) {
         let pressure = self.budget.under_pressure();
-        let is_full = |queue: usize| pressure && self.accounts[queue].level() != Level::Open;
+        let is_full = |queue: usize| pressure && self.level(queue) != Level::Open;
         let Seen { tags, trial_bytes, .. } = &mut *self.seen.lock();
         let [current, last] = &mut tags[route];
         if current.len() >= TAGS_PER_PERIOD {
@@ -165,8 +169,8 @@ impl Gate {
         let (seen, now) = (&mut *self.seen.lock(), Instant::now());
         let still_full = self.dead_letters.level() != Level::Open;
         seen.penalties.retain(|_, until| still_full && *until > now);
-        for (account, trial_bytes) in self.accounts.iter().zip(&mut seen.trial_bytes) {
-            if account.level() == Level::Open {
+        for (queue, trial_bytes) in seen.trial_bytes.iter_mut().enumerate() {
+            if self.level(queue) == Level::Open {
                 *trial_bytes = 0;
             }
         }

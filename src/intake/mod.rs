@@ -7,6 +7,7 @@
 mod gate;
 mod holds;
 mod inbox;
+mod sift;
 mod worker;
 
 use std::collections::VecDeque;
@@ -20,6 +21,7 @@ use std::time::Instant;
 use foldhash::HashMap;
 pub use inbox::{Arrival, Inbox, Source};
 use parking_lot::{Condvar, Mutex};
+pub use sift::{Selection, Sifted, Sifter, Treatment};
 use tokio::sync::oneshot;
 pub use worker::Feed;
 
@@ -38,8 +40,9 @@ const WORKER_STACK_BYTES: usize = 512 << 20;
 
 /// The queues that routes write to.
 pub struct Queues {
-    /// In the order of the route table's outputs.
-    pub outputs: Vec<Arc<Queue>>,
+    /// In the order of the route table's outputs. One with a counter drops records while it is
+    /// full, and makes nobody wait.
+    pub outputs: Vec<(Arc<Queue>, Option<Counter>)>,
     pub dead_letters: Arc<Queue>,
     /// For each step that holds records.
     pub held: Vec<(Start, Arc<Queue>)>,
@@ -59,6 +62,8 @@ struct Shared {
     table: Arc<RouteTable>,
     /// The outputs' queues, then the dead letters.
     queues: Vec<Arc<Queue>>,
+    /// For each output.
+    drops: Vec<Option<Counter>>,
     holds: HashMap<Start, Holds>,
     /// Held records that were joined, each lot with the tickets of what replaces it.
     joined: Mutex<Vec<(Vec<Ticket>, Vec<Held>)>>,
@@ -68,6 +73,8 @@ struct Shared {
     /// `None` once the workers are to end.
     jobs: Mutex<Option<VecDeque<Job>>>,
     job_added: Condvar,
+    /// Held by the one replay or purge that may run.
+    sifting: tokio::sync::Mutex<()>,
     unfinished_jobs: AtomicUsize,
 }
 
@@ -85,17 +92,24 @@ impl Intake {
         limits: Limits,
         metrics: &Metrics,
     ) -> io::Result<Self> {
-        let accounts = queues.outputs.iter().map(|queue| queue.account().clone()).collect();
+        let (outputs, drops): (Vec<_>, Vec<_>) = queues.outputs.into_iter().unzip();
+        let accounts = outputs
+            .iter()
+            .zip(&drops)
+            .map(|(queue, drops)| drops.is_none().then(|| queue.account().clone()))
+            .collect();
         let shared = Arc::new(Shared {
             gate: Gate::new(table.clone(), budget, accounts, queues.dead_letters.account().clone()),
             table,
             joined: Mutex::default(),
-            queues: queues.outputs.into_iter().chain([queues.dead_letters]).collect(),
+            drops,
+            queues: outputs.into_iter().chain([queues.dead_letters]).collect(),
             holds: queues.held.into_iter().map(|(step, queue)| (step, Holds::new(queue))).collect(),
             memory: Arc::new(Memory::new(limits.memory, limits.spool_folder)),
             metrics: metrics.clone(),
             jobs: Mutex::new(Some(VecDeque::new())),
             job_added: Condvar::new(),
+            sifting: tokio::sync::Mutex::default(),
             unfinished_jobs: AtomicUsize::new(0),
         });
         let workers = (0..limits.workers).map(|number| {
@@ -131,6 +145,10 @@ impl Intake {
         }))
     }
 
+    pub fn sifter(&self) -> Sifter {
+        Sifter(self.shared.clone())
+    }
+
     pub async fn tick(&self) {
         self.shared.run(Worker::tick).await;
     }
@@ -155,6 +173,10 @@ impl Intake {
 }
 
 impl Shared {
+    fn dead_letters(&self) -> &Arc<Queue> {
+        self.queues.last().expect("they follow the outputs")
+    }
+
     /// `None` if the job panicked, or the workers have ended.
     async fn run<T: Send + 'static>(
         &self,

@@ -7,8 +7,9 @@ use std::sync::atomic::Ordering;
 use std::time::Instant;
 
 use super::gate::Fed;
+use super::sift::Resumption;
 use super::{Entrance, Shared};
-use crate::buffer::{DeadLetter, FrameBuilder, Haste, Ticket};
+use crate::buffer::{DeadLetter, FrameBuilder, Haste, Level, Ticket};
 use crate::event::msgpack::{self, MAX_DEPTH, write};
 use crate::event::{Batch, Entry, Record, RecordId, Slice, Store, Tag, Time};
 use crate::route::{Destination, Router, Start};
@@ -86,6 +87,26 @@ impl Worker {
         self.sweep();
     }
 
+    pub(super) fn shared(&self) -> Arc<Shared> {
+        self.packer.shared.clone()
+    }
+
+    /// Takes a dead letter on, or back to the dead letters with its `note`.
+    pub(super) fn resume(&mut self, batch: Batch, resumption: Option<Resumption>, note: &[u8]) {
+        self.packer.awaited = true;
+        match resumption {
+            Some(Resumption::Step(step)) => self.router.run(batch, step, &mut self.packer),
+            Some(Resumption::Output(output)) => self.packer.push(output, &batch, &[]),
+            None => self.packer.push(self.packer.builders.len() - 1, &batch, note),
+        }
+    }
+
+    /// Blocks until all that this worker has routed is synced.
+    pub(super) fn sync(&mut self) {
+        self.packer.awaited = true;
+        self.packer.finish().iter().for_each(Ticket::wait);
+    }
+
     fn sweep(&self) {
         let shared = &self.packer.shared;
         shared
@@ -116,7 +137,7 @@ impl Worker {
                     self.router.run(parcel.batch, step, &mut self.packer);
                 }
             }
-            self.packer.finish().iter().for_each(Ticket::wait);
+            self.sync();
             lease.finish(None)?;
         }
         Ok(())
@@ -164,7 +185,12 @@ impl Packer {
 
 impl Destination for Packer {
     fn output(&mut self, output: usize, batch: &Batch) {
-        self.push(output, batch, &[]);
+        match &self.shared.drops[output] {
+            Some(drops) if self.shared.queues[output].account().level() != Level::Open => {
+                drops.inc_by(batch.len() as u64)
+            }
+            _ => self.push(output, batch, &[]),
+        }
     }
 
     fn dead_letter(&mut self, letter: &DeadLetter, batch: &Batch) {

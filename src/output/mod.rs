@@ -3,8 +3,6 @@
 mod delivery;
 mod document;
 pub mod opensearch;
-mod outbox;
-mod refusals;
 pub mod stdout;
 
 use std::num::NonZeroUsize;
@@ -158,6 +156,16 @@ pub struct PacingSettings {
     batch: BatchSettings,
     workers: Option<std::num::NonZeroU8>,
     retry: RetrySettings,
+    pub when_full: WhenFull,
+}
+
+/// What happens to new records while the output's queue is full.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum WhenFull {
+    #[default]
+    Block,
+    Drop,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -176,7 +184,7 @@ struct RetrySettings {
 }
 
 impl PacingSettings {
-    pub const KEYS: [&str; 3] = ["batch", "workers", "retry"];
+    pub const KEYS: [&str; 4] = ["batch", "workers", "retry", "when_full"];
 
     pub fn over(&self, defaults: Pacing) -> Pacing {
         let first_retry_wait =

@@ -351,7 +351,7 @@ impl Router {
         if self.log.allows() {
             tracing::warn!(step, reason = failure.reason, tag = ?batch.tag, "records became dead letters; `logweir dead-letters show` has the details");
         }
-        let route_digest = Some(format!("{:016x}", route.digest));
+        let route_digest = Some(route.digest.clone());
         destination.dead_letter(
             &DeadLetter {
                 route_digest,

@@ -14,7 +14,7 @@ pub struct RouteTable {
 pub struct Route {
     pub name: String,
     /// Changes when any step's settings do.
-    pub digest: u64,
+    pub digest: String,
     /// The last one takes every record.
     pub steps: Vec<Step>,
 }

@@ -1,5 +1,5 @@
 //! The control socket in the data directory. Only the server's own user can reach it. A client
-//! sends one line of JSON and gets one back.
+//! sends one line of JSON. It gets any number of `progress` lines, and then a `result` or an `error`.
 
 use std::io::{self, BufRead, Write};
 use std::path::Path;
@@ -12,6 +12,7 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio_util::sync::CancellationToken;
 
 use crate::buffer::Queue;
+use crate::intake::{Selection, Sifter, Treatment};
 use crate::net::{self, Address, Stream};
 
 const SOCKET: &str = "control.sock";
@@ -23,6 +24,21 @@ const PATIENCE: Duration = Duration::from_secs(10);
 #[serde(tag = "command", rename_all = "snake_case")]
 pub enum Request {
     Status,
+    Sift { selection: Selection, treatment: Treatment },
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Line {
+    Progress(Value),
+    Result(Value),
+    Error(String),
+}
+
+impl Line {
+    fn encode(&self) -> String {
+        format!("{}\n", json!(self))
+    }
 }
 
 /// What the server tells about itself.
@@ -31,6 +47,7 @@ pub(super) struct Status {
     pub http: Option<Address>,
     pub queues: Vec<Arc<Queue>>,
     pub stopping: CancellationToken,
+    pub sifter: Sifter,
 }
 
 pub(super) fn serve(
@@ -42,19 +59,40 @@ pub(super) fn serve(
         io::Error::new(error.kind(), format!("cannot create {}: {error}", path.display()))
     })?;
     Ok(listener.serve(MAX_CONNECTIONS, CancellationToken::new(), move |stream, _| {
-        let exchange = tokio::time::timeout(PATIENCE, answer(stream, status.clone()));
+        let exchange = answer(stream, status.clone());
         async { drop(exchange.await) }
     }))
 }
 
 async fn answer(mut stream: Stream, status: Arc<Status>) -> io::Result<()> {
     let mut line = String::new();
-    BufReader::new((&mut stream).take(MAX_REQUEST_BYTES)).read_line(&mut line).await?;
-    let reply = match serde_json::from_str(&line) {
-        Ok(Request::Status) => status.to_json(),
-        Err(error) => json!({ "error": error.to_string() }),
+    let mut request = BufReader::new((&mut stream).take(MAX_REQUEST_BYTES));
+    tokio::time::timeout(PATIENCE, request.read_line(&mut line)).await??;
+    let (report, mut reports) = tokio::sync::mpsc::unbounded_channel();
+    // The work goes on to its end, even if the client leaves.
+    let work = async move {
+        let result = match serde_json::from_str(&line) {
+            Ok(Request::Status) => Ok(status.to_json()),
+            Ok(Request::Sift { selection, treatment }) => {
+                let progress = |sifted: &_| drop(report.send(Line::Progress(json!(sifted))));
+                status
+                    .sifter
+                    .sift(&selection, &treatment, progress)
+                    .await
+                    .map(|sifted| json!(sifted))
+            }
+            Err(error) => Err(error.into()),
+        };
+        let _ =
+            report.send(result.map_or_else(|error| Line::Error(error.to_string()), Line::Result));
     };
-    stream.write_all(format!("{reply}\n").as_bytes()).await
+    let replies = async {
+        while let Some(line) = reports.recv().await {
+            stream.write_all(line.encode().as_bytes()).await?;
+        }
+        Ok(())
+    };
+    tokio::join!(work, replies).1
 }
 
 impl Status {
@@ -70,8 +108,16 @@ impl Status {
     }
 }
 
+pub fn answers(data_dir: &Path) -> bool {
+    net::connect_unix(&data_dir.join(SOCKET)).is_ok()
+}
+
 /// Asks the server that runs on `data_dir`.
-pub fn ask(data_dir: &Path, request: &Request) -> io::Result<Value> {
+pub fn ask(
+    data_dir: &Path,
+    request: &Request,
+    mut progress: impl FnMut(Value),
+) -> io::Result<Value> {
     let unreachable = |error: io::Error| {
         io::Error::new(
             error.kind(),
@@ -79,9 +125,14 @@ pub fn ask(data_dir: &Path, request: &Request) -> io::Result<Value> {
         )
     };
     let mut socket = net::connect_unix(&data_dir.join(SOCKET)).map_err(unreachable)?;
-    socket.set_read_timeout(Some(PATIENCE))?;
+    socket.set_read_timeout(matches!(request, Request::Status).then_some(PATIENCE))?;
     socket.write_all(format!("{}\n", serde_json::to_string(request)?).as_bytes())?;
-    let mut line = String::new();
-    io::BufReader::new(socket).read_line(&mut line).map_err(unreachable)?;
-    Ok(serde_json::from_str(&line)?)
+    for line in io::BufReader::new(socket).lines() {
+        match serde_json::from_str(&line.map_err(unreachable)?)? {
+            Line::Progress(value) => progress(value),
+            Line::Result(value) => return Ok(value),
+            Line::Error(message) => return Err(io::Error::other(message)),
+        }
+    }
+    Err(unreachable(io::ErrorKind::UnexpectedEof.into()))
 }

@@ -22,9 +22,9 @@ use tokio_util::sync::CancellationToken;
 
 use self::control::Status;
 use self::storage::Storage;
-use crate::intake::{self, Intake};
+use crate::intake::{self, Intake, Selection, Sifted, Treatment};
 use crate::net::{Address, Listener};
-use crate::output::{self, Delivery};
+use crate::output::{self, Delivery, WhenFull};
 use crate::route::Start;
 
 const TICK: Duration = Duration::from_millis(250);
@@ -41,6 +41,8 @@ pub struct Server {
     /// The metrics port and the control socket, which outlive the inputs.
     services: JoinSet<()>,
     grace: Duration,
+    /// Queues with records that the configuration does not name.
+    orphans: Vec<(String, u64)>,
 }
 
 impl Server {
@@ -69,7 +71,15 @@ impl Server {
         for output in outputs {
             let main = storage.queue(&format!("output.{}", output.name), None)?;
             let parked = storage.queue(&format!("parked.{}", output.name), Some(main.account()))?;
-            queues.outputs.push(main.clone());
+            let help = "Records that were dropped because the output's queue was full.";
+            let drops = (output.when_full == WhenFull::Drop).then(|| {
+                metrics.counter(
+                    "logweir_output_dropped_records_total",
+                    help,
+                    &[("output", &output.name)],
+                )
+            });
+            queues.outputs.push((main.clone(), drops));
             let own = output::Queues { main, parked, dead_letters: dead_letters.clone() };
             deliveries.push(Delivery::start(
                 &output.name,
@@ -88,7 +98,9 @@ impl Server {
                 )?,
             ));
         }
-        storage.report_orphans()?;
+        // A pipeline with no routes names no queue, and that says nothing about them.
+        let orphans =
+            if table.routes.is_empty() { Vec::new() } else { storage.report_orphans()? };
 
         let limits = intake::Limits {
             workers: pipeline.workers,
@@ -116,6 +128,7 @@ impl Server {
             http: http_address,
             queues: storage.queues(),
             stopping: stop_inputs.clone(),
+            sifter: intake.sifter(),
         });
         let mut services = JoinSet::new();
         services.spawn(control::serve(storage.root(), status.clone())?);
@@ -133,12 +146,53 @@ impl Server {
             stop_inputs,
             services,
             grace: pipeline.shutdown_grace,
+            orphans,
         })
     }
 
     /// Where an input listens, with the port that the system chose if 0 was asked for.
     pub fn address_of(&self, input: &str) -> Option<&Address> {
         self.status.listeners.iter().find(|(name, _)| name == input).map(|(_, address)| address)
+    }
+
+    pub async fn sift(
+        &self,
+        selection: &Selection,
+        treatment: &Treatment,
+        progress: impl FnMut(&Sifted),
+    ) -> io::Result<Sifted> {
+        self.status.sifter.sift(selection, treatment, progress).await
+    }
+
+    /// Delivers until nothing is left, or nothing has moved for `patience`. Gives the queues that
+    /// still hold records, apart from the dead letters.
+    pub async fn drain(
+        &self,
+        patience: Duration,
+        mut progress: impl FnMut(u64),
+    ) -> Vec<(String, u64)> {
+        self.deliveries.iter().for_each(|delivery| delivery.hurry());
+        let left = || {
+            let queues =
+                self.status.queues.iter().filter(|queue| {
+                    queue.name() != crate::buffer::DEAD_LETTERS && !queue.is_drained()
+                });
+            queues.map(|queue| (queue.name().to_owned(), queue.records())).collect::<Vec<_>>()
+        };
+        let (mut fewest, mut moved, mut reported) = (u64::MAX, Instant::now(), Instant::now());
+        while !left().is_empty() && moved.elapsed() < patience {
+            let records = left().iter().map(|(_, records)| records).sum();
+            if records < fewest {
+                (fewest, moved) = (records, Instant::now());
+            }
+            if reported.elapsed().as_secs() >= 2 {
+                reported = Instant::now();
+                progress(records);
+            }
+            self.intake.tick().await;
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+        [left(), self.orphans.clone()].concat()
     }
 
     /// Runs until `stop` ends. It then stores what senders have written, delivers what it can
@@ -175,7 +229,7 @@ impl Server {
             )
         })?;
 
-        let _ = timeout_at(started + self.grace, drain(&self.deliveries)).await;
+        let _ = timeout_at(started + self.grace, last_delivery(&self.deliveries)).await;
         for queue in self.status.queues.iter().filter(|queue| queue.records() > 0) {
             tracing::info!(
                 queue = queue.name(),
@@ -189,12 +243,18 @@ impl Server {
     }
 }
 
-/// Waits until each output has delivered its queue, or has failed a request.
-async fn drain(deliveries: &[Arc<Delivery>]) {
-    let setbacks: Vec<_> = deliveries.iter().map(|delivery| delivery.setbacks()).collect();
+/// Waits until each output has delivered its queues, or that has failed.
+async fn last_delivery(deliveries: &[Arc<Delivery>]) {
+    let before: Vec<_> = deliveries
+        .iter()
+        .map(|delivery| (delivery.setbacks(), delivery.rounds_in_vain()))
+        .collect();
     deliveries.iter().for_each(|delivery| delivery.hurry());
-    for (delivery, before) in deliveries.iter().zip(setbacks) {
-        while !delivery.queues().main.is_drained() && delivery.setbacks() == before {
+    for (delivery, (setbacks, rounds)) in deliveries.iter().zip(before) {
+        let output::Queues { main, parked, .. } = delivery.queues();
+        let done =
+            || main.is_drained() && (parked.is_drained() || delivery.rounds_in_vain() > rounds);
+        while !done() && delivery.setbacks() == setbacks {
             tokio::time::sleep(Duration::from_millis(10)).await;
         }
     }

@@ -11,7 +11,7 @@ use crate::config::{Config, Http};
 use crate::input::Input;
 use crate::metrics::Metrics;
 use crate::net::Address;
-use crate::output::{Output, OutputContext, Pacing};
+use crate::output::{Output, OutputContext, Pacing, WhenFull};
 use crate::route::RouteTable;
 use crate::settings::{Result, Size};
 
@@ -44,6 +44,7 @@ pub(super) struct NamedInput {
 pub(super) struct NamedOutput {
     pub name: String,
     pub pacing: Pacing,
+    pub when_full: WhenFull,
     pub output: Box<dyn Output>,
 }
 
@@ -67,6 +68,7 @@ impl Pipeline {
             Ok(NamedOutput {
                 name: named.name.value.clone(),
                 pacing: named.value.options.over(output.pacing()),
+                when_full: named.value.options.when_full,
                 output,
             })
         });
@@ -96,6 +98,26 @@ impl Pipeline {
             max_memory: config.buffer.max_memory.unwrap_or(Size::mib(32)).bytes(),
             shutdown_grace: config.shutdown_grace.map_or(DEFAULT_GRACE, |grace| grace.0),
         })
+    }
+
+    /// For work on a data directory that needs neither routes nor outputs.
+    pub fn empty() -> Self {
+        Self {
+            inputs: Vec::new(),
+            table: Arc::new(RouteTable { routes: Vec::new() }),
+            outputs: Vec::new(),
+            metrics: Metrics::default(),
+            http: None,
+            workers: 1,
+            max_buffer: None,
+            max_memory: 0,
+            shutdown_grace: DEFAULT_GRACE,
+        }
+    }
+
+    #[must_use]
+    pub fn without_listeners(self) -> Self {
+        Self { inputs: Vec::new(), http: None, ..self }
     }
 
     pub fn workers(&self) -> usize {

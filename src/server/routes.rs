@@ -165,7 +165,7 @@ impl Compiler<'_> {
             let end = route.value.last().map_or(&route.name.span, |step| &step.component.span);
             return Err(end.error(format!("the route {name:?} must end in a step that takes every record: `to`, or `drop: true`, without `match`")));
         }
-        Ok(Route { name: name.clone(), digest: digest.finish(), steps })
+        Ok(Route { name: name.clone(), digest: format!("{:016x}", digest.finish()), steps })
     }
 
     fn step(&mut self, route: &str, config: &StepConfig) -> Result<Step> {

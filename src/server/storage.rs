@@ -104,7 +104,8 @@ impl Storage {
     }
 
     /// Queues that the configuration no longer names keep their records, and appear in the metrics.
-    pub fn report_orphans(&self) -> io::Result<()> {
+    pub fn report_orphans(&self) -> io::Result<Vec<(String, u64)>> {
+        let mut orphans = Vec::new();
         for name in self.buffer.queue_names()? {
             if self.queues.iter().any(|(queue, _)| queue.name() == name) {
                 continue;
@@ -112,6 +113,7 @@ impl Storage {
             // Nothing drains them, so they must not count against the others.
             match self.buffer.queue(&name, Budget::new(u64::MAX, 1).open_account()) {
                 Ok((queue, _)) if queue.records() > 0 => {
+                    orphans.push((name.clone(), queue.records()));
                     tracing::warn!(
                         queue = name,
                         records = queue.records(),
@@ -124,7 +126,7 @@ impl Storage {
                 }
             }
         }
-        Ok(())
+        Ok(orphans)
     }
 
     /// Syncs and seals every queue, and gives up the directory.

@@ -75,6 +75,7 @@ pub async fn serve(
                 inbox: port.inbox(),
                 framing: None,
                 admitted: false,
+                passes_gate: false,
                 usual_size: 0,
                 owed: Some(owed),
                 stopping_since: None,
@@ -177,6 +178,8 @@ struct Reader<'c> {
     framing: Option<(Encoding, Framer)>,
     /// Whether the frame under way was let in.
     admitted: bool,
+    /// Whether the last frame that had to ask was let in. Its neighbours are then read in bulk.
+    passes_gate: bool,
     usual_size: usize,
     /// Dropping it half-closes the connection.
     owed: Option<mpsc::Sender<(Receipt, Vec<u8>)>>,
@@ -243,7 +246,7 @@ impl Reader<'_> {
                 .max(self.usual_size);
             let arrival = tokio::select! {
                 biased;
-                arrival = self.inbox.read(input, expected + expected / 4, !self.port.under_pressure()) => Some(arrival),
+                arrival = self.inbox.read(input, expected + expected / 4, self.passes_gate || !self.port.under_pressure()) => Some(arrival),
                 () = interruption => None,
             };
             match arrival {
@@ -293,6 +296,7 @@ impl Reader<'_> {
                 self.admitted = spilled > 0 || !self.port.under_pressure();
                 if let Some(tag) = (!self.admitted).then(|| framer.peek_tag(rest)).flatten() {
                     self.admitted = self.port.admits(&tag);
+                    self.passes_gate = self.admitted;
                     gathered.waiting = (!self.admitted).then_some(tag);
                 }
             }

@@ -3,6 +3,7 @@
 use std::io::Write;
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use opensearch::http::Method;
@@ -81,7 +82,7 @@ impl Shared {
             headers.push((HeaderName::from_static("content-encoding"), "gzip"));
         }
         // Without a timeout of its own, one index with no primary holds the whole reply for 60 s.
-        let patience = (self.cluster.timeout / 12).as_millis();
+        let patience = (self.cluster.timeout / 12).min(Duration::from_secs(1)).as_millis();
         let path = format!("/_bulk?filter_path={}&timeout={patience}ms", reply::FILTER);
         match self.cluster.send(Method::Post, &path, &headers, Some(body)).await {
             Ok(reply) => {

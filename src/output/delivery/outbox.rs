@@ -7,9 +7,9 @@ use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::{Partitions, Sink};
 use crate::buffer::{Lease, Parcel};
 use crate::event::Batch;
+use crate::output::{Cause, Partitions, Sink, Verdict};
 
 /// Records go to a sink in pieces of this size, and its size is checked between them.
 const PIECE_BYTES: usize = 128 << 10;
@@ -25,9 +25,24 @@ pub struct Run {
 }
 
 impl Run {
+    #[cfg(test)]
+    pub fn of_partition(key: &str) -> Self {
+        Self { frame: 0, batch: 0, records: 0..1, partition: key.into() }
+    }
+
     pub fn part(&self, records: Range<usize>) -> Self {
         Self { records, ..self.clone() }
     }
+}
+
+/// What goes into one commit.
+pub struct Load<'l> {
+    pub max_bytes: usize,
+    pub max_records: usize,
+    /// Tells why a partition's records are not to be sent.
+    pub block: &'l dyn Fn(&str) -> Option<Cause>,
+    pub written: Vec<Run>,
+    pub unsent: Vec<(Run, Verdict)>,
 }
 
 pub struct Outbox {
@@ -65,14 +80,8 @@ impl Outbox {
         Ok(self.in_hand.as_ref().map_or(&[], |(_, parcels)| parcels))
     }
 
-    /// Writes records until the sink is full, and lists them in `written`, also after an error.
-    pub fn fill(
-        &mut self,
-        sink: &mut dyn Sink,
-        max_bytes: usize,
-        mut max_records: usize,
-        written: &mut Vec<Run>,
-    ) -> io::Result<()> {
+    /// Writes records until the sink is full, and lists them in `load`, also after an error.
+    pub fn fill(&mut self, sink: &mut dyn Sink, load: &mut Load<'_>) -> io::Result<()> {
         loop {
             let Some(run) = self.runs.front().cloned() else {
                 let Some(frame) = self.unread.clone().next() else { break };
@@ -89,12 +98,12 @@ impl Outbox {
             };
             let wanted = run.part(
                 run.records.start
-                    ..run.records.end.min(run.records.start.saturating_add(max_records)),
+                    ..run.records.end.min(run.records.start.saturating_add(load.max_records)),
             );
             let end = match self.parcel(&run)? {
                 Some(Parcel { batch, .. }) => {
-                    let count = write_records(sink, batch, &wanted, max_bytes, written);
-                    max_records -= count;
+                    let count = write_records(sink, batch, &wanted, load);
+                    load.max_records -= count;
                     run.records.start + count
                 }
                 None => run.records.end,
@@ -112,13 +121,7 @@ impl Outbox {
 }
 
 /// Writes as many records of `run` as fit, and counts them. An empty sink takes one of any size.
-fn write_records(
-    sink: &mut dyn Sink,
-    batch: &Batch,
-    run: &Run,
-    max_bytes: usize,
-    written: &mut Vec<Run>,
-) -> usize {
+fn write_records(sink: &mut dyn Sink, batch: &Batch, run: &Run, load: &mut Load<'_>) -> usize {
     let part;
     let batch = if run.records.len() == batch.len() {
         batch
@@ -136,10 +139,19 @@ fn write_records(
     let (mut next, mut key_end) = (0, 0);
     for (partition, count) in keys.0 {
         key_end += count;
+        let part = |from: usize, to: usize| Run {
+            records: run.records.start + from..run.records.start + to,
+            partition: partition.clone(),
+            ..*run
+        };
+        if let Some(cause) = (load.block)(&partition) {
+            load.unsent.push((part(next, key_end), Verdict::Park(cause)));
+            next = key_end;
+        }
         while next < key_end {
             // Records grow as they are written, so only a part of the room is handed out at once.
-            let room = max_bytes.saturating_sub(sink.size());
-            if cost(batch, next) > room && !written.is_empty() {
+            let room = load.max_bytes.saturating_sub(sink.size());
+            if cost(batch, next) > room && !load.written.is_empty() {
                 return next;
             }
             let mut left = (room / 8).min(PIECE_BYTES);
@@ -148,8 +160,7 @@ fn write_records(
             };
             let end = next + (next..key_end).take_while(fits).count().max(1);
             sink.write(&partition, batch, next..end);
-            let records = run.records.start + next..run.records.start + end;
-            written.push(Run { records, partition: partition.clone(), ..*run });
+            load.written.push(part(next, end));
             next = end;
         }
     }

@@ -1,20 +1,13 @@
 //! What becomes of records that a destination refuses one by one.
 
-use std::sync::Arc;
-
-use foldhash::HashMap;
-use parking_lot::Mutex;
-
 use super::outbox::Run;
-use super::{Cause, Verdict};
 use crate::event::Time;
+use crate::output::{Cause, Verdict};
 
 /// Records that are refused this often in a row make way for the others.
 const RETRIES_BEFORE_PARKING: u32 = 3;
 /// A suspect record that was parked this often, while its partition took others, is given up.
 const STRIKES_BEFORE_REJECTING: u8 = 5;
-/// Partition keys come from senders, so the memory of them is bounded.
-const MAX_PARTITIONS: usize = 10_000;
 
 pub enum Fate {
     SendAgain(Cause),
@@ -91,24 +84,6 @@ pub fn by_verdict(written: &[Run], verdicts: &[Verdict]) -> Vec<(Run, Verdict)> 
         }
     }
     judged
-}
-
-/// When each partition last took a record.
-#[derive(Default)]
-pub struct Entries(Mutex<HashMap<Arc<str>, Time>>);
-
-impl Entries {
-    pub fn note<'r>(&self, delivered: impl Iterator<Item = &'r Run>) {
-        let (mut partitions, now) = (self.0.lock(), Time::now());
-        if partitions.len() >= MAX_PARTITIONS {
-            partitions.clear();
-        }
-        partitions.extend(delivered.map(|run| (run.partition.clone(), now)));
-    }
-
-    pub fn any_since(&self, partition: &str, time: Time) -> bool {
-        self.0.lock().get(partition).is_some_and(|latest| *latest > time)
-    }
 }
 
 #[cfg(test)]

@@ -1,170 +1,22 @@
-//! The delivery loop: batching, workers, retries, parking and dead letters, for every output.
-//!
-//! A lease is finished only when each of its records is delivered, or synced in the parked queue
-//! or among the dead letters. There is no retry limit.
+//! One worker: it leases frames, commits them to its sink, and acts on the answers.
 
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use parking_lot::{Condvar, Mutex};
-
-use super::outbox::{Outbox, Run};
-use super::refusals::{self, Entries, Fate, History, Strikes};
-use super::{Answer, Cause, Commit, Output, Pacing, Sink, Verdict};
+use super::outbox::{Load, Outbox, Run};
+use super::refusals::{self, Fate, History, Strikes};
+use super::{Delivery, PARKED, Queues, RETRIED};
 use crate::buffer::{DeadLetter, FrameBuilder, Haste, Level, Parcel, Queue, Want};
 use crate::event::Time;
-use crate::metrics::{Counter, Gauge, Histogram, Metrics, Throttle};
 use crate::net::Backoff;
+use crate::output::{Answer, Cause, Commit, Sink, Verdict};
 
 /// A destination cannot silence an output for longer than this.
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(300);
 
-type Count = (&'static str, &'static str);
-const FAILED: Count = ("logweir_output_failed_requests_total", "Requests that failed as a whole.");
-const RETRIED: Count =
-    ("logweir_output_retried_records_total", "Records that were refused singly and sent again.");
-const PARKED: Count =
-    ("logweir_output_parked_records_total", "Records that were put aside to be sent later.");
-
-pub struct Queues {
-    pub main: Arc<Queue>,
-    pub parked: Arc<Queue>,
-    pub dead_letters: Arc<Queue>,
-}
-
-/// One output's running delivery.
-pub struct Delivery {
-    name: String,
-    queues: Queues,
-    pacing: Pacing,
-    metrics: Metrics,
-    /// Counts the times that all pauses were cut short.
-    wakeups: Mutex<u64>,
-    woken: Condvar,
-    setbacks: AtomicU64,
-    entries: Entries,
-    delivered: Counter,
-    sent_bytes: Counter,
-    commit_seconds: Histogram,
-    up: Gauge,
-    log: Throttle,
-}
-
-impl Delivery {
-    /// Starts the workers, and one more for parked records. They end when their queue closes.
-    pub fn start(
-        name: &str,
-        output: &dyn Output,
-        pacing: Pacing,
-        queues: Queues,
-        metrics: &Metrics,
-    ) -> io::Result<Arc<Self>> {
-        let labels = &[("output", name)];
-        let delivery = Arc::new(Self {
-            name: name.to_owned(),
-            pacing,
-            metrics: metrics.clone(),
-            wakeups: Mutex::new(0),
-            woken: Condvar::new(),
-            setbacks: AtomicU64::new(0),
-            entries: Entries::default(),
-            delivered: metrics.counter(
-                "logweir_output_delivered_records_total",
-                "Records that the destination has taken.",
-                labels,
-            ),
-            sent_bytes: metrics.counter(
-                "logweir_output_sent_bytes_total",
-                "Bytes sent before compression, retries included.",
-                labels,
-            ),
-            commit_seconds: metrics.latency(
-                "logweir_output_request_seconds",
-                "Time that the destination took to answer.",
-                labels,
-            ),
-            up: metrics.gauge(
-                "logweir_output_up",
-                "0 while the last request has failed as a whole.",
-                labels,
-            ),
-            log: Throttle::default(),
-            queues,
-        });
-        delivery.up.set(1);
-        let Queues { main, parked, .. } = &delivery.queues;
-        for queue in std::iter::repeat_n(main, pacing.workers).chain([parked]) {
-            let worker = Worker {
-                sink: output.open(&queue.checkpoint(), &tokio::runtime::Handle::current())?,
-                delivery: delivery.clone(),
-                queue: queue.clone(),
-                backoff: Backoff::new(pacing.first_retry_wait, pacing.longest_retry_wait),
-                growth: 2.0,
-            };
-            crate::threads::spawn_essential("delivery", move || worker.run())?;
-        }
-        Ok(delivery)
-    }
-
-    pub fn queues(&self) -> &Queues {
-        &self.queues
-    }
-
-    /// Sends without waiting for fuller batches from now on, and ends the current pauses.
-    pub fn hurry(&self) {
-        self.queues.main.hurry();
-        self.queues.parked.hurry();
-        *self.wakeups.lock() += 1;
-        self.woken.notify_all();
-    }
-
-    /// Counts the requests that have failed as a whole.
-    pub fn setbacks(&self) -> u64 {
-        self.setbacks.load(Ordering::Relaxed)
-    }
-
-    fn pause(&self, wait: Duration) {
-        let mut wakeups = self.wakeups.lock();
-        let before = *wakeups;
-        self.woken.wait_while_for(&mut wakeups, |wakeups| *wakeups == before, wait);
-    }
-
-    fn count(&self, (name, help): Count, reason: &str, count: usize) {
-        self.metrics
-            .counter(name, help, &[("output", &self.name), ("reason", reason)])
-            .inc_by(count as u64);
-    }
-
-    /// The detail of a single record's cause may quote it, and so is left out.
-    fn warn(&self, cause: &Cause, what: &str) {
-        if self.log.allows() {
-            tracing::warn!(output = self.name, reason = cause.reason, "{what}");
-        }
-    }
-
-    fn set_up(&self, up: bool) {
-        self.up.set(up.into());
-        self.queues.main.set_flowing(up);
-    }
-
-    fn report_setback(&self, cause: &Cause) {
-        self.count(FAILED, cause.reason, 1);
-        self.setbacks.fetch_add(1, Ordering::Relaxed);
-        self.set_up(false);
-        if self.log.allows() {
-            tracing::warn!(
-                output = self.name,
-                reason = cause.reason,
-                detail = cause.detail,
-                "delivery failed; the records stay in the buffer and are sent again"
-            );
-        }
-    }
-}
-
-struct Worker {
+pub struct Worker {
     delivery: Arc<Delivery>,
     queue: Arc<Queue>,
     sink: Box<dyn Sink>,
@@ -183,7 +35,13 @@ struct Progress {
 }
 
 impl Worker {
-    fn run(mut self) {
+    pub fn new(delivery: Arc<Delivery>, queue: Arc<Queue>, sink: Box<dyn Sink>) -> Self {
+        let backoff =
+            Backoff::new(delivery.pacing.first_retry_wait, delivery.pacing.longest_retry_wait);
+        Self { delivery, queue, sink, backoff, growth: 2.0 }
+    }
+
+    pub fn run(mut self) {
         let pacing = self.delivery.pacing;
         loop {
             // Aiming a little low spares most leases a second, tiny request.
@@ -221,14 +79,24 @@ impl Worker {
             delivered: false,
             checkpoint: None,
         };
-        let mut is_first = true;
+        let (is_parked, mut is_first) = (Arc::ptr_eq(&self.queue, &delivery.queues.parked), true);
         while !outbox.is_empty() {
-            let mut written = Vec::new();
-            self.insist(|worker| {
-                let room = progress.max_records
-                    - written.iter().map(|run: &Run| run.records.len()).sum::<usize>();
-                outbox.fill(&mut *worker.sink, delivery.pacing.max_bytes, room, &mut written)
-            });
+            let now = Time::now();
+            let block = |partition: &str| {
+                (!is_parked).then(|| delivery.health.block(partition, now)).flatten()
+            };
+            let mut load = Load {
+                max_bytes: delivery.pacing.max_bytes,
+                max_records: progress.max_records,
+                block: &block,
+                written: Vec::new(),
+                unsent: Vec::new(),
+            };
+            self.insist(|worker| outbox.fill(&mut *worker.sink, &mut load));
+            let Load { written, unsent, .. } = load;
+            if !unsent.is_empty() {
+                self.sort_out(unsent, &mut outbox, &mut progress);
+            }
             let (records, bytes) =
                 (written.iter().map(|run| run.records.len()).sum::<usize>(), self.sink.size());
             if records == 0 {
@@ -247,10 +115,8 @@ impl Worker {
         }
         self.insist(|_| outbox.lease.finish(progress.checkpoint.as_deref()));
         // Records that were parked again would otherwise go round without a pause.
-        if progress.parked
-            && !progress.delivered
-            && Arc::ptr_eq(&self.queue, &delivery.queues.parked)
-        {
+        if progress.parked && !progress.delivered && is_parked {
+            delivery.rounds_in_vain.fetch_add(1, Ordering::Relaxed);
             delivery.pause(self.backoff.next_wait());
         }
     }
@@ -265,7 +131,7 @@ impl Worker {
     ) {
         let delivery = self.delivery.clone();
         progress.checkpoint = commit.checkpoint.or(progress.checkpoint.take());
-        let judged = match commit.answer {
+        let judged: Result<Vec<_>, _> = match commit.answer {
             Answer::Delivered => {
                 Ok(written.iter().map(|run| (run.clone(), Verdict::Delivered)).collect())
             }
@@ -288,9 +154,10 @@ impl Worker {
         let again = match judged {
             Ok(judged) => {
                 delivery.set_up(true);
+                delivery.health.note(&judged, Time::now());
                 let (taken, refused): (Vec<_>, Vec<_>) =
                     judged.into_iter().partition(|(_, verdict)| *verdict == Verdict::Delivered);
-                delivery.entries.note(taken.iter().map(|(run, _)| run));
+
                 let delivered: usize = taken.iter().map(|(run, _)| run.records.len()).sum();
                 delivery.delivered.inc_by(delivered as u64);
                 outbox.lease.settle(delivered as u64);
@@ -336,7 +203,7 @@ impl Worker {
             });
             let Some((batch, note)) = read else { continue };
             let strikes = Strikes::from_note(&note, batch.record(0).received());
-            let others_entered = delivery.entries.any_since(&run.partition, strikes.since);
+            let others_entered = delivery.health.took_any_since(&run.partition, strikes.since);
             let history = History { retries: progress.retries, strikes, others_entered };
             let may_reject = dead_letters.account().level() == Level::Open;
             match refusals::fate(verdict, &history, may_reject, Time::now()) {

@@ -1,0 +1,131 @@
+//! Mending what was refused, and draining what was left.
+
+use serde_json::{Value, json};
+
+use crate::support::mock_bulk::{MockBulk, Reply};
+use crate::support::process::{Finished, run};
+use crate::support::records::{assert_each_once, from_json_lines, numbered, numbers};
+use crate::support::server::{Server, folder_with};
+use crate::support::wait::wait_until;
+
+const CONFIG: &str = "logweir.yaml";
+const FAILING: &str = "function f(tag, time, record) record.secret = nil
+    if record.n % 2 == 1 then error('odd') end return 2, time, record end";
+const MENDED: &str = "function f(tag, time, record) record.secret = nil return 2, time, record end";
+const COUNTING: &str =
+    "function f(tag, time, record) record.seen = (record.seen or 0) + 1 return 2, time, record end";
+
+fn tool(server: &Server, words: &[&str]) -> Finished {
+    run(server.command(words).current_dir(server.data_dir().parent().unwrap()), "")
+}
+
+fn listed(server: &Server) -> Vec<Value> {
+    from_json_lines(&tool(server, &["dead-letters", "ls", "--json"]).expect_success())
+}
+
+fn with_failing_script() -> Server {
+    let steps = json!([
+        { "lua": { "code": COUNTING, "call": "f" } },
+        { "lua": { "script": "redact.lua", "call": "f" }, "name": "redact" },
+        { "to": "out" },
+    ]);
+    let mut server = Server::start_in(
+        folder_with(&[("redact.lua", FAILING)]),
+        json!({ "routes": { "main": steps } }),
+    );
+    for (tag, range) in [("a", 0..4), ("b", 4..8)] {
+        server.send(tag, &range.map(|n| json!({ "n": n, "secret": 1 })).collect::<Vec<_>>());
+    }
+    assert_eq!(numbers(&server.printed()), [0, 2, 4, 6]);
+    server
+}
+
+fn edit(server: &Server, file: &str, change: impl FnOnce(String) -> String) {
+    let path = server.data_dir().with_file_name(file);
+    std::fs::write(&path, change(std::fs::read_to_string(&path).unwrap())).unwrap();
+}
+
+#[test]
+fn a_replay_resumes_at_the_stage_that_failed() {
+    let mut server = with_failing_script();
+    let all = [json!({ "records": 4, "kind": "step", "at": "redact", "reason": "script_error" })];
+    assert_eq!(listed(&server), all);
+    tool(&server, &["dead-letters", "replay"]).expect_success();
+    assert_eq!((listed(&server), server.printed()), (all.to_vec(), Vec::new()));
+
+    server.stop();
+    edit(&server, "redact.lua", |_| MENDED.to_owned());
+    server.restart();
+    tool(&server, &["dead-letters", "replay", "--tag", "b"]).expect_success();
+    let replayed = server.printed();
+    assert_eq!(numbers(&replayed), [5, 7]);
+    assert!(replayed.iter().all(|record| record["seen"] == 1 && record["secret"].is_null()));
+    assert_eq!(listed(&server)[0]["records"], 2);
+}
+
+#[test]
+fn after_its_route_has_changed_a_replay_asks_for_the_step() {
+    let mut server = with_failing_script();
+    server.stop();
+    edit(&server, "redact.lua", |_| MENDED.to_owned());
+    edit(&server, CONFIG, |text| text.replace("or 0", "or 10"));
+    let replay =
+        |more: &[&str]| tool(&server, &[&["dead-letters", "replay", "-c", CONFIG], more].concat());
+    assert!(replay(&[]).expect_failure().contains("--step"));
+    assert!(replay(&["--step", "redakt"]).expect_failure().contains("did you mean `redact`"));
+    let printed = replay(&["--step", "redact"]).expect_success();
+    assert_eq!(printed.matches(r#""seen":1"#).count(), 4, "{printed}");
+    assert!(listed(&server).is_empty());
+}
+
+#[test]
+fn a_purge_is_counted_has_a_dry_run_and_needs_no_server() {
+    let mut server = with_failing_script();
+    assert!(
+        tool(&server, &["dead-letters", "purge", "--dry-run"]).expect_success().contains("redact")
+    );
+    tool(&server, &["dead-letters", "purge", "--reason", "timeout"]).expect_success();
+    tool(&server, &["dead-letters", "purge", "--tag", "a"]).expect_success();
+    assert_eq!(
+        (server.metric("logweir_purged_records_total"), server.dead_letters().len()),
+        (2, 2)
+    );
+    server.kill();
+    assert!(
+        tool(&server, &["dead-letters", "purge"])
+            .expect_success()
+            .contains("2 dead letters purged")
+    );
+    assert!(listed(&server).is_empty());
+}
+
+#[test]
+fn what_an_output_rejected_is_replayed_into_that_output() {
+    let mock = MockBulk::start();
+    mock.answer(|_| Reply::Refuse(vec![(4, 400, "strict_dynamic_mapping_exception")]));
+    let server = Server::with_output(mock.output(json!({})));
+    server.send("app", &numbered(0..10));
+    wait_until("the dead letter", || !server.dead_letters().is_empty());
+    mock.recover();
+    tool(&server, &["dead-letters", "replay"]).expect_success();
+    server.drain();
+    assert_each_once(&mock.stored(), 0..10);
+    assert!(server.dead_letters().is_empty());
+}
+
+#[test]
+fn drain_keeps_the_records_and_fails_until_it_can_deliver_them() {
+    let mock = MockBulk::down();
+    let mut server = Server::with_output(mock.output(json!({})));
+    server.send("app", &numbered(0..100));
+    server.kill();
+    let drain = |patience| tool(&server, &["drain", "-c", CONFIG, "--patience", patience]);
+    assert!(drain("1s").expect_failure().contains("100 in output.out"));
+
+    mock.recover();
+    edit(&server, CONFIG, |text| text.replace("\"out\"", "\"renamed\""));
+    assert!(drain("60s").expect_failure().contains("100 in output.out"));
+    edit(&server, CONFIG, |text| text.replace("\"renamed\"", "\"out\""));
+    drain("60s").expect_success();
+    assert_each_once(&mock.stored(), 0..100);
+}
