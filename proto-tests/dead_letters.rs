@@ -4,7 +4,9 @@ use serde_json::{Value, json};
 
 use crate::support::mock_bulk::{MockBulk, Reply};
 use crate::support::process::{Finished, run};
-use crate::support::records::{assert_each_once, from_json_lines, numbered, numbers};
+use crate::support::records::{
+    assert_each_once, from_json_lines, merged, numbered, numbers, padded,
+};
 use crate::support::server::{Server, folder_with};
 use crate::support::wait::wait_until;
 
@@ -128,4 +130,25 @@ fn drain_keeps_the_records_and_fails_until_it_can_deliver_them() {
     edit(&server, CONFIG, |text| text.replace("\"renamed\"", "\"out\""));
     drain("60s").expect_success();
     assert_each_once(&mock.stored(), 0..100);
+}
+
+#[test]
+fn a_replay_drops_nothing_for_an_output_that_drops_when_full() {
+    let mock = MockBulk::down();
+    let lua = json!({ "script": "redact.lua", "call": "f" });
+    let config = json!({
+        "buffer": { "max_size": "1MiB" },
+        "routes": { "main": [{ "match": "odd", "lua": lua }, { "to": "out" }] },
+        "outputs": { "out": merged(mock.output(json!({})), &json!({ "when_full": "drop" })) },
+    });
+    let mut server = Server::start_in(folder_with(&[("redact.lua", FAILING)]), config);
+    server.send("odd", &numbered(1..2));
+    server.send("app", &padded(2..1500, 1000));
+    server.stop();
+    edit(&server, "redact.lua", |_| MENDED.to_owned());
+    server.restart();
+    tool(&server, &["dead-letters", "replay"]).expect_success();
+    mock.recover();
+    server.drain();
+    assert_each_once(&mock.stored(), 1..1500);
 }

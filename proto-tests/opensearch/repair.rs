@@ -31,22 +31,26 @@ fn the_offending_field_moves_into_text_and_the_rest_stays() {
     let cases = [
         (json!({ "a": "x" }), json!({ "a": { "b": 1 } }), json!({ "a": { "b": 1 } })),
         (json!({ "b": { "c": 1 } }), json!({ "b": "x" }), json!({ "b": "x" })),
-        (json!({ "c": { "n": 1 } }), json!({ "c": { "n": "x]y" } }), json!({ "c.n": "x]y" })),
+        (
+            json!({ "c": { "n": 1 } }),
+            json!({ "c": { "n": "x]y" } }),
+            json!({ "c": { "n": "x]y" } }),
+        ),
         (json!({ "e": "2020-01-01" }), json!({ "e": "soon" }), json!({ "e": "soon" })),
         (
             json!({ "f": { "app": "x" } }),
             json!({ "f": { "app.io/name": "y" } }),
-            json!({ "f.app.io/name": "y" }),
+            json!({ "f": { "app.io/name": "y" } }),
         ),
         (
             json!({ "g": { "app.io/name": "y" } }),
             json!({ "g": { "app": "x" } }),
-            json!({ "g.app": "x" }),
+            json!({ "g": { "app": "x" } }),
         ),
         (
             json!({}),
             json!({ "h": { "app": "x", "app.io": "y" } }),
-            json!({ "h.app": "x", "h.app.io": "y" }),
+            json!({ "h": { "app": "x", "app.io": "y" } }),
         ),
         (json!({}), json!({ "i": [1, "x"] }), json!({ "i": [1, "x"] })),
         (
@@ -57,11 +61,16 @@ fn the_offending_field_moves_into_text_and_the_rest_stays() {
         (
             json!({}),
             json!({ "": 1, "k": { ".a": 2, "a..b": 3 } }),
-            json!({ "": 1, "k..a": 2, "k.a..b": 3 }),
+            json!({ "": 1, "k": { ".a": 2, "a..b": 3 } }),
         ),
         (json!({}), json!({ "_id": 1, "_source": 2 }), json!({ "_id": 1, "_source": 2 })),
         (json!({}), json!({ "l": u64::MAX, "m": 1e300 }), json!({ "l": u64::MAX, "m": 1e300 })),
-        (json!({}), nest(25, json!(1)), json!({ ["d"; 20].join("."): nest(5, json!(1)) })),
+        (json!({}), nest(25, json!(1)), nest(25, json!(1))),
+        (
+            json!({ "p": { "q": "t" } }),
+            json!({ "p": { "q": { "x": 1 }, "fine": 0 }, "p.q": { "x": 2 } }),
+            json!({ "p": { "q": { "x": 1 } }, "p.q": { "x": 2 } }),
+        ),
         (json!({}), json!({ "word": long }), json!({ "word": long })),
         (json!({}), json!({ "@timestamp": "noon" }), json!({ "@timestamp": "noon" })),
         (json!({}), json!({ "a": {}, REPAIRED: "own" }), json!({ "a": {}, REPAIRED: "own" })),
@@ -102,7 +111,10 @@ fn a_known_conflict_costs_no_second_request_and_spares_good_values() {
         &[json!({ "n": 0, "status": "fine" }), json!({ "n": 1, "status": "404" })],
     );
     assert_eq!(server.metric("logweir_opensearch_repair_requests_total"), 1);
+    deliver(&server, "app", &[json!({ "id": u64::MAX })]);
+    deliver(&server, "app", &[json!({ "n": 2, "id": "abc" })]);
     let documents = cluster.documents();
+    assert_eq!(with_number(&documents, 2)["id"], "abc");
     assert_eq!(moved(with_number(&documents, 0)), json!({ "status": "fine" }));
     assert_eq!(with_number(&documents, 1)["status"], "404");
 }
@@ -161,4 +173,13 @@ fn nothing_escapes_an_ingest_pipeline_unless_the_user_allows_it() {
     assert_eq!(moved(&cluster.documents()[0]), record[0]);
     cluster.call("DELETE", &cluster.name, Value::Null);
     cluster.call("DELETE", &pipeline, Value::Null);
+}
+
+#[test]
+fn a_repair_field_that_a_record_has_mapped_as_an_object_does_not_end_repairs() {
+    let Some(cluster) = OpenSearch::find() else { return };
+    let server = Server::with_output(cluster.output(json!({})));
+    deliver(&server, "app", &[json!({ REPAIRED: { "x": 1 }, "a": 1, "message": "m" })]);
+    deliver(&server, "app", &[json!({ "a": "word" })]);
+    assert_eq!((cluster.count(), server.dead_letters().len()), (2, 0));
 }

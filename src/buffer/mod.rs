@@ -105,7 +105,7 @@ fn create_synced_dir(fs: &dyn FileSystem, path: &Path) -> io::Result<()> {
             create_synced_dir(fs, path)
         }
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => sync_dir_if_ours(fs, parent),
-        created => created.and_then(|()| fs.sync_dir(parent)),
+        created => created.and_then(|()| sync_dir_if_ours(fs, parent)),
     }
 }
 

@@ -30,6 +30,8 @@ struct Packer {
     /// What the current batch has added to the dead letters.
     dead_bytes: usize,
     awaited: bool,
+    /// The job moves records that are already safe in a queue, and must not drop them for room.
+    moving: bool,
     tickets: Vec<Ticket>,
     joined: Vec<Held>,
 }
@@ -45,6 +47,7 @@ impl Worker {
             batch_fed: Fed::new(),
             dead_bytes: 0,
             awaited: false,
+            moving: false,
             tickets: Vec::new(),
             joined: Vec::new(),
         };
@@ -93,7 +96,7 @@ impl Worker {
 
     /// Takes a dead letter on, or back to the dead letters with its `note`.
     pub(super) fn resume(&mut self, batch: Batch, resumption: Option<Resumption>, note: &[u8]) {
-        self.packer.awaited = true;
+        (self.packer.awaited, self.packer.moving) = (true, true);
         match resumption {
             Some(Resumption::Step(step)) => self.router.run(batch, step, &mut self.packer),
             Some(Resumption::Output(output)) => self.packer.push(output, &batch, &[]),
@@ -131,7 +134,7 @@ impl Worker {
             .collect::<io::Result<_>>()?;
         for (step, lease) in leases {
             let Some(mut lease) = lease else { continue };
-            self.packer.awaited = true;
+            (self.packer.awaited, self.packer.moving) = (true, true);
             for frame in 0..lease.frames() {
                 for parcel in lease.read(frame)? {
                     self.router.run(parcel.batch, step, &mut self.packer);
@@ -170,7 +173,7 @@ impl Packer {
 
     fn finish(&mut self) -> Vec<Ticket> {
         let (haste, mut tickets) = (self.haste(), std::mem::take(&mut self.tickets));
-        self.awaited = false;
+        (self.awaited, self.moving) = (false, false);
         tickets.extend(
             self.job_fed.drain(..).map(|queue| {
                 self.shared.queues[queue].append(self.builders[queue].finish(), haste)
@@ -186,7 +189,9 @@ impl Packer {
 impl Destination for Packer {
     fn output(&mut self, output: usize, batch: &Batch) {
         match &self.shared.drops[output] {
-            Some(drops) if self.shared.queues[output].account().level() != Level::Open => {
+            Some(drops)
+                if !self.moving && self.shared.queues[output].account().level() != Level::Open =>
+            {
                 drops.inc_by(batch.len() as u64)
             }
             _ => self.push(output, batch, &[]),

@@ -12,12 +12,13 @@ use crate::output::{Cause, Verdict};
 
 /// Partition keys come from senders, so the memory of them is bounded.
 const MAX_PARTITIONS: usize = 10_000;
-/// After this long without another refusal, fresh records try the partition again.
-const BLOCK_LIFETIME: Duration = Duration::from_secs(15);
+/// How often some records try a blocked partition.
+const PROBE_EVERY: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 struct Health {
     last_entry: Option<Time>,
+    /// When it was last tried, and why it refused.
     block: Option<(Time, &'static str)>,
 }
 
@@ -47,11 +48,16 @@ impl PartitionHealth {
         self.0.lock().get(partition).is_some_and(|health| health.last_entry > Some(time))
     }
 
-    /// Why the partition's fresh records should be parked unsent. One index without a primary
+    /// Why some records of the partition should be parked unsent. One index without a primary
     /// would otherwise hold up every request that it is in.
     pub fn block(&self, partition: &str, now: Time) -> Option<Cause> {
-        let (since, reason) = self.0.lock().get(partition)?.block?;
-        (now.since(since) < BLOCK_LIFETIME).then(|| Cause::new(reason, ""))
+        let mut partitions = self.0.lock();
+        let (tried, reason) = partitions.get_mut(partition)?.block.as_mut()?;
+        if now.since(*tried) < PROBE_EVERY {
+            return Some(Cause::new(reason, ""));
+        }
+        *tried = now;
+        None
     }
 }
 
@@ -60,15 +66,18 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_partition_is_blocked_until_it_takes_a_record_or_time_passes() {
+    fn a_partition_is_blocked_but_for_probes_until_it_takes_a_record() {
         let (health, at) = (PartitionHealth::default(), |second| Time::new(second, 0));
         let park = |partition| (Run::of_partition(partition), Verdict::Park(Cause::new("red", "")));
         let take = |partition| (Run::of_partition(partition), Verdict::Delivered);
         health.note(&[park("a"), park("b"), take("b"), take("c"), park("c")], at(0));
         let blocked =
             |second| ["a", "b", "c"].map(|partition| health.block(partition, at(second)).is_some());
-        assert_eq!([blocked(14), blocked(15)], [[true, false, false], [false; 3]]);
-        health.note(&[take("a")], at(1));
+        assert_eq!(
+            [1, 2, 2].map(blocked),
+            [[true, false, false], [false; 3], [true, false, false]]
+        );
+        health.note(&[take("a")], at(2));
         assert_eq!(blocked(2), [false; 3]);
     }
 }

@@ -16,6 +16,9 @@ use crate::output::{Answer, Cause, Commit, Sink, Verdict};
 /// A destination cannot silence an output for longer than this.
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(300);
 
+/// Bounds the disk traffic of a large parked queue that is going round.
+const BREATHER: Duration = Duration::from_millis(100);
+
 pub struct Worker {
     delivery: Arc<Delivery>,
     queue: Arc<Queue>,
@@ -23,6 +26,8 @@ pub struct Worker {
     backoff: Backoff,
     /// Bytes in the sink for each byte in the queue, as last seen. It sizes the next lease.
     growth: f64,
+    /// Parked records that were only parked again since the last pause.
+    in_vain: u64,
 }
 
 /// What is known while one lease is being delivered.
@@ -38,7 +43,7 @@ impl Worker {
     pub fn new(delivery: Arc<Delivery>, queue: Arc<Queue>, sink: Box<dyn Sink>) -> Self {
         let backoff =
             Backoff::new(delivery.pacing.first_retry_wait, delivery.pacing.longest_retry_wait);
-        Self { delivery, queue, sink, backoff, growth: 2.0 }
+        Self { delivery, queue, sink, backoff, growth: 2.0, in_vain: 0 }
     }
 
     pub fn run(mut self) {
@@ -82,9 +87,7 @@ impl Worker {
         let (is_parked, mut is_first) = (Arc::ptr_eq(&self.queue, &delivery.queues.parked), true);
         while !outbox.is_empty() {
             let now = Time::now();
-            let block = |partition: &str| {
-                (!is_parked).then(|| delivery.health.block(partition, now)).flatten()
-            };
+            let block = |partition: &str| delivery.health.block(partition, now);
             let mut load = Load {
                 max_bytes: delivery.pacing.max_bytes,
                 max_records: progress.max_records,
@@ -114,8 +117,14 @@ impl Worker {
             self.settle(commit, written, records, &mut outbox, &mut progress);
         }
         self.insist(|_| outbox.lease.finish(progress.checkpoint.as_deref()));
-        // Records that were parked again would otherwise go round without a pause.
-        if progress.parked && !progress.delivered && is_parked {
+        // The pause comes once for each round of the queue, since records further on may be for a
+        // partition that has recovered.
+        if is_parked && progress.parked && !progress.delivered {
+            self.in_vain += outbox.lease.records();
+            if self.in_vain < self.queue.records() {
+                return delivery.pause(BREATHER);
+            }
+            self.in_vain = 0;
             delivery.rounds_in_vain.fetch_add(1, Ordering::Relaxed);
             delivery.pause(self.backoff.next_wait());
         }

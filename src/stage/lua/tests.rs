@@ -206,6 +206,7 @@ fn an_endless_loop_costs_its_record_and_the_state_and_then_its_tag_cools() {
         "while true do end",
         "local x = 0 for i = 1, math.huge do x = x + i % 7 end",
         "while true do pcall(function() while true do end end) end",
+        "xpcall(function() while true do end end, function() while true do end end)",
         "coroutine.wrap(function() repeat until false end)()",
     ] {
         let code = filter(&format!(

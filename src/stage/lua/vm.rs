@@ -125,6 +125,12 @@ fn prepare(lua: &Lua, script: &Script) -> mlua::Result<Function> {
     {
         lua.load("jit.off(); jit.on = function() end").exec()?;
     }
+    // A handler would run inside the watchdog's hook, where nothing can stop it.
+    let guarded_xpcall = "local xpcall, interruption = xpcall, ...
+        function _G.xpcall(f, handler, ...)
+          return xpcall(f, function(e) if e == interruption then return e end return handler(e) end, ...)
+        end";
+    lua.load(guarded_xpcall).set_name("=xpcall").call::<()>(LightUserData(std::ptr::null_mut()))?;
     // Standard output may be carrying records.
     let print = |_: &Lua, values: Variadic<Value>| {
         let texts: Vec<_> = values.iter().map(Value::to_string).collect::<mlua::Result<_>>()?;

@@ -32,7 +32,7 @@ pub enum Form {
 }
 
 pub enum Diagnosis {
-    /// With the forms that are sure to be refused again.
+    /// With the forms that its type refuses.
     Field(String, &'static [Form]),
     Everywhere(Culprit),
     FieldLimit(usize),
@@ -140,7 +140,7 @@ impl Culprit {
     }
 }
 
-/// A document in two parts, each a MessagePack map. The keys of `moved` are whole names.
+/// A document in two parts, each a MessagePack map that nests as the document does.
 #[derive(Default)]
 pub struct Split<'c> {
     pub kept: Vec<u8>,
@@ -149,65 +149,71 @@ pub struct Split<'c> {
     pub first: Option<&'c Culprit>,
 }
 
+/// Members below a longer name are not looked at, since each would cost the name's length.
+const MAX_PATH_BYTES: usize = 1024;
+
 pub fn split<'c>(document: Value<'_>, culprits: &'c [Culprit]) -> Split<'c> {
     let mut parts = Split::default();
-    let mut moved = Open::begin(&mut parts.moved);
-    split_map(document, &mut String::new(), culprits, &mut parts, &mut moved);
-    moved.end_map(&mut parts.moved);
+    split_map(document, &mut String::new(), culprits, &mut parts);
     parts
 }
 
+/// Tells whether anything moved.
 fn split_map<'c>(
     map: Value<'_>,
     path: &mut String,
     culprits: &'c [Culprit],
     parts: &mut Split<'c>,
-    moved: &mut Open,
-) {
-    let mut kept = Open::begin(&mut parts.kept);
+) -> bool {
+    let (mut kept, mut moved) = (Open::begin(&mut parts.kept), Open::begin(&mut parts.moved));
     for (key, value) in map.members() {
         let (name, start) = (lossy(key.token().bytes().unwrap_or_default()), path.len());
         path.push_str(&name);
         let culprit = culprits.iter().find(|culprit| culprit.is(path, &name, value));
         // A list moves whole, since a place in it has no name.
-        match culprit
-            .or_else(|| value.items().find_map(|item| culprit_within(item, path, culprits)))
+        if let Some(culprit) =
+            culprit.or_else(|| value.items().find_map(|item| culprit_within(item, path, culprits)))
         {
-            Some(culprit) => {
-                parts.first.get_or_insert(culprit);
-                moved.key(&mut parts.moved, &*path);
-                parts.moved.extend_from_slice(value.encoded());
+            parts.first.get_or_insert(culprit);
+            moved.key(&mut parts.moved, &*name);
+            parts.moved.extend_from_slice(value.encoded());
+        } else if value.is_map() && path.len() <= MAX_PATH_BYTES {
+            let before = parts.moved.len();
+            kept.key(&mut parts.kept, &*name);
+            moved.key(&mut parts.moved, &*name);
+            path.push('.');
+            if !split_map(value, path, culprits, parts) {
+                parts.moved.truncate(before);
+                moved.len -= 1;
             }
-            None => {
-                kept.key(&mut parts.kept, &*name);
-                if value.is_map() {
-                    path.push('.');
-                    split_map(value, path, culprits, parts, moved);
-                } else {
-                    parts.kept.extend_from_slice(value.encoded());
-                }
-            }
+        } else {
+            kept.key(&mut parts.kept, &*name);
+            parts.kept.extend_from_slice(value.encoded());
         }
         path.truncate(start);
     }
+    let any_moved = moved.len > 0;
     kept.end_map(&mut parts.kept);
+    moved.end_map(&mut parts.moved);
+    any_moved
 }
 
 fn culprit_within<'c>(
     value: Value<'_>,
-    path: &str,
+    path: &mut String,
     culprits: &'c [Culprit],
 ) -> Option<&'c Culprit> {
-    let in_member = |(key, value): (Value<'_>, Value<'_>)| {
+    let start = path.len();
+    if start > MAX_PATH_BYTES {
+        return None;
+    }
+    let in_member = value.members().find_map(|(key, value)| {
         let name = lossy(key.token().bytes().unwrap_or_default());
-        let path = format!("{path}.{name}");
-        culprits
-            .iter()
-            .find(|culprit| culprit.is(&path, &name, value))
-            .or_else(|| culprit_within(value, &path, culprits))
-    };
-    value
-        .members()
-        .find_map(in_member)
-        .or_else(|| value.items().find_map(|item| culprit_within(item, path, culprits)))
+        path.extend([".", &name]);
+        let own = culprits.iter().find(|culprit| culprit.is(path, &name, value));
+        let found = own.or_else(|| culprit_within(value, path, culprits));
+        path.truncate(start);
+        found
+    });
+    in_member.or_else(|| value.items().find_map(|item| culprit_within(item, path, culprits)))
 }

@@ -15,12 +15,15 @@ use crate::output::Cause;
 use crate::output::opensearch::cluster::Cluster;
 use crate::output::opensearch::reply::request_failure;
 
-const LIFETIME: Duration = Duration::from_secs(300);
+const LIFETIME: Duration = Duration::from_secs(60);
+/// How long a new pipeline can go unnoticed.
+const SETTINGS_LIFETIME: Duration = Duration::from_secs(2);
 const MAX_INDICES: usize = 1000;
 const MAX_CULPRITS: usize = 64;
 
 struct Index {
     since: Instant,
+    settings_read: Instant,
     /// Or it could not be found out.
     has_pipeline: bool,
     culprits: Arc<[Culprit]>,
@@ -48,7 +51,10 @@ impl Knowledge {
     }
 
     pub async fn has_pipeline(&self, cluster: &Cluster, index: &str) -> Result<bool, Cause> {
-        if let Some(known) = self.look_up(index, |known| known.has_pipeline) {
+        let recent = |known: &mut Index| {
+            (known.settings_read.elapsed() < SETTINGS_LIFETIME).then_some(known.has_pipeline)
+        };
+        if let Some(known) = self.look_up(index, recent).flatten() {
             return Ok(known);
         }
         let settings = get(cluster, index, "_settings/index.*_pipeline?flat_settings=true").await?;
@@ -56,13 +62,16 @@ impl Knowledge {
             |index: &Value| members(&index["settings"]).any(|(_, name)| name != "_none");
         let has_pipeline = settings
             .is_none_or(|settings| members(&settings).any(|(_, index)| names_pipeline(index)));
+        let (since, culprits) = self
+            .look_up(index, |known| (known.since, known.culprits.clone()))
+            .unwrap_or_else(|| (Instant::now(), Arc::default()));
         let mut indices = self.0.lock();
         if indices.len() >= MAX_INDICES {
             indices.clear();
         }
         indices.insert(
             index.to_owned(),
-            Index { since: Instant::now(), has_pipeline, culprits: Arc::default() },
+            Index { since, settings_read: Instant::now(), has_pipeline, culprits },
         );
         Ok(has_pipeline)
     }
@@ -95,6 +104,7 @@ impl Mapping {
         collect(&newest["mappings"], "", &mut fields);
         let text_field = members(&newest["mappings"]["properties"])
             .filter(|(_, field)| field["type"] == "text" || field["type"] == "match_only_text")
+            .filter(|(name, _)| *name != super::REPAIR_FIELD)
             .min_by_key(|(name, _)| !["message", "log"].contains(&name.as_str()));
         Ok(Self { fields: Arc::new(fields), text_field: text_field.map(|(name, _)| name.clone()) })
     }

@@ -76,11 +76,18 @@ impl Repair {
     /// Sends `body`, whose documents go to `indices` in runs, and repairs what is refused.
     pub async fn send(&self, shared: &Shared, body: Bytes, indices: &[(String, usize)]) -> Commit {
         let count = indices.iter().map(|(_, count)| count).sum();
-        let has_conflicts =
-            indices.iter().any(|(index, _)| self.knowledge.culprits(index).is_some());
+        let mut known = HashMap::default();
+        for (index, _) in indices {
+            if let Some(culprits) = self.knowledge.culprits(index)
+                && self.is_allowed(shared, index).await == Ok(true)
+            {
+                known.insert(index.as_str(), culprits);
+            }
+        }
+        let (has_conflicts, time_key) = (!known.is_empty(), &shared.shape.time_key);
         let mut items = Vec::new();
         let mut commit = if has_conflicts {
-            items = self.items(&body, indices, Some(shared));
+            items = to_items(&body, indices, &known, time_key);
             shared.post(join(items.iter()), count).await
         } else {
             shared.post(body.clone(), count).await
@@ -89,7 +96,7 @@ impl Repair {
             Answer::Delivered => items.iter().for_each(|item| self.count(item)),
             Answer::Each(verdicts) => {
                 if !has_conflicts {
-                    items = self.items(&body, indices, None);
+                    items = to_items(&body, indices, &known, time_key);
                 }
                 self.mend(shared, &mut items, verdicts).await;
                 let delivered = items
@@ -103,34 +110,8 @@ impl Repair {
         commit
     }
 
-    /// With `shared`, the known conflicts are repaired at once.
-    fn items<'r>(
-        &self,
-        body: &'r [u8],
-        indices: &'r [(String, usize)],
-        shared: Option<&Shared>,
-    ) -> Vec<Item<'r>> {
-        let (mut lines, mut items) = (body.split_inclusive(|&byte| byte == b'\n'), Vec::new());
-        for (index, count) in indices {
-            let known = shared.zip(self.knowledge.culprits(index));
-            for _ in 0..*count {
-                let (action, original) =
-                    lines.next().zip(lines.next()).expect("two lines for each document");
-                let culprits =
-                    known.as_ref().map(|(_, culprits)| culprits.clone()).unwrap_or_default();
-                let repaired = known
-                    .as_ref()
-                    .and_then(|(shared, _)| without(original, &culprits, &shared.shape.time_key));
-                items.push(Item {
-                    index,
-                    action,
-                    original,
-                    rung: Rung::Fields { culprits, rounds: 0 },
-                    repaired,
-                });
-            }
-        }
-        items
+    async fn is_allowed(&self, shared: &Shared, index: &str) -> Result<bool, Cause> {
+        Ok(!self.knowledge.has_pipeline(&shared.cluster, index).await? || self.despite_pipelines)
     }
 
     /// Sends the refused items again until each is taken or at the top of the ladder.
@@ -152,20 +133,26 @@ impl Repair {
             if again.is_empty() {
                 return;
             }
-            self.requests.inc();
-            let answer = shared
-                .post(join(again.iter().map(|&position| &items[position])), again.len())
-                .await
-                .answer;
-            for (nth, &position) in again.iter().enumerate() {
-                verdicts[position] = match &answer {
-                    Answer::Delivered => Verdict::Delivered,
-                    Answer::Each(verdicts) => verdicts[nth].clone(),
-                    Answer::TooLarge(cause) if again.len() == 1 => Verdict::Reject(cause.clone()),
-                    Answer::Failed(cause) | Answer::TooLarge(cause) => {
-                        Verdict::Retry(cause.clone())
-                    }
-                };
+            // Repairs make documents larger, so a request that fitted before may need splitting.
+            let mut parts = vec![&again[..]];
+            while let Some(part) = parts.pop() {
+                self.requests.inc();
+                let answer = shared
+                    .post(join(part.iter().map(|&position| &items[position])), part.len())
+                    .await
+                    .answer;
+                if matches!(answer, Answer::TooLarge(_)) && part.len() > 1 {
+                    parts.extend(part.chunks(part.len().div_ceil(2)));
+                    continue;
+                }
+                for (nth, &position) in part.iter().enumerate() {
+                    verdicts[position] = match &answer {
+                        Answer::Delivered => Verdict::Delivered,
+                        Answer::Each(verdicts) => verdicts[nth].clone(),
+                        Answer::TooLarge(cause) => Verdict::Reject(cause.clone()),
+                        Answer::Failed(cause) => Verdict::Retry(cause.clone()),
+                    };
+                }
             }
             open = again;
         }
@@ -180,14 +167,13 @@ impl Repair {
         mappings: &mut HashMap<&'r str, Mapping>,
     ) -> Result<bool, Cause> {
         // A strict mapping is its owner's decision against unknown fields, and so against this one.
-        if error.starts_with("400 strict_")
-            || (self.knowledge.has_pipeline(&shared.cluster, item.index).await?
-                && !self.despite_pipelines)
-        {
+        if error.starts_with("400 strict_") || !self.is_allowed(shared, item.index).await? {
             return Ok(false);
         }
         let diagnosis = culprit::diagnose(error);
-        if matches!(diagnosis, Diagnosis::FieldLimit(_)) && !mappings.contains_key(item.index) {
+        let needs_mapping = matches!(diagnosis, Diagnosis::FieldLimit(_))
+            || matches!(item.rung, Rung::AllInRepairField);
+        if needs_mapping && !mappings.contains_key(item.index) {
             mappings.insert(item.index, Mapping::fetch(&shared.cluster, item.index).await?);
         }
         let (mapping, time_key) = (mappings.get(item.index), &shared.shape.time_key);
@@ -223,7 +209,14 @@ impl Repair {
         let learn = |culprit: &Culprit| self.knowledge.learn(item.index, culprit.clone());
         match diagnosis {
             Diagnosis::Field(path, forms) => {
-                forms.iter().for_each(|&form| learn(&Culprit::Field(path.clone(), form)));
+                // For a number out of range, the error names a type that the field never got. So only
+                // the form that was refused just now is sure to be refused again.
+                let document = unpack(item.original);
+                for lasting in forms.iter().map(|&form| [Culprit::Field(path.clone(), form)]) {
+                    if culprit::split(Value::trusted(&document), &lasting).first.is_some() {
+                        learn(&lasting[0]);
+                    }
+                }
                 Some(Culprit::Field(path, Form::Any))
             }
             Diagnosis::Everywhere(culprit) => Some(culprit).inspect(learn),
@@ -256,6 +249,27 @@ impl Repair {
             )
             .inc();
     }
+}
+
+/// The `known` conflicts are repaired at once.
+fn to_items<'r>(
+    body: &'r [u8],
+    indices: &'r [(String, usize)],
+    known: &HashMap<&str, Arc<[Culprit]>>,
+    time_key: &str,
+) -> Vec<Item<'r>> {
+    let (mut lines, mut items) = (body.split_inclusive(|&byte| byte == b'\n'), Vec::new());
+    for (index, count) in indices {
+        let known = known.get(index.as_str());
+        for _ in 0..*count {
+            let (action, original) =
+                lines.next().zip(lines.next()).expect("two lines for each document");
+            let repaired = known.and_then(|culprits| without(original, culprits, time_key));
+            let rung = Rung::Fields { culprits: known.cloned().unwrap_or_default(), rounds: 0 };
+            items.push(Item { index, action, original, rung, repaired });
+        }
+    }
+    items
 }
 
 fn join<'i>(items: impl Iterator<Item = &'i Item<'i>>) -> Bytes {

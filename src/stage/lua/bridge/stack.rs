@@ -69,7 +69,7 @@ impl Interrupter {
         unsafe extern "C-unwind" fn fail(state: *mut ffi::lua_State, _: *mut ffi::lua_Debug) {
             // SAFETY: a hook may use the stack and raise an error, and this frame owns nothing.
             unsafe {
-                ffi::lua_pushnil(state);
+                ffi::lua_pushlightuserdata(state, std::ptr::null_mut());
                 ffi::lua_error(state)
             }
         }
