@@ -46,6 +46,15 @@ use crate::metrics::Metrics;
 const QUEUES: &str = "queues";
 const DAMAGED: &str = "damaged";
 
+pub fn output_queue_name(output: &str) -> String {
+    format!("output.{output}")
+}
+
+/// Whether a server has ever run on `root`.
+pub fn is_data_directory(root: &Path) -> bool {
+    root.join(QUEUES).is_dir()
+}
+
 /// A data directory, locked for this process.
 pub struct Buffer {
     fs: Arc<dyn FileSystem>,

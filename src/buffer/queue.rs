@@ -273,6 +273,11 @@ impl Queue {
         Ticket { queue: self.clone(), append: state.appends }
     }
 
+    /// Asks for a sync of all that was appended so far.
+    pub fn sync_now(self: &Arc<Self>) -> Ticket {
+        self.append(Vec::new(), Haste::Now)
+    }
+
     /// Stops all lingering for fuller syncs and batches, as before a shutdown.
     pub fn hurry(&self) {
         self.enter(Phase::Hurrying);

@@ -55,7 +55,7 @@ pub fn on_existing<T>(
     data_dir: &Path,
     work: impl AsyncFnOnce(&Server) -> io::Result<T>,
 ) -> Result<T> {
-    if !data_dir.join("queues").is_dir() {
+    if !crate::buffer::is_data_directory(data_dir) {
         return Err(format!("{} is not a data directory", data_dir.display()).into());
     }
     block_on(pipeline.workers(), async {

@@ -132,6 +132,17 @@ impl Batch {
         self.entries.iter().map(|entry| Record { entry, batch: self })
     }
 
+    /// The sum of [`Record::size`].
+    pub fn size(&self) -> usize {
+        self.records().map(Record::size).sum()
+    }
+
+    /// Some neighbouring records.
+    #[must_use]
+    pub fn part(&self, records: std::ops::Range<usize>) -> Self {
+        self.with_entries(self.entries[records].to_vec())
+    }
+
     /// Other entries of the same tag and store.
     #[must_use]
     pub fn with_entries(&self, entries: Vec<Entry>) -> Self {

@@ -1,6 +1,6 @@
 use twox_hash::XxHash3_128;
 
-use super::Time;
+use super::{Entry, Time};
 
 /// The identity that a record gets on arrival, and its document id.
 ///
@@ -28,6 +28,14 @@ impl RecordId {
     #[must_use]
     pub fn next(self) -> Self {
         Self(self.0.wrapping_add(1))
+    }
+
+    /// Gives `entries` this id and the ones after it, and moves on past them.
+    #[inline]
+    pub fn hand_out(&mut self, entries: &mut [Entry]) {
+        for entry in entries {
+            entry.id = std::mem::replace(self, self.next());
+        }
     }
 
     /// The id of a record made from this one. Equal parents and salts give equal ids.

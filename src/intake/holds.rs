@@ -38,7 +38,7 @@ impl Holds {
     }
 
     pub fn sync(&self) {
-        self.queue.append(Vec::new(), Haste::Now).wait();
+        self.queue.sync_now().wait();
     }
 
     /// Gives up the oldest groups, as far as they are released.

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Shared;
 use super::worker::Worker;
-use crate::buffer::{DeadLetter, Haste, Parcel, Want};
+use crate::buffer::{DeadLetter, Parcel, Want, output_queue_name};
 use crate::event::Batch;
 use crate::route::{RouteTable, Start, TagPattern};
 
@@ -111,7 +111,7 @@ impl Sifter {
         let stopping = || io::Error::other("the server is stopping");
         let mut sifted = Sifted { total: self.0.dead_letters().records(), ..Sifted::default() };
         self.0
-            .run(|worker| worker.shared().dead_letters().append(Vec::new(), Haste::Now))
+            .run(|worker| worker.shared().dead_letters().sync_now())
             .await
             .ok_or_else(stopping)?
             .synced()
@@ -199,11 +199,10 @@ fn resumption(
                 letter.route_digest.as_deref() == Some(&shared.table.routes[start.route].digest)
             })
             .map(Resumption::Step),
-        ("output", _) => shared
-            .queues
-            .iter()
-            .position(|queue| queue.name().strip_prefix("output.") == Some(&letter.at))
-            .map(Resumption::Output),
+        ("output", _) => {
+            let name = output_queue_name(&letter.at);
+            shared.queues.iter().position(|queue| queue.name() == name).map(Resumption::Output)
+        }
         _ => None,
     }
 }

@@ -11,7 +11,7 @@ use super::sift::Resumption;
 use super::{Entrance, Shared};
 use crate::buffer::{DeadLetter, FrameBuilder, Haste, Level, Ticket};
 use crate::event::msgpack::{self, MAX_DEPTH, write};
-use crate::event::{Batch, Entry, Record, RecordId, Slice, Store, Tag, Time};
+use crate::event::{Batch, Entry, RecordId, Slice, Store, Tag, Time};
 use crate::route::{Destination, Router, Start};
 use crate::stage::{Held, HoldGroup};
 
@@ -86,7 +86,7 @@ impl Worker {
         self.packer.finish();
         let shared = &self.packer.shared;
         shared.holds.values().for_each(super::Holds::sync);
-        shared.queues.iter().for_each(|queue| queue.append(Vec::new(), Haste::Now).wait());
+        shared.queues.iter().for_each(|queue| queue.sync_now().wait());
         self.sweep();
     }
 
@@ -94,7 +94,7 @@ impl Worker {
         self.packer.shared.clone()
     }
 
-    /// Takes a dead letter on, or back to the dead letters with its `note`.
+    /// Takes records from a queue on, or back to the dead letters with their `note`.
     pub(super) fn resume(&mut self, batch: Batch, resumption: Option<Resumption>, note: &[u8]) {
         (self.packer.awaited, self.packer.moving) = (true, true);
         match resumption {
@@ -134,10 +134,9 @@ impl Worker {
             .collect::<io::Result<_>>()?;
         for (step, lease) in leases {
             let Some(mut lease) = lease else { continue };
-            (self.packer.awaited, self.packer.moving) = (true, true);
             for frame in 0..lease.frames() {
                 for parcel in lease.read(frame)? {
-                    self.router.run(parcel.batch, step, &mut self.packer);
+                    self.resume(parcel.batch, Some(Resumption::Step(step)), &[]);
                 }
             }
             self.sync();
@@ -200,7 +199,7 @@ impl Destination for Packer {
 
     fn dead_letter(&mut self, letter: &DeadLetter, batch: &Batch) {
         letter.counter(&self.shared.metrics).inc_by(batch.len() as u64);
-        self.dead_bytes += batch.records().map(Record::size).sum::<usize>();
+        self.dead_bytes += batch.size();
         self.push(self.builders.len() - 1, batch, &letter.to_note());
     }
 
@@ -270,7 +269,7 @@ impl Feed<'_> {
     fn receive(&mut self, batch: Batch, place: impl FnOnce(&mut Worker, Batch, usize)) {
         let Entrance { shared, route, records, bytes, .. } = self.entrance;
         records.inc_by(batch.len() as u64);
-        let size = batch.records().map(Record::size).sum::<usize>() as u64;
+        let size = batch.size() as u64;
         bytes.inc_by(size);
         let watched = shared.gate.is_watching().then(|| batch.tag.clone());
         self.worker.packer.batch_fed.clear();

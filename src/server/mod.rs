@@ -69,7 +69,7 @@ impl Server {
         };
         let mut deliveries = Vec::new();
         for output in outputs {
-            let main = storage.queue(&format!("output.{}", output.name), None)?;
+            let main = storage.queue(&crate::buffer::output_queue_name(&output.name), None)?;
             let parked = storage.queue(&format!("parked.{}", output.name), Some(main.account()))?;
             let help = "Records that were dropped because the output's queue was full.";
             let drops = (output.when_full == WhenFull::Drop).then(|| {

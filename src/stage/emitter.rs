@@ -121,7 +121,7 @@ impl<'a> Emitter<'a> {
 
     /// Makes room for a changed copy of every record.
     pub fn expect_edits(&mut self) {
-        let size: usize = self.source.records().map(Record::size).sum();
+        let size = self.source.size();
         self.written.reserve(size + size / 4);
     }
 

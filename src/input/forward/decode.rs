@@ -384,9 +384,7 @@ impl Decoder<'_, '_> {
             Some(Some(derived)) => derived,
             _ => self.fresh.get_or_insert_with(|| RecordId::fresh(self.feed.now())),
         };
-        for entry in entries {
-            entry.id = std::mem::replace(next, next.next());
-        }
+        next.hand_out(entries);
     }
 }
 

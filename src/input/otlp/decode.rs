@@ -89,9 +89,7 @@ impl Slices<'_, '_> {
                 None => RecordId::fresh(self.feed.now()),
             }
         });
-        for entry in &mut self.entries {
-            entry.id = std::mem::replace(next, next.next());
-        }
+        next.hand_out(&mut self.entries);
         let group = self.bytes[self.group.clone()].to_vec();
         self.group = 0..group.len();
         let store = Store::new([std::mem::replace(&mut self.bytes, group).into()]);

@@ -126,7 +126,7 @@ fn write_records(sink: &mut dyn Sink, batch: &Batch, run: &Run, load: &mut Load<
     let batch = if run.records.len() == batch.len() {
         batch
     } else {
-        part = batch.with_entries(batch.entries[run.records.clone()].to_vec());
+        part = batch.part(run.records.clone());
         &part
     };
     let mut keys = Partitions::default();

@@ -166,7 +166,6 @@ impl Worker {
                 delivery.health.note(&judged, Time::now());
                 let (taken, refused): (Vec<_>, Vec<_>) =
                     judged.into_iter().partition(|(_, verdict)| *verdict == Verdict::Delivered);
-
                 let delivered: usize = taken.iter().map(|(run, _)| run.records.len()).sum();
                 delivery.delivered.inc_by(delivered as u64);
                 outbox.lease.settle(delivered as u64);
@@ -206,9 +205,9 @@ impl Worker {
         let mut moved = 0;
         for (run, verdict) in refused {
             let read = self.insist(|_| {
-                Ok(outbox.parcel(&run)?.map(|Parcel { batch, note }| {
-                    (batch.with_entries(batch.entries[run.records.clone()].to_vec()), note.clone())
-                }))
+                Ok(outbox
+                    .parcel(&run)?
+                    .map(|Parcel { batch, note }| (batch.part(run.records.clone()), note.clone())))
             });
             let Some((batch, note)) = read else { continue };
             let strikes = Strikes::from_note(&note, batch.record(0).received());

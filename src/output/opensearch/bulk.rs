@@ -58,10 +58,10 @@ impl Bulk {
         })
     }
 
-    fn send(&self, body: Bytes, indices: &[(String, usize)], documents: usize) -> Commit {
+    fn send(&self, body: Bytes, documents: usize) -> Commit {
         self.runtime.block_on(async {
             match &self.shared.repair {
-                Some(repair) => repair.send(&self.shared, body, indices).await,
+                Some(repair) => repair.send(&self.shared, body, documents, &self.indices).await,
                 None => self.shared.post(body, documents).await,
             }
         })
@@ -137,7 +137,7 @@ impl Sink for Bulk {
         let mut commit = match self.failure.take() {
             Some(cause) => Answer::Failed(cause).into(),
             None if documents == 0 => Answer::Delivered.into(),
-            None => self.send(body.clone(), &self.indices, documents),
+            None => self.send(body.clone(), documents),
         };
         self.indices.clear();
         // Under load the space is used again, which spares its page faults. A trickle gives it up.

@@ -73,9 +73,14 @@ impl Repair {
         }
     }
 
-    /// Sends `body`, whose documents go to `indices` in runs, and repairs what is refused.
-    pub async fn send(&self, shared: &Shared, body: Bytes, indices: &[(String, usize)]) -> Commit {
-        let count = indices.iter().map(|(_, count)| count).sum();
+    /// Sends `body`, whose `count` documents go to `indices` in runs, and repairs what is refused.
+    pub async fn send(
+        &self,
+        shared: &Shared,
+        body: Bytes,
+        count: usize,
+        indices: &[(String, usize)],
+    ) -> Commit {
         let mut known = HashMap::default();
         for (index, _) in indices {
             if let Some(culprits) = self.knowledge.culprits(index)
