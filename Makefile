@@ -1,5 +1,5 @@
 .DEFAULT_GOAL := help
-.PHONY: help build run test services lint bench
+.PHONY: help build run test soak services lint bench
 
 help: ## List these commands
 	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "  make %-9s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -12,6 +12,9 @@ run: ## Run logweir with an OpenSearch and some sample logs, until Ctrl-C
 
 test: ## Run every test against real services; TEST_ARGS goes to cargo test
 	@scripts/test.sh $(TEST_ARGS)
+
+soak: ## Check millions of records through kills and outages; sizes: scripts/soak.sh
+	@scripts/soak.sh
 
 services: ## Keep the tests' services running, for cargo test by hand
 	@scripts/services.sh

@@ -15,4 +15,5 @@ mod opensearch;
 mod otlp;
 mod routes;
 mod shutdown;
+mod soak;
 mod support;

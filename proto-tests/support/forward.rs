@@ -86,6 +86,10 @@ impl Sender {
         Self(Box::new(open(address).unwrap()))
     }
 
+    pub fn try_connect(address: &str) -> Option<Self> {
+        Some(Self(Box::new(open(address).ok()?)))
+    }
+
     pub fn connect_tls(address: &str, tls: Arc<ClientConfig>) -> Self {
         let connection = ClientConnection::new(tls, "localhost".try_into().unwrap()).unwrap();
         Self(Box::new(StreamOwned::new(connection, open(address).unwrap())))

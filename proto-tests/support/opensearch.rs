@@ -15,8 +15,11 @@ pub struct OpenSearch {
 
 impl OpenSearch {
     pub fn find() -> Option<Self> {
-        let name = format!("logweir-test-{:012x}", fastrand::u64(..1 << 48));
-        Some(Self { url: service("OPENSEARCH_URL")?, name })
+        service("OPENSEARCH_URL").map(Self::at)
+    }
+
+    pub fn at(url: String) -> Self {
+        Self { url, name: format!("logweir-test-{:012x}", fastrand::u64(..1 << 48)) }
     }
 
     /// An output to this cluster, and to the index `name` unless the settings name a target.
@@ -38,7 +41,7 @@ impl OpenSearch {
     #[track_caller]
     pub fn call(&self, method: &str, path: &str, body: Value) -> Value {
         let response = self.try_call(method, path, &body).unwrap();
-        assert_eq!(response.status, 200, "{method} {path}: {}", response.text());
+        assert!(matches!(response.status, 200 | 201), "{method} {path}: {}", response.text());
         response.json()
     }
 
@@ -49,14 +52,23 @@ impl OpenSearch {
     }
 
     pub fn hits(&self) -> Vec<Value> {
-        let (total, mut hits) = (self.count(), Vec::new());
+        let mut hits = Vec::new();
+        self.for_each_hit(|hit| hits.push(hit));
+        hits
+    }
+
+    /// Holds one page at a time, so it suits any number of documents.
+    pub fn for_each_hit(&self, mut visit: impl FnMut(Value)) {
+        self.call("POST", &format!("*{}*/_refresh", self.name), Value::Null);
         let search = format!("*{}*/_search?scroll=1m", self.name);
         let mut page = self.call("POST", &search, json!({ "size": 10_000, "sort": ["_doc"] }));
         loop {
-            hits.append(page["hits"]["hits"].as_array_mut().unwrap());
-            if hits.len() as u64 >= total {
-                return hits;
+            assert_eq!(page["_shards"]["successful"], page["_shards"]["total"], "a partial page");
+            let hits = std::mem::take(page["hits"]["hits"].as_array_mut().unwrap());
+            if hits.is_empty() {
+                return;
             }
+            hits.into_iter().for_each(&mut visit);
             let next = json!({ "scroll": "1m", "scroll_id": page["_scroll_id"] });
             page = self.call("POST", "_search/scroll", next);
         }

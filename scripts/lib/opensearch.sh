@@ -10,10 +10,12 @@ opensearch_settings=(
   cluster.routing.allocation.disk.threshold_enabled=false
 )
 
+install_opensearch() { install_conda opensearch "opensearch=$opensearch_version" "openjdk>=21,<26"; }
+
 # Exports OPENSEARCH_URL, or fails and sets $reason.
 start_opensearch() {
   have curl || unavailable "curl is not on PATH" || return
-  if install_conda opensearch "opensearch=$opensearch_version" "openjdk>=21,<26"; then
+  if install_opensearch; then
     start_installed_opensearch "$installed"
   elif have docker && docker info >/dev/null 2>&1; then
     start_opensearch_container
@@ -22,10 +24,12 @@ start_opensearch() {
   fi
 }
 
-start_installed_opensearch() {
+# prepare_opensearch PREFIX: lays out a node, and sets $opensearch_command to what runs it.
+# The caller adds -Ehttp.port.
+prepare_opensearch() {
   local prefix=$1 home=$1/libexec/opensearch node=$scratch/opensearch setting
   local command=("$home/bin/opensearch")
-  for setting in "${opensearch_settings[@]}" network.host=127.0.0.1 http.port=0 \
+  for setting in "${opensearch_settings[@]}" network.host=127.0.0.1 \
     transport.port=0 node.portsfile=true "path.data=$node/data" "path.logs=$node/logs"; do
     command+=("-E$setting")
   done
@@ -43,12 +47,16 @@ start_installed_opensearch() {
     command=(setpriv --reuid nobody --regid "$(id -g nobody)" --clear-groups "${command[@]}")
   fi
 
+  opensearch_command=(env OPENSEARCH_HOME="$home" OPENSEARCH_JAVA_HOME="$prefix/lib/jvm"
+    OPENSEARCH_PATH_CONF="$node/config" OPENSEARCH_TMPDIR="$node/tmp"
+    OPENSEARCH_JAVA_OPTS="$opensearch_heap ${OPENSEARCH_JAVA_OPTS:-}" "${command[@]}")
+}
+
+start_installed_opensearch() {
+  prepare_opensearch "$1" || return
   # Its data is thrown away, so an orderly shutdown would only take time.
-  spawn KILL env OPENSEARCH_HOME="$home" OPENSEARCH_JAVA_HOME="$prefix/lib/jvm" \
-    OPENSEARCH_PATH_CONF="$node/config" OPENSEARCH_TMPDIR="$node/tmp" \
-    OPENSEARCH_JAVA_OPTS="$opensearch_heap ${OPENSEARCH_JAVA_OPTS:-}" \
-    "${command[@]}" >"$scratch/opensearch.log" 2>&1
-  await_opensearch "$spawned" cat "$node/logs/http.ports"
+  spawn KILL "${opensearch_command[@]}" -Ehttp.port=0 >"$scratch/opensearch.log" 2>&1
+  await_opensearch "$spawned" cat "$scratch/opensearch/logs/http.ports"
 }
 
 start_opensearch_container() {
