@@ -5,6 +5,7 @@
 //! those programs, and `LOGWEIR` another binary to test.
 
 mod accounting;
+mod buffer_tools;
 mod check;
 mod commands;
 mod dead_letters;

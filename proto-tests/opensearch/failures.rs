@@ -95,10 +95,44 @@ fn a_request_that_is_too_large_is_split_until_only_the_large_record_is_left() {
 }
 
 #[test]
+fn the_item_that_fails_a_whole_request_is_found() {
+    let invalid = r#"{"error":{"type":"action_request_validation_exception","reason":"too long"}}"#;
+    for body in [invalid, "<html>Blocked by a firewall</html>"] {
+        let (mock, server) = start();
+        mock.answer(move |request| {
+            if request.numbers().contains(&77) { Reply::Whole(400, body) } else { Reply::Accept }
+        });
+        server.send("app", &numbered(0..200));
+        server.await_metric(DELIVERED, 199);
+        let mut next = 200;
+        assert_becomes("the count of dead letters", 1, || {
+            server.send("app", &numbered(next..next + 1));
+            next += 1;
+            server.metric("logweir_dead_letters_total")
+        });
+        server.drain();
+        assert_each_once(&mock.stored(), (0..next).filter(|n| *n != 77));
+        await_dead_letters(&server, &[77]);
+    }
+}
+
+#[test]
+fn a_destination_that_answers_400_to_everything_makes_no_dead_letters() {
+    let (mock, server) = start();
+    mock.answer(|_| Reply::Whole(400, "The plain HTTP request was sent to HTTPS port"));
+    server.send("app", &numbered(0..2));
+    server.await_at_least(r#"logweir_output_parked_records_total{reason="refused"}"#, 10);
+    assert_eq!(server.metric("logweir_output_up"), 0);
+    mock.recover();
+    server.drain();
+    assert_each_once(&mock.stored(), 0..2);
+}
+
+#[test]
 fn a_failed_request_is_held_and_sent_again_with_the_same_ids() {
     let too_few = r#"{"errors":false,"items":[{"create":{"status":201}}]}"#;
     let cases = [
-        (Reply::Whole(400, "{}"), "refused"),
+        (Reply::Whole(405, "{}"), "refused"),
         (Reply::Whole(401, "Unauthorized"), "unauthorized"),
         (Reply::Whole(403, ""), "forbidden"),
         (Reply::Whole(404, ""), "not_found"),

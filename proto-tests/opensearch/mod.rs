@@ -4,5 +4,6 @@
 mod failures;
 mod ids;
 mod indexing;
+mod isolation;
 mod repair;
 mod requests;

@@ -1,6 +1,7 @@
 //! How bulk requests are cut, paced and secured.
 
-use std::sync::Arc;
+use std::sync::{Arc, Barrier};
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use serde_json::{Value, json};
@@ -65,6 +66,62 @@ fn as_many_requests_are_in_flight_as_there_are_workers() {
     drop(closed);
     server.drain();
     assert_each_once(&mock.stored(), 0..100);
+}
+
+#[test]
+fn overload_lowers_the_requests_in_flight_and_good_answers_restore_them() {
+    const LIMIT: &str = "logweir_output_request_limit";
+    let mock = MockBulk::start();
+    let server = paced(&mock, json!({ "batch": { "max_records": 10 } }));
+    assert_eq!(server.metric(LIMIT), 4);
+    mock.answer(|_| Reply::Whole(429, ""));
+    server.send("app", &numbered(0..200));
+    server.await_metric(LIMIT, 1);
+    mock.recover();
+    server.drain();
+    assert_eq!(server.metric(LIMIT), 4);
+    assert_each_once(&mock.stored(), 0..200);
+}
+
+#[test]
+fn retry_after_holds_back_every_worker() {
+    let (mock, arrivals) = (MockBulk::start(), Arc::new(Mutex::new(Vec::new())));
+    let noted = arrivals.clone();
+    mock.answer(move |_| {
+        let mut noted = noted.lock();
+        noted.push(Instant::now());
+        if noted.len() == 1 { Reply::Later(3) } else { Reply::Accept }
+    });
+    let server = paced(&mock, json!({}));
+    server.send("app", &numbered(0..1));
+    server.await_metric("logweir_output_failed_requests_total", 1);
+    server.send("app", &numbered(1..2));
+    server.drain();
+    assert_each_once(&mock.stored(), 0..2);
+    let arrivals = arrivals.lock();
+    assert!(arrivals[1] - arrivals[0] >= Duration::from_secs(3));
+}
+
+/// As when a name moves to another address, and the old one drops packets.
+#[test]
+fn one_timeout_ends_the_use_of_all_old_connections() {
+    let (mock, all_open) = (MockBulk::start(), Barrier::new(3));
+    mock.answer(move |_| {
+        all_open.wait();
+        Reply::Accept
+    });
+    let pacing = json!({ "workers": 3, "batch": { "max_records": 1 } });
+    let server = Server::with_output(merged(mock.output(json!({ "timeout": "3s" })), &pacing));
+    numbered(0..3).chunks(1).for_each(|record| server.send("app", record));
+    server.drain();
+
+    let old = mock.take_requests().iter().map(|request| request.connection).max().unwrap();
+    mock.answer(
+        move |request| if request.connection <= old { Reply::Withhold } else { Reply::Accept },
+    );
+    server.send("app", &numbered(3..4));
+    server.drain();
+    assert_eq!(mock.take_requests().iter().filter(|request| request.connection <= old).count(), 1);
 }
 
 #[test]

@@ -15,6 +15,8 @@ use super::server::{ANY_PORT, eager_output};
 
 #[derive(Clone)]
 pub struct Request {
+    /// Connections count from zero, in the order of their opening.
+    pub connection: usize,
     /// By their names in lower case.
     pub headers: HashMap<String, String>,
     /// Of the body, after decompression.
@@ -36,6 +38,8 @@ pub enum Reply {
     Refuse(Vec<(u64, u16, &'static str)>),
     /// A status and a body for the request as a whole. Nothing is stored.
     Whole(u16, &'static str),
+    /// 429 for the request as a whole, with this many seconds in `Retry-After`.
+    Later(u64),
     /// The documents are stored, and the connection ends halfway through the reply.
     Cut,
     /// The documents are stored, and no reply comes.
@@ -81,7 +85,7 @@ impl MockBulk {
             Arc::new(Mutex::new(State { script, requests: Vec::new(), stored: BTreeMap::new() }));
         let (accepting, shared) = (listener.try_clone().unwrap(), state.clone());
         std::thread::spawn(move || {
-            for socket in accepting.incoming().map_while(Result::ok) {
+            for (connection, socket) in accepting.incoming().map_while(Result::ok).enumerate() {
                 let stream: Box<dyn Stream> = match tls.clone() {
                     Some(tls) => {
                         Box::new(StreamOwned::new(ServerConnection::new(tls).unwrap(), socket))
@@ -89,7 +93,7 @@ impl MockBulk {
                     None => Box::new(socket),
                 };
                 let state = shared.clone();
-                std::thread::spawn(move || serve(BufReader::new(stream), &state));
+                std::thread::spawn(move || serve(BufReader::new(stream), connection, &state));
             }
         });
         Self { url, listener, state }
@@ -132,9 +136,13 @@ impl Drop for MockBulk {
     }
 }
 
-fn serve(mut stream: BufReader<Box<dyn Stream>>, state: &Mutex<State>) -> Option<()> {
+fn serve(
+    mut stream: BufReader<Box<dyn Stream>>,
+    connection: usize,
+    state: &Mutex<State>,
+) -> Option<()> {
     loop {
-        let request = read_request(&mut stream)?;
+        let request = read_request(&mut stream, connection)?;
         let script = {
             let mut state = state.lock();
             state.requests.push(request.clone());
@@ -143,11 +151,19 @@ fn serve(mut stream: BufReader<Box<dyn Stream>>, state: &Mutex<State>) -> Option
         let reply = script(&request);
         let (status, body) = match &reply {
             Reply::Whole(status, body) => (*status, (*body).to_owned()),
+            Reply::Later(_) => (429, String::new()),
             Reply::Refuse(refusals) => (200, store(&request, refusals, state)),
             _ => (200, store(&request, &[], state)),
         };
-        let response =
-            format!("HTTP/1.1 {status} Mock\r\ncontent-length: {}\r\n\r\n{body}", body.len());
+        let later = if let Reply::Later(seconds) = reply {
+            format!("retry-after: {seconds}\r\n")
+        } else {
+            String::new()
+        };
+        let response = format!(
+            "HTTP/1.1 {status} Mock\r\n{later}content-length: {}\r\n\r\n{body}",
+            body.len()
+        );
         let length = match reply {
             Reply::Withhold => 0,
             Reply::Cut => response.len() - body.len() / 2,
@@ -161,7 +177,7 @@ fn serve(mut stream: BufReader<Box<dyn Stream>>, state: &Mutex<State>) -> Option
     }
 }
 
-fn read_request(stream: &mut impl BufRead) -> Option<Request> {
+fn read_request(stream: &mut impl BufRead, connection: usize) -> Option<Request> {
     let head = stream.lines().map_while(Result::ok).take_while(|line| !line.is_empty());
     let headers: HashMap<_, _> = head
         .filter_map(|line| {
@@ -178,7 +194,7 @@ fn read_request(stream: &mut impl BufRead) -> Option<Request> {
         .chunks(2)
         .map(|pair| (pair[0]["create"]["_id"].as_str().unwrap().to_owned(), pair[1].clone()))
         .unzip();
-    Some(Request { headers, size: text.len(), ids, documents })
+    Some(Request { connection, headers, size: text.len(), ids, documents })
 }
 
 /// Gives the body of the reply.

@@ -11,7 +11,7 @@ use super::environment::variable_value;
 use super::forward::{Frame, Sender};
 use super::http;
 use super::metrics::Metrics;
-use super::process::{Process, run};
+use super::process::{Finished, Process, run};
 use super::records::{from_json_lines, merged};
 use super::wait::{assert_becomes, wait_for, wait_until};
 
@@ -145,6 +145,17 @@ impl Server {
         let mut command = logweir();
         command.args(words).arg("--data-dir").arg(self.data_dir());
         command
+    }
+
+    /// Runs a subcommand in the folder of `logweir.yaml`.
+    pub fn tool(&self, words: &[&str]) -> Finished {
+        run(self.command(words).current_dir(self.folder.path()), "")
+    }
+
+    /// Changes a file in that folder.
+    pub fn edit(&self, file: &str, change: impl FnOnce(String) -> String) {
+        let path = self.folder.path().join(file);
+        std::fs::write(&path, change(std::fs::read_to_string(&path).unwrap())).unwrap();
     }
 
     pub fn data_dir(&self) -> PathBuf {

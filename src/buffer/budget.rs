@@ -3,6 +3,8 @@
 //! A quarter of the limit is split into guaranteed shares, a twentieth is a reserve for frames that
 //! overshoot, and the rest is a pool for whoever needs it. The budget only reports levels: the
 //! intake decides who waits.
+//!
+//! An account with a quota of its own is full past that, and only its overshoot takes from the pool.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -16,7 +18,7 @@ const MAX_CHUNK_BYTES: u64 = 16 << 20;
 pub enum Level {
     #[default]
     Open,
-    /// Past its share while the pool is used up.
+    /// Past its quota, or past its share while the pool is used up.
     Full,
     /// The disk refuses writes.
     Failing,
@@ -25,6 +27,7 @@ pub enum Level {
 #[derive(Default)]
 struct Usage {
     bytes: u64,
+    quota: Option<u64>,
     failing_queues: usize,
     level: Level,
 }
@@ -51,9 +54,22 @@ impl Budget {
     }
 
     pub fn open_account(self: &Arc<Self>) -> Account {
+        self.open(None)
+    }
+
+    /// The quota comes on top of the budget's limit.
+    pub fn open_account_with_quota(self: &Arc<Self>, quota: u64) -> Account {
+        self.open(Some(quota))
+    }
+
+    fn open(self: &Arc<Self>, quota: Option<u64>) -> Account {
         let mut accounts = self.accounts.lock();
-        accounts.push(Usage::default());
-        Account { budget: self.clone(), index: accounts.len() - 1 }
+        accounts.push(Usage { quota, ..Usage::default() });
+        Account {
+            budget: self.clone(),
+            index: accounts.len() - 1,
+            share: quota.unwrap_or(self.share),
+        }
     }
 
     /// Whether any account is full.
@@ -73,12 +89,13 @@ impl Budget {
     fn update(&self, index: usize, change: impl FnOnce(&mut Usage)) {
         let mut accounts = self.accounts.lock();
         change(&mut accounts[index]);
-        let pooled: u64 = accounts.iter().map(|usage| usage.bytes.saturating_sub(self.share)).sum();
+        let excess = |usage: &Usage| usage.bytes.saturating_sub(usage.quota.unwrap_or(self.share));
+        let pooled: u64 = accounts.iter().map(excess).sum();
         let mut changed = false;
         for usage in accounts.iter_mut() {
-            let level = match usage.bytes > self.share {
+            let level = match excess(usage) > 0 {
                 _ if usage.failing_queues > 0 => Level::Failing,
-                true if pooled >= self.pool => Level::Full,
+                true if usage.quota.is_some() || pooled >= self.pool => Level::Full,
                 _ => Level::Open,
             };
             changed |= std::mem::replace(&mut usage.level, level) != level;
@@ -96,6 +113,7 @@ impl Budget {
 pub struct Account {
     budget: Arc<Budget>,
     index: usize,
+    share: u64,
 }
 
 impl Account {
@@ -108,9 +126,9 @@ impl Account {
         self.budget.accounts.lock()[self.index].bytes
     }
 
-    /// Small enough that a drained queue's last file cannot keep the account full.
+    /// Small enough that the last files of its drained queues cannot keep the account full.
     pub(super) fn chunk_size(&self) -> u64 {
-        (self.budget.share / 4).min(MAX_CHUNK_BYTES)
+        (self.share / 4).min(MAX_CHUNK_BYTES)
     }
 
     pub(super) fn charge(&self, bytes: u64) {
@@ -143,5 +161,16 @@ mod tests {
         assert_eq!((greedy.level(), modest.level()), (Level::Full, Level::Open));
         greedy.refund(1);
         assert!(!budget.under_pressure());
+    }
+
+    #[test]
+    fn a_quota_is_a_limit_of_its_own() {
+        let budget = Budget::new(8000, 1);
+        let (output, letters) = (budget.open_account(), budget.open_account_with_quota(500));
+        letters.charge(501);
+        assert_eq!((output.level(), letters.level()), (Level::Open, Level::Full));
+        letters.refund(1);
+        output.charge(8000);
+        assert_eq!((output.level(), letters.level()), (Level::Full, Level::Open));
     }
 }

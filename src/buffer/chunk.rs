@@ -50,6 +50,14 @@ impl Folder {
         Ok(ChunkFile { id, file: self.fs.open(&self.path_of(id), access)? })
     }
 
+    /// `None` means that someone removed the file.
+    pub fn read_if_there(&self, id: ChunkId) -> io::Result<Option<ChunkFile>> {
+        match self.open(id, Access::Read) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            opened => opened.map(Some),
+        }
+    }
+
     pub fn chunk_ids(&self) -> io::Result<Vec<ChunkId>> {
         let parse = |name: &String| {
             let (number, salt) = name.strip_suffix(".chunk")?.split_once('-')?;

@@ -18,13 +18,22 @@ const FIXED_BYTES: usize = 4 + 8 + 24 + 4 + 4;
 /// A place in a queue. All frames before it have been consumed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Position {
-    pub chunk: u64,
-    pub within: Extent,
+    pub(super) chunk: u64,
+    pub(super) within: Extent,
 }
 
 impl Position {
-    pub fn start_of(chunk: u64) -> Self {
+    pub(super) fn start_of(chunk: u64) -> Self {
         Self { chunk, within: Extent::EMPTY }
+    }
+
+    /// `None` if all of that chunk lies before this place.
+    pub(super) fn first_unread_in(self, chunk: u64) -> Option<Extent> {
+        (chunk >= self.chunk).then_some(if chunk == self.chunk {
+            self.within
+        } else {
+            Extent::EMPTY
+        })
     }
 }
 

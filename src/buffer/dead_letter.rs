@@ -1,15 +1,9 @@
 //! Dead letters are an ordinary queue whose parcels carry a note.
 
-use std::io;
-use std::path::Path;
-use std::sync::Arc;
-
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::chunk::{Extent, Folder};
-use super::fs::{Access, FileSystem};
-use super::recovery;
-use crate::event::Batch;
+use super::Parcel;
 
 /// The name of their queue.
 pub const DEAD_LETTERS: &str = "dead-letters";
@@ -25,6 +19,7 @@ pub struct DeadLetter {
     pub reason: String,
     /// The error's text. It may quote the record, so it goes nowhere but here.
     pub detail: String,
+    pub refused: Timestamp,
     /// For a step, a digest of its route, which tells a replay whether the route has changed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub route_digest: Option<String>,
@@ -40,42 +35,22 @@ impl DeadLetter {
             at: at.to_owned(),
             reason: reason.to_owned(),
             detail,
+            refused: Timestamp::now(),
             route_digest: None,
         }
     }
 
+    /// `None` for a parcel of another queue.
+    pub fn of(parcel: &Parcel) -> Option<Self> {
+        serde_json::from_slice(&parcel.note).ok()
+    }
+
     pub fn to_note(&self) -> Vec<u8> {
-        serde_json::to_vec(self).expect("a struct of strings")
+        serde_json::to_vec(self).expect("strings and a time")
     }
 
     pub fn counter(&self, metrics: &crate::metrics::Metrics) -> crate::metrics::Counter {
         let labels = &[("kind", self.kind.as_str()), ("at", &self.at), ("reason", &self.reason)];
         metrics.counter("logweir_dead_letters_total", "Records that became dead letters.", labels)
     }
-}
-
-/// Visits the dead letters in a data directory, oldest first, and gives the number of records in
-/// damaged frames. It changes nothing, so a server may be running.
-pub fn read_dead_letters(
-    fs: Arc<dyn FileSystem>,
-    root: &Path,
-    mut visit: impl FnMut(&DeadLetter, &Batch) -> io::Result<()>,
-) -> io::Result<u64> {
-    let folder = Folder::new(fs, root, DEAD_LETTERS);
-    let survey = recovery::survey(&folder)?;
-    let start = survey.cursor.position;
-    let mut unread = 0;
-    for found in survey.chunks.iter().filter(|found| found.id.number >= start.chunk) {
-        let chunk = folder.open(found.id, Access::Read)?;
-        let mut from = if found.id.number == start.chunk { start.within } else { Extent::EMPTY };
-        unread += found.extent.records.saturating_sub(from.records);
-        while let Some(frame) = chunk.next_frame(from.offset..found.extent.offset)? {
-            for parcel in chunk.parcels(&frame)?.unwrap_or_default() {
-                visit(&serde_json::from_slice(&parcel.note)?, &parcel.batch)?;
-                unread -= parcel.batch.len() as u64;
-            }
-            from = frame.end();
-        }
-    }
-    Ok(unread)
 }

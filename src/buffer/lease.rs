@@ -7,11 +7,13 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use parking_lot::MutexGuard;
+
 use super::chunk::{ChunkFile, ChunkId, Extent, FrameAt};
 use super::cursor::Position;
-use super::fs::Access;
 use super::queue::{Chunk, Phase, State};
 use super::{Level, Parcel, Queue};
+use crate::event::Time;
 
 /// How much to lease. A lease has at least one frame, whatever its size.
 #[derive(Debug, Clone, Copy)]
@@ -55,28 +57,38 @@ impl State {
 impl Queue {
     /// Waits for frames and leases them. `None` means that the queue is closed.
     pub fn claim(self: &Arc<Self>, want: Want) -> io::Result<Option<Lease>> {
-        let mut file = self.claiming.lock();
-        let mut state = self.state.lock();
-        self.progress.wait_while(&mut state, |state| {
-            state.phase != Phase::Closed && state.chunk_to_read().is_none()
-        });
-        if state.phase == Phase::Closed {
-            return Ok(None);
+        loop {
+            let mut file = self.claiming.lock();
+            let mut state = self.state.lock();
+            self.progress.wait_while(&mut state, |state| {
+                state.phase != Phase::Closed && !state.suspended && state.chunk_to_read().is_none()
+            });
+            if state.phase == Phase::Closed {
+                return Ok(None);
+            }
+            if !state.suspended {
+                return self.fill(state, &mut file, want).map(Some);
+            }
+            drop(file);
+            self.progress
+                .wait_while(&mut state, |state| state.phase != Phase::Closed && state.suspended);
         }
-        drop(state);
-        self.fill(&mut file, want).map(Some)
     }
 
     /// Leases frames if there are any.
     pub fn try_claim(self: &Arc<Self>, want: Want) -> io::Result<Option<Lease>> {
         let mut file = self.claiming.lock();
-        let available = self.state.lock().chunk_to_read().is_some();
-        available.then(|| self.fill(&mut file, want)).transpose()
+        let mut state = self.state.lock();
+        state.chunk_to_read().map(|_| self.fill(state, &mut file, want)).transpose()
     }
 
-    fn fill(self: &Arc<Self>, file: &mut Option<ChunkFile>, want: Want) -> io::Result<Lease> {
-        let deadline = Instant::now() + want.linger;
-        let mut state = self.state.lock();
+    fn fill(
+        self: &Arc<Self>,
+        mut state: MutexGuard<'_, State>,
+        file: &mut Option<ChunkFile>,
+        want: Want,
+    ) -> io::Result<Lease> {
+        let (deadline, nudges) = (Instant::now() + want.linger, state.nudges);
         let start = state.unclaimed;
         state.leases.insert(start);
         let mut lease = Lease {
@@ -91,16 +103,16 @@ impl Queue {
         while lease.bytes < want.bytes && lease.records < want.records {
             let Some(chunk) = state.chunk_to_read() else {
                 // A full queue gets no more frames until these are gone.
-                let linger = state.phase == Phase::Running && self.account.level() == Level::Open;
+                let linger = state.phase == Phase::Running
+                    && state.nudges == nudges
+                    && self.account.level() == Level::Open;
                 if !linger || self.progress.wait_until(&mut state, deadline).timed_out() {
                     break;
                 }
                 continue;
             };
             let from = state.unclaimed.within;
-            match parking_lot::MutexGuard::unlocked(&mut state, || {
-                lease.extend(file, chunk, from, want)
-            }) {
+            match MutexGuard::unlocked(&mut state, || lease.extend(file, chunk, from, want)) {
                 Ok(Some(within)) => state.unclaimed = Position { chunk: chunk.id.number, within },
                 Ok(None) => break,
                 Err(_) if state.unclaimed != start => break,
@@ -164,10 +176,7 @@ impl Queue {
         id: ChunkId,
     ) -> io::Result<Option<&'f ChunkFile>> {
         if slot.as_ref().is_none_or(|file| file.id != id) {
-            *slot = match self.folder.open(id, Access::Read) {
-                Err(error) if error.kind() == io::ErrorKind::NotFound => None,
-                opened => Some(opened?),
-            };
+            *slot = self.folder.read_if_there(id)?;
         }
         Ok(slot.as_ref())
     }
@@ -221,6 +230,14 @@ impl Lease {
 
     pub fn records(&self) -> u64 {
         self.records
+    }
+
+    /// How long ago its first frame's oldest record arrived.
+    pub fn age(&self) -> Duration {
+        let first = self.frames.iter().flatten().next();
+        first.map_or(Duration::ZERO, |(_, frame)| {
+            Time::now().since(Time::from_nanos(frame.summary.oldest))
+        })
     }
 
     /// Reads one of the frames. A damaged one is set aside and counted, and reads as empty.

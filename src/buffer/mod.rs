@@ -19,12 +19,14 @@ mod cursor;
 mod dead_letter;
 mod frame;
 pub mod fs;
+mod inspect;
 mod lease;
 #[cfg(test)]
 mod model;
 mod queue;
 mod recovery;
 mod repeats;
+mod sieve;
 #[cfg(test)]
 mod tests;
 mod writer;
@@ -34,9 +36,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub use budget::{Account, Budget, Level};
-pub use dead_letter::{DEAD_LETTERS, DeadLetter, read_dead_letters};
+pub use cursor::Position;
+pub use dead_letter::{DEAD_LETTERS, DeadLetter};
 pub use frame::{Frame, FrameBuilder, Packing, Parcel};
 use fs::FileSystem;
+pub use inspect::{Snapshot, Soundness};
 pub use lease::{Lease, Want};
 pub use queue::{Haste, Queue, Ticket};
 pub use writer::Writer;
@@ -46,8 +50,9 @@ use crate::metrics::Metrics;
 const QUEUES: &str = "queues";
 const DAMAGED: &str = "damaged";
 
-pub fn output_queue_name(output: &str) -> String {
-    format!("output.{output}")
+/// The main, fresh and parked queue of an output.
+pub fn output_queue_names(output: &str) -> [String; 3] {
+    ["output", "fresh", "parked"].map(|kind| format!("{kind}.{output}"))
 }
 
 /// Whether a server has ever run on `root`.
@@ -80,7 +85,7 @@ impl Buffer {
 
     /// The names of the queues on disk, whether or not a configuration still uses them.
     pub fn queue_names(&self) -> io::Result<Vec<String>> {
-        self.fs.list(&self.root.join(QUEUES))
+        Snapshot::names(&*self.fs, &self.root)
     }
 
     /// The bytes in all chunk files.

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use parking_lot::{Condvar, Mutex};
 use tokio::sync::watch;
 
-use super::chunk::{ChunkFile, ChunkId, Extent, FRAME_HEADER_BYTES, Folder, SEAL_BYTES};
+use super::chunk::{ChunkFile, ChunkId, Extent, FRAME_HEADER_BYTES, Folder, FrameAt, SEAL_BYTES};
 use super::cursor::{Cursor, Position};
 use super::fs::Access;
 use super::recovery::{self, Found};
@@ -78,6 +78,9 @@ pub(super) struct State {
     /// Where the unfinished leases start.
     pub leases: BTreeSet<Position>,
     pub phase: Phase,
+    pub suspended: bool,
+    /// Counts the times that a lingering claim was told to make do with what it has.
+    pub nudges: u64,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -109,6 +112,15 @@ impl State {
     /// The start of the oldest frame that is not finished.
     pub(super) fn head(&self) -> Position {
         self.leases.first().copied().unwrap_or(self.unclaimed)
+    }
+
+    /// The chunks with frames that are not finished, each with the start of the first.
+    fn unfinished(&self) -> impl Iterator<Item = (&Chunk, Extent)> {
+        let head = self.head();
+        self.chunks.iter().filter_map(move |chunk| {
+            let from = head.first_unread_in(chunk.id.number)?;
+            (from.offset < chunk.extent.offset).then_some((chunk, from))
+        })
     }
 }
 
@@ -159,6 +171,8 @@ impl Queue {
                 unclaimed: start,
                 leases: BTreeSet::new(),
                 phase: Phase::Running,
+                suspended: false,
+                nudges: 0,
             }),
             sync_due: Condvar::new(),
             progress: Condvar::new(),
@@ -283,6 +297,12 @@ impl Queue {
         self.enter(Phase::Hurrying);
     }
 
+    /// Ends the lingering of the claim that is under way.
+    pub fn nudge(&self) {
+        self.state.lock().nudges += 1;
+        self.progress.notify_all();
+    }
+
     /// Ends all claims, and the writer once it has synced what is pending.
     pub fn close(&self) {
         self.enter(Phase::Closed);
@@ -296,25 +316,36 @@ impl Queue {
         self.progress.notify_all();
     }
 
+    /// The place after the last synced frame.
+    pub fn end(&self) -> Position {
+        let state = self.state.lock();
+        let last = state.chunks.back();
+        last.map_or(state.unclaimed, |last| Position { chunk: last.id.number, within: last.extent })
+    }
+
+    /// The records from the oldest unfinished frame up to `end`.
+    pub fn records_before(&self, end: Position) -> u64 {
+        let count = |(chunk, from): (&Chunk, Extent)| {
+            let to = if chunk.id.number == end.chunk { end.within } else { chunk.extent };
+            (chunk.id.number <= end.chunk).then(|| to.records.saturating_sub(from.records))
+        };
+        self.state.lock().unfinished().map_while(count).sum()
+    }
+
     /// How long ago the record at the head of the queue arrived. This reads the disk.
     pub fn age(&self) -> Duration {
-        let state = self.state.lock();
-        let head = state.head();
-        let unread = |chunk: &Chunk| {
-            let from = if chunk.id.number == head.chunk { head.within } else { Extent::EMPTY };
-            (chunk.id.number >= head.chunk && from.offset < chunk.extent.offset)
-                .then_some((chunk.id, from.offset..chunk.extent.offset))
-        };
-        let (stored, pending) = (
-            state.chunks.iter().find_map(unread),
-            state.pending.first().map(|frame| frame.summary),
-        );
-        drop(state);
-        let stored = stored.and_then(|(id, range)| {
-            self.folder.open(id, Access::Read).ok()?.next_frame(range).ok()?
-        });
-        let oldest = stored.map(|frame| frame.summary).or(pending);
+        let pending = self.state.lock().pending.first().map(|frame| frame.summary);
+        let stored = self.head_frame().ok().flatten();
+        let oldest = stored.map(|(_, frame)| frame.summary).or(pending);
         oldest.map_or(Duration::ZERO, |summary| Time::now().since(Time::from_nanos(summary.oldest)))
+    }
+
+    /// The oldest frame that is not finished, and whose header is sound.
+    pub(super) fn head_frame(&self) -> io::Result<Option<(ChunkFile, FrameAt)>> {
+        let first = self.state.lock().unfinished().next().map(|(chunk, from)| (*chunk, from));
+        let Some((chunk, from)) = first else { return Ok(None) };
+        let Some(file) = self.folder.read_if_there(chunk.id)? else { return Ok(None) };
+        Ok(file.next_frame(from.offset..chunk.extent.offset)?.map(|frame| (file, frame)))
     }
 
     pub(super) fn charge(&self, bytes: u64) {

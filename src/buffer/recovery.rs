@@ -5,7 +5,6 @@ use std::ops::Range;
 
 use super::chunk::{ChunkFile, ChunkId, Extent, FORMAT_VERSION, Folder};
 use super::cursor::Saved;
-use super::fs::Access;
 
 /// A chunk as it was found.
 pub struct Found {
@@ -33,7 +32,7 @@ pub fn survey(folder: &Folder) -> io::Result<Survey> {
     let next_number = ids.last().map_or(0, |id| id.number).max(cursor.position.chunk) + 1;
     let mut survey = Survey { cursor, chunks: Vec::new(), unknown: Vec::new(), next_number };
     for id in ids {
-        let chunk = folder.open(id, Access::Read)?;
+        let Some(chunk) = folder.read_if_there(id)? else { continue };
         match chunk.version()? {
             Some(version) if version != FORMAT_VERSION => survey.unknown.push((id, version)),
             _ => survey.chunks.push(examine(&chunk)?),

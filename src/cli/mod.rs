@@ -1,10 +1,14 @@
 //! The command line.
 
+mod buffer;
+mod chores;
 mod dead_letters;
+mod drain;
+mod reading;
 mod run;
 mod send;
 
-use std::io::IsTerminal;
+use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -14,7 +18,6 @@ use crate::config::Config;
 use crate::metrics::Metrics;
 use crate::net::Address;
 use crate::server::{Pipeline, Registry, control};
-use crate::settings::Period;
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 
@@ -59,12 +62,11 @@ enum Command {
     /// See, replay or delete the records that were refused
     #[command(subcommand)]
     DeadLetters(dead_letters::Command),
-    /// Deliver what a stopped server's data directory holds, and exit
-    Drain {
-        /// Give up after this long without progress
-        #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = |text: &str| Period::try_from(text.to_owned()))]
-        patience: Period,
-    },
+    /// See, check or delete the records in a data directory
+    #[command(subcommand)]
+    Buffer(buffer::Command),
+    /// Deliver what a data directory holds, and exit
+    Drain(drain::Arguments),
 }
 
 impl Place {
@@ -94,10 +96,19 @@ pub fn main(registry: &Registry) -> ExitCode {
         Some(Command::Send(arguments)) => send::send(&arguments),
         Some(Command::Status) => status(&place),
         Some(Command::DeadLetters(command)) => dead_letters::run(command, &place, registry),
-        Some(Command::Drain { patience }) => run::drain(&place, registry, patience.0),
+        Some(Command::Buffer(command)) => buffer::run(command, &place),
+        Some(Command::Drain(arguments)) => drain::run(arguments, &place, registry),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
+        // A reader such as `head` has seen enough.
+        Err(error)
+            if error
+                .downcast_ref()
+                .is_some_and(|error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe) =>
+        {
+            ExitCode::SUCCESS
+        }
         Err(error) => {
             eprintln!("error: {error}");
             ExitCode::FAILURE

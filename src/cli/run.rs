@@ -1,6 +1,4 @@
 use std::io;
-use std::path::Path;
-use std::time::Duration;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
@@ -49,44 +47,7 @@ pub fn run(place: &Place, http: Option<Address>, registry: &Registry) -> Result 
     })
 }
 
-/// Does `work` with a server on a data directory that is already there, and stops it.
-pub fn on_existing<T>(
-    pipeline: Pipeline,
-    data_dir: &Path,
-    work: impl AsyncFnOnce(&Server) -> io::Result<T>,
-) -> Result<T> {
-    if !crate::buffer::is_data_directory(data_dir) {
-        return Err(format!("{} is not a data directory", data_dir.display()).into());
-    }
-    block_on(pipeline.workers(), async {
-        let server = Server::start(pipeline, data_dir).await?;
-        let outcome = work(&server).await;
-        server.run(async {}).await.and(outcome)
-    })
-}
-
-pub fn drain(place: &Place, registry: &Registry, patience: Duration) -> Result {
-    if place.config.is_none() {
-        return Err(
-            "name the configuration with -c FILE, since its outputs say where the records go"
-                .into(),
-        );
-    }
-    let config = place.load()?;
-    let pipeline = Pipeline::compile(&config, registry, &Metrics::default())?.without_listeners();
-    let left = on_existing(pipeline, &place.data_dir(&config), async |server| {
-        Ok(server.drain(patience, |left| eprintln!("{left} records to go")).await)
-    })?;
-    if left.is_empty() {
-        println!("all records are delivered");
-        return Ok(());
-    }
-    let queues: Vec<_> =
-        left.iter().map(|(queue, records)| format!("{records} in {queue}")).collect();
-    Err(format!("records stay in the buffer: {}", queues.join(", ")).into())
-}
-
-fn block_on<T>(workers: usize, work: impl Future<Output = io::Result<T>>) -> Result<T> {
+pub fn block_on<T>(workers: usize, work: impl Future<Output = io::Result<T>>) -> Result<T> {
     // Sockets are the smaller part of the work.
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(workers.div_ceil(2))

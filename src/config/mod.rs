@@ -8,7 +8,7 @@ mod yaml;
 
 use std::path::Path;
 
-pub use model::{Component, Config, Http, Named, StepConfig, checked_name};
+pub use model::{Component, Config, DeadLetterSettings, Http, Named, StepConfig, checked_name};
 
 use crate::settings::{Result, read_text};
 

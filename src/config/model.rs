@@ -13,6 +13,7 @@ pub struct Config {
     pub http: Http,
     pub workers: Option<NonZeroU8>,
     pub buffer: BufferSettings,
+    pub dead_letters: DeadLetterSettings,
     pub shutdown_grace: Option<Period>,
     pub inputs: Vec<Named<Component<InputOptions>>>,
     pub routes: Vec<Named<Vec<StepConfig>>>,
@@ -36,6 +37,8 @@ struct File {
     workers: Option<NonZeroU8>,
     #[serde(default)]
     buffer: BufferSettings,
+    #[serde(default)]
+    dead_letters: DeadLetterSettings,
     shutdown_grace: Option<Period>,
     inputs: Node,
     routes: Node,
@@ -55,6 +58,28 @@ pub struct BufferSettings {
     pub max_size: Option<Size>,
     /// For frames that are being received.
     pub max_memory: Option<Size>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct DeadLetterSettings {
+    /// Their part of `buffer.max_size`.
+    pub max_size: Option<Spanned<Size>>,
+    pub expire_after: Option<Period>,
+}
+
+impl DeadLetterSettings {
+    /// Their size limit in a buffer of `limit` bytes.
+    pub fn quota(&self, limit: u64) -> Result<u64> {
+        match &self.max_size {
+            None => Ok(limit / 10),
+            Some(size) if size.value.0 <= limit / 2 => Ok(size.value.0),
+            Some(size) => Err(size.span.error(format!(
+                "dead letters may take half of the buffer at most, and buffer.max_size is {}",
+                bytesize::ByteSize(limit)
+            ))),
+        }
+    }
 }
 
 pub struct Named<T> {
@@ -111,6 +136,7 @@ impl Config {
             http,
             workers: file.workers,
             buffer: file.buffer,
+            dead_letters: file.dead_letters,
             shutdown_grace: file.shutdown_grace,
             inputs: named(Some(&file.inputs), |node| Component::read(node, &["route"]))?,
             routes: named(Some(&file.routes), |node| {

@@ -6,7 +6,7 @@
 //! full queue, new tags that could reach that queue wait too.
 //!
 //! Dead letters do not drain, and any tag may make one. While they are full, a tag waits for a
-//! time that grows with the bytes that it has added to them.
+//! time that grows with the bytes that it has added to them, and with the number of tags that wait.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -159,8 +159,9 @@ impl Gate {
         };
         let (penalties, now) = (&mut self.seen.lock().penalties, Instant::now());
         if penalties.len() < TAGS_PER_PERIOD {
+            let sharing = penalties.len() + usize::from(!penalties.contains_key(&tag));
             let until = penalties.entry(tag).or_insert(now);
-            *until = now.max(*until) + wait;
+            *until = now.max(*until) + wait * sharing as u32;
         }
     }
 

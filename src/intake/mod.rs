@@ -7,7 +7,7 @@
 mod gate;
 mod holds;
 mod inbox;
-mod sift;
+mod replay;
 mod worker;
 
 use std::collections::VecDeque;
@@ -21,7 +21,7 @@ use std::time::Instant;
 use foldhash::HashMap;
 pub use inbox::{Arrival, Inbox, Source};
 use parking_lot::{Condvar, Mutex};
-pub use sift::{Selection, Sifted, Sifter, Treatment};
+pub use replay::{Replayed, Replayer};
 use tokio::sync::oneshot;
 pub use worker::Feed;
 
@@ -31,6 +31,7 @@ use self::inbox::Memory;
 use self::worker::Worker;
 use crate::buffer::{Budget, Queue, Ticket};
 use crate::metrics::{Counter, Histogram, Metrics, Throttle};
+use crate::output::Delivery;
 use crate::route::{RouteTable, Start};
 use crate::stage::Held;
 
@@ -42,7 +43,7 @@ const WORKER_STACK_BYTES: usize = 512 << 20;
 pub struct Queues {
     /// In the order of the route table's outputs. One with a counter drops records while it is
     /// full, and makes nobody wait.
-    pub outputs: Vec<(Arc<Queue>, Option<Counter>)>,
+    pub outputs: Vec<(Arc<Delivery>, Option<Counter>)>,
     pub dead_letters: Arc<Queue>,
     /// For each step that holds records.
     pub held: Vec<(Start, Arc<Queue>)>,
@@ -60,8 +61,8 @@ type Job = Box<dyn FnOnce(&mut Worker) + Send>;
 
 struct Shared {
     table: Arc<RouteTable>,
-    /// The outputs' queues, then the dead letters.
-    queues: Vec<Arc<Queue>>,
+    outputs: Vec<Arc<Delivery>>,
+    dead_letters: Arc<Queue>,
     /// For each output.
     drops: Vec<Option<Counter>>,
     holds: HashMap<Start, Holds>,
@@ -73,8 +74,6 @@ struct Shared {
     /// `None` once the workers are to end.
     jobs: Mutex<Option<VecDeque<Job>>>,
     job_added: Condvar,
-    /// Held by the one replay or purge that may run.
-    sifting: tokio::sync::Mutex<()>,
     unfinished_jobs: AtomicUsize,
 }
 
@@ -96,20 +95,20 @@ impl Intake {
         let accounts = outputs
             .iter()
             .zip(&drops)
-            .map(|(queue, drops)| drops.is_none().then(|| queue.account().clone()))
+            .map(|(output, drops)| drops.is_none().then(|| output.queues().main.account().clone()))
             .collect();
         let shared = Arc::new(Shared {
             gate: Gate::new(table.clone(), budget, accounts, queues.dead_letters.account().clone()),
             table,
             joined: Mutex::default(),
             drops,
-            queues: outputs.into_iter().chain([queues.dead_letters]).collect(),
+            outputs,
+            dead_letters: queues.dead_letters,
             holds: queues.held.into_iter().map(|(step, queue)| (step, Holds::new(queue))).collect(),
             memory: Arc::new(Memory::new(limits.memory, limits.spool_folder)),
             metrics: metrics.clone(),
             jobs: Mutex::new(Some(VecDeque::new())),
             job_added: Condvar::new(),
-            sifting: tokio::sync::Mutex::default(),
             unfinished_jobs: AtomicUsize::new(0),
         });
         let workers = (0..limits.workers).map(|number| {
@@ -145,8 +144,8 @@ impl Intake {
         }))
     }
 
-    pub fn sifter(&self) -> Sifter {
-        Sifter(self.shared.clone())
+    pub fn replayer(&self) -> Replayer {
+        Replayer(self.shared.clone())
     }
 
     pub async fn tick(&self) {
@@ -173,8 +172,9 @@ impl Intake {
 }
 
 impl Shared {
-    fn dead_letters(&self) -> &Arc<Queue> {
-        self.queues.last().expect("they follow the outputs")
+    /// The outputs count from zero, and the dead letters follow them.
+    fn queue_for_new_records(&self, target: usize) -> &Arc<Queue> {
+        self.outputs.get(target).map_or(&self.dead_letters, |output| output.queue_for_new_records())
     }
 
     /// `None` if the job panicked, or the workers have ended.

@@ -6,10 +6,12 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Instant;
 
+use smallvec::SmallVec;
+
 use super::gate::Fed;
-use super::sift::Resumption;
+use super::replay::Resumption;
 use super::{Entrance, Shared};
-use crate::buffer::{DeadLetter, FrameBuilder, Haste, Level, Ticket};
+use crate::buffer::{DeadLetter, FrameBuilder, Haste, Level, Queue, Ticket};
 use crate::event::msgpack::{self, MAX_DEPTH, write};
 use crate::event::{Batch, Entry, RecordId, Slice, Store, Tag, Time};
 use crate::route::{Destination, Router, Start};
@@ -24,8 +26,9 @@ pub struct Worker {
 struct Packer {
     shared: Arc<Shared>,
     builders: Vec<FrameBuilder>,
-    /// The queues that the job has added to, and those that its current batch has.
-    job_fed: Fed,
+    /// The queue of each target that the job has added to. It stays the same for the whole job.
+    job_fed: SmallVec<[(usize, Arc<Queue>); 4]>,
+    /// The targets that the current batch has added to.
     batch_fed: Fed,
     /// What the current batch has added to the dead letters.
     dead_bytes: usize,
@@ -39,11 +42,11 @@ struct Packer {
 impl Worker {
     pub(super) fn new(shared: Arc<Shared>, number: usize) -> Self {
         let router = Router::new(shared.table.clone(), number, shared.metrics.clone());
-        let builders = shared.queues.iter().map(|_| FrameBuilder::default()).collect();
+        let builders = (0..=shared.outputs.len()).map(|_| FrameBuilder::default()).collect();
         let packer = Packer {
             shared,
             builders,
-            job_fed: Fed::new(),
+            job_fed: SmallVec::new(),
             batch_fed: Fed::new(),
             dead_bytes: 0,
             awaited: false,
@@ -86,7 +89,10 @@ impl Worker {
         self.packer.finish();
         let shared = &self.packer.shared;
         shared.holds.values().for_each(super::Holds::sync);
-        shared.queues.iter().for_each(|queue| queue.sync_now().wait());
+        let outputs = shared.outputs.iter().map(|output| output.queues());
+        for queue in outputs.flat_map(|own| [&own.main, &own.fresh]).chain([&shared.dead_letters]) {
+            queue.sync_now().wait();
+        }
         self.sweep();
     }
 
@@ -147,18 +153,22 @@ impl Worker {
 }
 
 impl Packer {
-    fn push(&mut self, queue: usize, batch: &Batch, note: &[u8]) {
-        for fed in [&mut self.job_fed, &mut self.batch_fed] {
-            if !fed.contains(&queue) {
-                fed.push(queue);
-            }
+    fn push(&mut self, target: usize, batch: &Batch, note: &[u8]) {
+        if !self.batch_fed.contains(&target) {
+            self.batch_fed.push(target);
         }
-        self.builders[queue].set_packing(self.shared.queues[queue].packing());
-        self.builders[queue].push(batch, note);
+        let position =
+            self.job_fed.iter().position(|(fed, _)| *fed == target).unwrap_or_else(|| {
+                self.job_fed.push((target, self.shared.queue_for_new_records(target).clone()));
+                self.job_fed.len() - 1
+            });
+        let (queue, builder) = (&self.job_fed[position].1, &mut self.builders[target]);
+        builder.set_packing(queue.packing());
+        builder.push(batch, note);
         // A large job hands its frames over as it goes. The ticket of its last append covers them.
-        let frames = self.builders[queue].take_full();
+        let frames = builder.take_full();
         if !frames.is_empty() {
-            self.shared.queues[queue].append(frames, Haste::Later);
+            queue.append(frames, Haste::Later);
         }
     }
 
@@ -174,9 +184,9 @@ impl Packer {
         let (haste, mut tickets) = (self.haste(), std::mem::take(&mut self.tickets));
         (self.awaited, self.moving) = (false, false);
         tickets.extend(
-            self.job_fed.drain(..).map(|queue| {
-                self.shared.queues[queue].append(self.builders[queue].finish(), haste)
-            }),
+            self.job_fed
+                .drain(..)
+                .map(|(target, queue)| queue.append(self.builders[target].finish(), haste)),
         );
         if !self.joined.is_empty() {
             self.shared.joined.lock().push((tickets.clone(), std::mem::take(&mut self.joined)));
@@ -189,7 +199,9 @@ impl Destination for Packer {
     fn output(&mut self, output: usize, batch: &Batch) {
         match &self.shared.drops[output] {
             Some(drops)
-                if !self.moving && self.shared.queues[output].account().level() != Level::Open =>
+                if !self.moving
+                    && self.shared.outputs[output].queues().main.account().level()
+                        != Level::Open =>
             {
                 drops.inc_by(batch.len() as u64)
             }

@@ -91,8 +91,9 @@ pub enum Answer {
     Each(Vec<Verdict>),
     /// Nothing is known to have arrived. All records are sent again, for as long as it takes.
     Failed(Cause),
-    /// The records are sent again in halves. One that is refused alone is rejected.
-    TooLarge(Cause),
+    /// Nothing arrived, and one record may be the cause. They are sent again in halves, and one
+    /// that is refused alone gets this verdict.
+    Split(Verdict),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -109,6 +110,17 @@ pub enum Verdict {
     Reject(Cause),
 }
 
+impl Verdict {
+    pub fn cause(&self) -> Option<&Cause> {
+        match self {
+            Self::Delivered => None,
+            Self::Retry(cause) | Self::Suspect(cause) | Self::Park(cause) | Self::Reject(cause) => {
+                Some(cause)
+            }
+        }
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Cause {
     /// A word for the metric.
@@ -119,6 +131,10 @@ pub struct Cause {
 }
 
 impl Cause {
+    /// These two reasons lower the number of requests in flight.
+    pub const OVERLOADED: &str = "overloaded";
+    pub const TIMEOUT: &str = "timeout";
+
     pub fn new(reason: &'static str, detail: impl ToString) -> Self {
         Self { reason, detail: detail.to_string() }
     }
@@ -130,7 +146,7 @@ pub struct Pacing {
     pub max_bytes: usize,
     pub max_records: usize,
     pub max_wait: Duration,
-    /// Commits in flight.
+    /// The most commits in flight.
     pub workers: usize,
     pub first_retry_wait: Duration,
     pub longest_retry_wait: Duration,

@@ -11,8 +11,8 @@ use serde_json::{Map, Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio_util::sync::CancellationToken;
 
+use super::upkeep::{Chore, Upkeep};
 use crate::buffer::Queue;
-use crate::intake::{Selection, Sifter, Treatment};
 use crate::net::{self, Address, Stream};
 
 const SOCKET: &str = "control.sock";
@@ -24,7 +24,7 @@ const PATIENCE: Duration = Duration::from_secs(10);
 #[serde(tag = "command", rename_all = "snake_case")]
 pub enum Request {
     Status,
-    Sift { selection: Selection, treatment: Treatment },
+    Perform { chore: Chore },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -45,9 +45,7 @@ impl Line {
 pub(super) struct Status {
     pub listeners: Vec<(String, Address)>,
     pub http: Option<Address>,
-    pub queues: Vec<Arc<Queue>>,
-    pub stopping: CancellationToken,
-    pub sifter: Sifter,
+    pub upkeep: Arc<Upkeep>,
 }
 
 pub(super) fn serve(
@@ -73,13 +71,10 @@ async fn answer(mut stream: Stream, status: Arc<Status>) -> io::Result<()> {
     let work = async move {
         let result = match serde_json::from_str(&line) {
             Ok(Request::Status) => Ok(status.to_json()),
-            Ok(Request::Sift { selection, treatment }) => {
-                let progress = |sifted: &_| drop(report.send(Line::Progress(json!(sifted))));
-                status
-                    .sifter
-                    .sift(&selection, &treatment, progress)
-                    .await
-                    .map(|sifted| json!(sifted))
+            Ok(Request::Perform { chore }) => {
+                let report = report.clone();
+                let progress = move |progress| drop(report.send(Line::Progress(json!(progress))));
+                status.upkeep.perform(chore, progress).await
             }
             Err(error) => Err(error.into()),
         };
@@ -97,13 +92,17 @@ async fn answer(mut stream: Stream, status: Arc<Status>) -> io::Result<()> {
 
 impl Status {
     fn to_json(&self) -> Value {
+        let counts = |queues: &[Arc<Queue>]| -> Map<_, _> {
+            queues.iter().map(|queue| (queue.name().to_owned(), queue.records().into())).collect()
+        };
         json!({
             "version": env!("CARGO_PKG_VERSION"),
             "pid": std::process::id(),
-            "state": if self.stopping.is_cancelled() { "stopping" } else { "running" },
+            "state": if self.upkeep.stopping.is_cancelled() { "stopping" } else { "running" },
             "http": self.http.as_ref().map(Address::to_string),
             "inputs": self.listeners.iter().map(|(name, address)| (name.clone(), address.to_string().into())).collect::<Map<_, _>>(),
-            "queued_records": self.queues.iter().map(|queue| (queue.name().to_owned(), queue.records().into())).collect::<Map<_, _>>(),
+            "queued_records": counts(&self.upkeep.queues),
+            "orphaned_records": counts(&self.upkeep.orphans),
         })
     }
 }
@@ -119,14 +118,13 @@ pub fn ask(
     mut progress: impl FnMut(Value),
 ) -> io::Result<Value> {
     let unreachable = |error: io::Error| {
-        io::Error::new(
-            error.kind(),
-            format!("no server answers in {}: {error}", data_dir.display()),
-        )
+        io::Error::other(format!("no server answers in {}: {error}", data_dir.display()))
     };
     let mut socket = net::connect_unix(&data_dir.join(SOCKET)).map_err(unreachable)?;
     socket.set_read_timeout(matches!(request, Request::Status).then_some(PATIENCE))?;
-    socket.write_all(format!("{}\n", serde_json::to_string(request)?).as_bytes())?;
+    socket
+        .write_all(format!("{}\n", serde_json::to_string(request)?).as_bytes())
+        .map_err(unreachable)?;
     for line in io::BufReader::new(socket).lines() {
         match serde_json::from_str(&line.map_err(unreachable)?)? {
             Line::Progress(value) => progress(value),

@@ -8,6 +8,7 @@ mod routes;
 mod storage;
 #[cfg(test)]
 mod tests;
+mod upkeep;
 
 use std::io;
 use std::path::Path;
@@ -19,10 +20,12 @@ pub use registry::Registry;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
+pub use upkeep::{Chore, Drained, Progress, Purged, Redirect, Selection};
 
 use self::control::Status;
 use self::storage::Storage;
-use crate::intake::{self, Intake, Selection, Sifted, Treatment};
+use self::upkeep::Upkeep;
+use crate::intake::{self, Intake};
 use crate::net::{Address, Listener};
 use crate::output::{self, Delivery, WhenFull};
 use crate::route::Start;
@@ -41,8 +44,6 @@ pub struct Server {
     /// The metrics port and the control socket, which outlive the inputs.
     services: JoinSet<()>,
     grace: Duration,
-    /// Queues with records that the configuration does not name.
-    orphans: Vec<(String, u64)>,
 }
 
 impl Server {
@@ -57,11 +58,12 @@ impl Server {
         let mut storage = Storage::open(
             data_dir,
             pipeline.max_buffer,
-            outputs.len() + holding.len() + 1,
+            &pipeline.dead_letters,
+            outputs.len() + holding.len(),
             metrics,
         )?;
 
-        let dead_letters = storage.queue(crate::buffer::DEAD_LETTERS, None)?;
+        let dead_letters = storage.dead_letters()?;
         let mut queues = intake::Queues {
             outputs: Vec::new(),
             dead_letters: dead_letters.clone(),
@@ -69,8 +71,10 @@ impl Server {
         };
         let mut deliveries = Vec::new();
         for output in outputs {
-            let main = storage.queue(&crate::buffer::output_queue_name(&output.name), None)?;
-            let parked = storage.queue(&format!("parked.{}", output.name), Some(main.account()))?;
+            let [main, fresh, parked] = crate::buffer::output_queue_names(&output.name);
+            let main = storage.queue(&main, None)?;
+            let fresh = storage.queue(&fresh, Some(main.account()))?;
+            let parked = storage.queue(&parked, Some(main.account()))?;
             let help = "Records that were dropped because the output's queue was full.";
             let drops = (output.when_full == WhenFull::Drop).then(|| {
                 metrics.counter(
@@ -79,15 +83,11 @@ impl Server {
                     &[("output", &output.name)],
                 )
             });
-            queues.outputs.push((main.clone(), drops));
-            let own = output::Queues { main, parked, dead_letters: dead_letters.clone() };
-            deliveries.push(Delivery::start(
-                &output.name,
-                &*output.output,
-                output.pacing,
-                own,
-                metrics,
-            )?);
+            let own = output::Queues { main, fresh, parked, dead_letters: dead_letters.clone() };
+            let delivery =
+                Delivery::start(&output.name, &*output.output, output.pacing, own, metrics)?;
+            queues.outputs.push((delivery.clone(), drops));
+            deliveries.push(delivery);
         }
         for step in holding {
             queues.held.push((
@@ -98,9 +98,11 @@ impl Server {
                 )?,
             ));
         }
+        let orphans = storage.open_orphans()?;
         // A pipeline with no routes names no queue, and that says nothing about them.
-        let orphans =
-            if table.routes.is_empty() { Vec::new() } else { storage.report_orphans()? };
+        if !table.routes.is_empty() {
+            orphans.iter().for_each(|queue| storage.report_orphan(queue));
+        }
 
         let limits = intake::Limits {
             workers: pipeline.workers,
@@ -123,14 +125,22 @@ impl Server {
             tasks.push(started.task);
         }
         let http_address = http.as_ref().map(|listener| listener.address().clone());
-        let status = Arc::new(Status {
-            listeners,
-            http: http_address,
+        let upkeep = Arc::new(Upkeep {
             queues: storage.queues(),
+            dead_letters,
+            orphans,
+            deliveries: deliveries.clone(),
+            replayer: intake.replayer(),
+            takes_traffic: !inputs.is_empty(),
             stopping: stop_inputs.clone(),
-            sifter: intake.sifter(),
+            metrics: metrics.clone(),
+            turn: tokio::sync::Mutex::default(),
         });
         let mut services = JoinSet::new();
+        if let Some(age) = pipeline.dead_letters.expire_after.filter(|_| upkeep.takes_traffic) {
+            services.spawn(upkeep.clone().expire_dead_letters(age.0));
+        }
+        let status = Arc::new(Status { listeners, http: http_address, upkeep });
         services.spawn(control::serve(storage.root(), status.clone())?);
         if let Some(listener) = http {
             tracing::info!(address = %listener.address(), "serving /metrics, /healthz and /readyz");
@@ -146,7 +156,6 @@ impl Server {
             stop_inputs,
             services,
             grace: pipeline.shutdown_grace,
-            orphans,
         })
     }
 
@@ -155,49 +164,15 @@ impl Server {
         self.status.listeners.iter().find(|(name, _)| name == input).map(|(_, address)| address)
     }
 
-    pub async fn sift(
+    pub async fn perform(
         &self,
-        selection: &Selection,
-        treatment: &Treatment,
-        progress: impl FnMut(&Sifted),
-    ) -> io::Result<Sifted> {
-        self.status.sifter.sift(selection, treatment, progress).await
+        chore: Chore,
+        progress: impl FnMut(Progress) + Send + 'static,
+    ) -> io::Result<serde_json::Value> {
+        self.while_ticking(self.status.upkeep.perform(chore, progress)).await
     }
 
-    /// Delivers until nothing is left, or nothing has moved for `patience`. Gives the queues that
-    /// still hold records, apart from the dead letters.
-    pub async fn drain(
-        &self,
-        patience: Duration,
-        mut progress: impl FnMut(u64),
-    ) -> Vec<(String, u64)> {
-        self.deliveries.iter().for_each(|delivery| delivery.hurry());
-        let left = || {
-            let queues =
-                self.status.queues.iter().filter(|queue| {
-                    queue.name() != crate::buffer::DEAD_LETTERS && !queue.is_drained()
-                });
-            queues.map(|queue| (queue.name().to_owned(), queue.records())).collect::<Vec<_>>()
-        };
-        let (mut fewest, mut moved, mut reported) = (u64::MAX, Instant::now(), Instant::now());
-        while !left().is_empty() && moved.elapsed() < patience {
-            let records = left().iter().map(|(_, records)| records).sum();
-            if records < fewest {
-                (fewest, moved) = (records, Instant::now());
-            }
-            if reported.elapsed().as_secs() >= 2 {
-                reported = Instant::now();
-                progress(records);
-            }
-            self.intake.tick().await;
-            tokio::time::sleep(Duration::from_millis(50)).await;
-        }
-        [left(), self.orphans.clone()].concat()
-    }
-
-    /// Runs until `stop` ends. It then stores what senders have written, delivers what it can
-    /// within the grace period, and leaves the rest in the buffer.
-    pub async fn run(mut self, stop: impl Future<Output = ()>) -> io::Result<()> {
+    async fn while_ticking<T>(&self, work: impl Future<Output = T>) -> T {
         let ticks = async {
             loop {
                 tokio::time::sleep(TICK).await;
@@ -205,9 +180,15 @@ impl Server {
             }
         };
         tokio::select! {
-            () = stop => {}
-            () = ticks => {}
+            done = work => done,
+            never = ticks => never,
         }
+    }
+
+    /// Runs until `stop` ends. It then stores what senders have written, delivers what it can
+    /// within the grace period, and leaves the rest in the buffer.
+    pub async fn run(mut self, stop: impl Future<Output = ()>) -> io::Result<()> {
+        self.while_ticking(stop).await;
         tracing::info!("stopping");
         let started = Instant::now();
         self.stop_inputs.cancel();
@@ -230,7 +211,7 @@ impl Server {
         })?;
 
         let _ = timeout_at(started + self.grace, last_delivery(&self.deliveries)).await;
-        for queue in self.status.queues.iter().filter(|queue| queue.records() > 0) {
+        for queue in self.status.upkeep.queues.iter().filter(|queue| queue.records() > 0) {
             tracing::info!(
                 queue = queue.name(),
                 records = queue.records(),
@@ -249,11 +230,17 @@ async fn last_delivery(deliveries: &[Arc<Delivery>]) {
         .iter()
         .map(|delivery| (delivery.setbacks(), delivery.rounds_in_vain()))
         .collect();
-    deliveries.iter().for_each(|delivery| delivery.hurry());
+    for delivery in deliveries {
+        delivery.queues().own().into_iter().for_each(|queue| queue.hurry());
+        delivery.retry_now();
+    }
     for (delivery, (setbacks, rounds)) in deliveries.iter().zip(before) {
-        let output::Queues { main, parked, .. } = delivery.queues();
-        let done =
-            || main.is_drained() && (parked.is_drained() || delivery.rounds_in_vain() > rounds);
+        let output::Queues { main, fresh, parked, .. } = delivery.queues();
+        let done = || {
+            main.is_drained()
+                && fresh.is_drained()
+                && (parked.is_drained() || delivery.rounds_in_vain() > rounds)
+        };
         while !done() && delivery.setbacks() == setbacks {
             tokio::time::sleep(Duration::from_millis(10)).await;
         }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::Registry;
 use super::routes::{self, Names};
-use crate::config::{Config, Http};
+use crate::config::{Config, DeadLetterSettings, Http};
 use crate::input::Input;
 use crate::metrics::Metrics;
 use crate::net::Address;
@@ -31,6 +31,7 @@ pub struct Pipeline {
     pub(super) http: Option<Address>,
     pub(super) workers: usize,
     pub(super) max_buffer: Option<u64>,
+    pub(super) dead_letters: DeadLetterSettings,
     pub(super) max_memory: usize,
     pub(super) shutdown_grace: Duration,
 }
@@ -53,6 +54,7 @@ impl Pipeline {
         if config.inputs.is_empty() {
             return Err(config.span.error("`inputs` needs at least one input"));
         }
+        config.buffer.max_size.map(|limit| config.dead_letters.quota(limit.0)).transpose()?;
         let names = Names::new(config)?;
         let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
         let workers =
@@ -95,6 +97,7 @@ impl Pipeline {
             metrics: metrics.clone(),
             workers,
             max_buffer: config.buffer.max_size.map(|size| size.0),
+            dead_letters: config.dead_letters.clone(),
             max_memory: config.buffer.max_memory.unwrap_or(Size::mib(32)).bytes(),
             shutdown_grace: config.shutdown_grace.map_or(DEFAULT_GRACE, |grace| grace.0),
         })
@@ -110,6 +113,7 @@ impl Pipeline {
             http: None,
             workers: 1,
             max_buffer: None,
+            dead_letters: DeadLetterSettings::default(),
             max_memory: 0,
             shutdown_grace: DEFAULT_GRACE,
         }

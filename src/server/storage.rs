@@ -6,7 +6,8 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 
 use crate::buffer::fs::Disk;
-use crate::buffer::{Account, Budget, Buffer, Queue};
+use crate::buffer::{Account, Budget, Buffer, DEAD_LETTERS, Queue, Snapshot};
+use crate::config::DeadLetterSettings;
 use crate::metrics::Metrics;
 
 /// Without `buffer.max_size`, the limit is this or four fifths of what the volume has room for.
@@ -15,6 +16,7 @@ const LARGEST_DEFAULT_LIMIT: u64 = 64 << 30;
 pub struct Storage {
     buffer: Buffer,
     budget: Arc<Budget>,
+    dead_letter_quota: u64,
     metrics: Metrics,
     queues: Vec<(Arc<Queue>, JoinHandle<()>)>,
 }
@@ -23,6 +25,7 @@ impl Storage {
     pub fn open(
         root: &Path,
         max_size: Option<u64>,
+        dead_letters: &DeadLetterSettings,
         accounts: usize,
         metrics: &Metrics,
     ) -> io::Result<Self> {
@@ -56,9 +59,11 @@ impl Storage {
                 "the data directory is on {kind}, so buffered records will not outlive this container or boot; put it on a volume"
             );
         }
+        let dead_letter_quota = dead_letters.quota(limit).map_err(io::Error::other)?;
         Ok(Self {
             buffer,
-            budget: Budget::new(limit, accounts),
+            budget: Budget::new(limit - dead_letter_quota, accounts),
+            dead_letter_quota,
             metrics: metrics.clone(),
             queues: Vec::new(),
         })
@@ -74,6 +79,10 @@ impl Storage {
 
     pub fn queues(&self) -> Vec<Arc<Queue>> {
         self.queues.iter().map(|(queue, _)| queue.clone()).collect()
+    }
+
+    pub fn dead_letters(&mut self) -> io::Result<Arc<Queue>> {
+        self.queue(DEAD_LETTERS, Some(&self.budget.open_account_with_quota(self.dead_letter_quota)))
     }
 
     /// Opens a queue, on an account of its own unless one is given.
@@ -103,30 +112,41 @@ impl Storage {
         Ok(queue)
     }
 
-    /// Queues that the configuration no longer names keep their records, and appear in the metrics.
-    pub fn report_orphans(&self) -> io::Result<Vec<(String, u64)>> {
+    /// Opens the queues that hold records and were not asked for.
+    pub fn open_orphans(&mut self) -> io::Result<Vec<Arc<Queue>>> {
         let mut orphans = Vec::new();
         for name in self.buffer.queue_names()? {
             if self.queues.iter().any(|(queue, _)| queue.name() == name) {
                 continue;
             }
+            let snapshot = Snapshot::open(Arc::new(Disk), self.root(), &name);
+            if snapshot.is_ok_and(|found| found.bytes() == 0 && found.unknown_files() == 0) {
+                continue;
+            }
             // Nothing drains them, so they must not count against the others.
-            match self.buffer.queue(&name, Budget::new(u64::MAX, 1).open_account()) {
-                Ok((queue, _)) if queue.records() > 0 => {
-                    orphans.push((name.clone(), queue.records()));
-                    tracing::warn!(
-                        queue = name,
-                        records = queue.records(),
-                        "the configuration no longer names this queue; bring the name back to deliver its records"
-                    );
-                }
-                Ok(_) => {}
-                Err(error) => {
-                    tracing::warn!(name, %error, "something in the queues folder is not a queue")
-                }
+            match self.queue(&name, Some(&Budget::new(u64::MAX, 1).open_account())) {
+                Ok(queue) => orphans.push(queue),
+                Err(error) => tracing::warn!(%error, "a folder among the queues is left alone"),
             }
         }
         Ok(orphans)
+    }
+
+    pub fn report_orphan(&self, queue: &Arc<Queue>) {
+        let (labels, counted) = (&[("queue", queue.name())], queue.clone());
+        self.metrics.reading(
+            "logweir_queue_orphaned_records",
+            "Records in a queue that the configuration does not name.",
+            labels,
+            move || counted.records() as f64,
+        );
+        if queue.records() > 0 {
+            tracing::warn!(
+                queue = queue.name(),
+                records = queue.records(),
+                "the configuration no longer names this queue; bring the name back, or see `logweir drain --redirect`"
+            );
+        }
     }
 
     /// Syncs and seals every queue, and gives up the directory.

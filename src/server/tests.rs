@@ -8,6 +8,7 @@ use serde::de::IgnoredAny;
 
 use super::*;
 use crate::buffer::fs::Disk;
+use crate::buffer::{DEAD_LETTERS, DeadLetter, Snapshot};
 use crate::event::msgpack::write;
 use crate::event::{Batch, Entry};
 use crate::metrics::Metrics;
@@ -127,11 +128,12 @@ async fn a_stage_that_panics_or_forgets_records_makes_dead_letters_of_them() {
         session(folder.path(), &[("panic", "{}"), ("forget", "{}"), ("t", r#"{"end":1}"#)]).await;
     assert_eq!(delivered, [r#"{"parts":1}"#]);
     let mut letters = Vec::new();
-    let damaged =
-        crate::buffer::read_dead_letters(Arc::new(Disk), folder.path(), |letter, batch| {
-            letters.push(format!("{} {} {}", &*batch.tag, letter.at, letter.reason));
-            Ok(())
-        });
-    assert_eq!(damaged.unwrap(), 0);
+    let queue = Snapshot::open(Arc::new(Disk), folder.path(), DEAD_LETTERS).unwrap();
+    let read = queue.read(|parcel| {
+        let letter = DeadLetter::of(parcel).unwrap();
+        letters.push(format!("{} {} {}", &*parcel.batch.tag, letter.at, letter.reason));
+        Ok(())
+    });
+    assert_eq!(read.unwrap().damaged_frames, 0);
     assert_eq!(letters, ["panic main.join stage_bug", "forget main.join stage_bug"]);
 }

@@ -2,20 +2,26 @@
 //!
 //! A lease is finished only when each of its records is delivered, or synced in the parked queue
 //! or among the dead letters. There is no retry limit.
+//!
+//! An output has three queues, each with its own workers. While the main one works off a backlog,
+//! new records go to the fresh one for as long as that keeps up.
 
 mod outbox;
+mod outcome;
 mod partitions;
 mod refusals;
+mod window;
 mod worker;
 
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
 
 use self::partitions::PartitionHealth;
+use self::window::Window;
 use self::worker::Worker;
 use super::{Cause, Output, Pacing};
 use crate::buffer::Queue;
@@ -28,10 +34,36 @@ const RETRIED: Count =
 const PARKED: Count =
     ("logweir_output_parked_records_total", "Records that were put aside to be sent later.");
 
+/// A queue is behind when its records have waited this much longer than a batch may.
+const BEHIND: Duration = Duration::from_secs(5);
+
 pub struct Queues {
     pub main: Arc<Queue>,
+    pub fresh: Arc<Queue>,
     pub parked: Arc<Queue>,
     pub dead_letters: Arc<Queue>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Lane {
+    Main,
+    Fresh,
+    Parked,
+}
+
+impl Queues {
+    /// Those that only this output has.
+    pub fn own(&self) -> [&Arc<Queue>; 3] {
+        [&self.main, &self.fresh, &self.parked]
+    }
+
+    fn of(&self, lane: Lane) -> &Arc<Queue> {
+        match lane {
+            Lane::Main => &self.main,
+            Lane::Fresh => &self.fresh,
+            Lane::Parked => &self.parked,
+        }
+    }
 }
 
 /// One output's running delivery.
@@ -46,6 +78,9 @@ pub struct Delivery {
     setbacks: AtomicU64,
     rounds_in_vain: AtomicU64,
     health: PartitionHealth,
+    window: Window,
+    /// For each lane, as of its last lease.
+    behind: [AtomicBool; 3],
     delivered: Counter,
     sent_bytes: Counter,
     commit_seconds: Histogram,
@@ -54,7 +89,7 @@ pub struct Delivery {
 }
 
 impl Delivery {
-    /// Starts the workers, and one more for parked records. They end when their queue closes.
+    /// Starts the workers of each queue. They end when their queue closes.
     pub fn start(
         name: &str,
         output: &dyn Output,
@@ -72,6 +107,15 @@ impl Delivery {
             setbacks: AtomicU64::new(0),
             rounds_in_vain: AtomicU64::new(0),
             health: PartitionHealth::default(),
+            window: Window::new(
+                pacing.workers,
+                metrics.gauge(
+                    "logweir_output_request_limit",
+                    "Requests that may be in flight now.",
+                    labels,
+                ),
+            ),
+            behind: Default::default(),
             delivered: metrics.counter(
                 "logweir_output_delivered_records_total",
                 "Records that the destination has taken.",
@@ -96,24 +140,55 @@ impl Delivery {
             queues,
         });
         delivery.up.set(1);
-        let Queues { main, parked, .. } = &delivery.queues;
-        for queue in std::iter::repeat_n(main, pacing.workers).chain([parked]) {
-            let sink = output.open(&queue.checkpoint(), &tokio::runtime::Handle::current())?;
-            let worker = Worker::new(delivery.clone(), queue.clone(), sink);
+        let lanes = [
+            (Lane::Main, pacing.workers),
+            (Lane::Fresh, pacing.workers.div_ceil(2)),
+            (Lane::Parked, 1),
+        ];
+        for lane in lanes.into_iter().flat_map(|(lane, count)| std::iter::repeat_n(lane, count)) {
+            let checkpoint = delivery.queues.of(lane).checkpoint();
+            let sink = output.open(&checkpoint, &tokio::runtime::Handle::current())?;
+            let worker = Worker::new(delivery.clone(), lane, sink);
             crate::threads::spawn_essential("delivery", move || worker.run())?;
         }
         Ok(delivery)
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
     }
 
     pub fn queues(&self) -> &Queues {
         &self.queues
     }
 
-    /// Sends without waiting for fuller batches from now on, and ends the current pauses.
-    pub fn hurry(&self) {
-        self.queues.main.hurry();
-        self.queues.parked.hurry();
+    /// An output with one worker keeps its records in order, so none may overtake.
+    pub fn queue_for_new_records(&self) -> &Arc<Queue> {
+        let is_behind = |lane: Lane| {
+            self.behind[lane as usize].load(Ordering::Relaxed) && self.queues.of(lane).records() > 0
+        };
+        let catching_up = self.pacing.workers > 1 && self.up.get() == 1 && is_behind(Lane::Main);
+        self.queues.of(if catching_up && !is_behind(Lane::Fresh) {
+            Lane::Fresh
+        } else {
+            Lane::Main
+        })
+    }
+
+    fn note_wait(&self, lane: Lane, waited: Duration) {
+        self.behind[lane as usize].store(waited > self.pacing.max_wait + BEHIND, Ordering::Relaxed);
+    }
+
+    /// Ends the current pauses, also one that the destination asked for.
+    pub fn retry_now(&self) {
+        self.window.end_rest();
         *self.wakeups.lock() += 1;
+        self.woken.notify_all();
+    }
+
+    /// Makes pausing workers see that their queue was suspended.
+    pub fn notice_suspension(&self) {
+        let _pausing = self.wakeups.lock();
         self.woken.notify_all();
     }
 
@@ -127,10 +202,12 @@ impl Delivery {
         self.rounds_in_vain.load(Ordering::Relaxed)
     }
 
-    fn pause(&self, wait: Duration) {
+    fn pause(&self, lane: Lane, wait: Duration) {
         let mut wakeups = self.wakeups.lock();
         let before = *wakeups;
-        self.woken.wait_while_for(&mut wakeups, |wakeups| *wakeups == before, wait);
+        let goes_on =
+            |wakeups: &mut u64| *wakeups == before && !self.queues.of(lane).is_suspended();
+        self.woken.wait_while_for(&mut wakeups, goes_on, wait);
     }
 
     fn count(&self, (name, help): Count, reason: &str, count: usize) {
@@ -149,6 +226,7 @@ impl Delivery {
     fn set_up(&self, up: bool) {
         self.up.set(up.into());
         self.queues.main.set_flowing(up);
+        self.queues.fresh.set_flowing(up);
     }
 
     fn report_setback(&self, cause: &Cause) {

@@ -7,7 +7,7 @@ use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::buffer::{Lease, Parcel};
+use crate::buffer::{Frame, FrameBuilder, Lease, Parcel};
 use crate::event::Batch;
 use crate::output::{Cause, Partitions, Sink, Verdict};
 
@@ -70,6 +70,20 @@ impl Outbox {
     /// The parcel that `run` is part of. `None` if its frame has been damaged since it was read.
     pub fn parcel(&mut self, run: &Run) -> io::Result<Option<&Parcel>> {
         Ok(self.frame(run.frame)?.get(run.batch))
+    }
+
+    /// Packs the records that are not sent yet, to be queued again.
+    pub fn pack_rest(&mut self) -> io::Result<Vec<Frame>> {
+        let mut builder = FrameBuilder::default();
+        for run in self.runs.clone() {
+            if let Some(Parcel { batch, note }) = self.parcel(&run)? {
+                builder.push(&batch.part(run.records), note);
+            }
+        }
+        for frame in self.unread.clone() {
+            self.frame(frame)?.iter().for_each(|parcel| builder.push(&parcel.batch, &parcel.note));
+        }
+        Ok(builder.finish())
     }
 
     fn frame(&mut self, frame: usize) -> io::Result<&[Parcel]> {

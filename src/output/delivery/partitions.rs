@@ -27,21 +27,37 @@ pub struct PartitionHealth(Mutex<HashMap<Arc<str>, Health>>);
 
 impl PartitionHealth {
     /// Notes the verdicts of one commit. A partition that parked records and took none is blocked.
-    pub fn note(&self, judged: &[(Run, Verdict)], now: Time) {
+    ///
+    /// Retrying would hold up the other partitions. So one that took none has its `Retry` changed
+    /// to `Park` if others took some, if it is blocked already, or on the `last_try`.
+    pub fn review(&self, judged: &mut [(Run, Verdict)], last_try: bool, now: Time) {
         let mut partitions = self.0.lock();
         if partitions.len() >= MAX_PARTITIONS {
             partitions.clear();
         }
+        let mut any_entered = false;
+        for (run, _) in judged.iter().filter(|(_, verdict)| *verdict == Verdict::Delivered) {
+            any_entered = true;
+            partitions.insert(run.partition.clone(), Health { last_entry: Some(now), block: None });
+        }
         for (run, verdict) in judged {
             let health = partitions.entry(run.partition.clone()).or_default();
-            match verdict {
-                Verdict::Delivered => *health = Health { last_entry: Some(now), block: None },
-                Verdict::Park(cause) if health.last_entry != Some(now) => {
-                    health.block = Some((now, cause.reason))
-                }
-                _ => {}
+            if health.last_entry == Some(now) {
+                continue;
+            }
+            if let Verdict::Retry(cause) = verdict
+                && (any_entered || last_try || health.block.is_some())
+            {
+                *verdict = Verdict::Park(cause.clone());
+            }
+            if let Verdict::Park(cause) = verdict {
+                health.block = Some((now, cause.reason));
             }
         }
+    }
+
+    pub fn is_blocked(&self, partition: &str) -> bool {
+        self.0.lock().get(partition).is_some_and(|health| health.block.is_some())
     }
 
     pub fn took_any_since(&self, partition: &str, time: Time) -> bool {
@@ -70,14 +86,31 @@ mod tests {
         let (health, at) = (PartitionHealth::default(), |second| Time::new(second, 0));
         let park = |partition| (Run::of_partition(partition), Verdict::Park(Cause::new("red", "")));
         let take = |partition| (Run::of_partition(partition), Verdict::Delivered);
-        health.note(&[park("a"), park("b"), take("b"), take("c"), park("c")], at(0));
+        health.review(&mut [park("a"), park("b"), take("b"), take("c"), park("c")], false, at(0));
         let blocked =
             |second| ["a", "b", "c"].map(|partition| health.block(partition, at(second)).is_some());
         assert_eq!(
             [1, 2, 2].map(blocked),
             [[true, false, false], [false; 3], [true, false, false]]
         );
-        health.note(&[take("a")], at(2));
+        health.review(&mut [take("a")], false, at(2));
         assert_eq!(blocked(2), [false; 3]);
+    }
+
+    #[test]
+    fn a_busy_partition_is_parked_once_it_is_known_to_be_the_only_one() {
+        let busy = |key| (Run::of_partition(key), Verdict::Retry(Cause::new("busy", "")));
+        let take = |key| (Run::of_partition(key), Verdict::Delivered);
+        let (health, mut second) = (PartitionHealth::default(), 0);
+        let mut parks_first = |judged: &mut [(Run, Verdict)], last_try| {
+            second += 1;
+            health.review(judged, last_try, Time::new(second, 0));
+            matches!(judged[0].1, Verdict::Park(_))
+        };
+        assert!(!parks_first(&mut [busy("a"), busy("b")], false));
+        assert!(!parks_first(&mut [busy("a"), take("a"), take("b")], false));
+        assert!(parks_first(&mut [busy("a"), take("b")], false));
+        assert!(parks_first(&mut [busy("a")], false));
+        assert!(parks_first(&mut [busy("c")], true));
     }
 }

@@ -1,11 +1,10 @@
 //! What becomes of records that a destination refuses one by one.
 
-use super::outbox::Run;
 use crate::event::Time;
 use crate::output::{Cause, Verdict};
 
 /// Records that are refused this often in a row make way for the others.
-const RETRIES_BEFORE_PARKING: u32 = 3;
+pub const RETRIES_BEFORE_PARKING: u32 = 3;
 /// A suspect record that was parked this often, while its partition took others, is given up.
 const STRIKES_BEFORE_REJECTING: u8 = 5;
 
@@ -69,21 +68,6 @@ pub fn fate(verdict: Verdict, history: &History, may_reject: bool, now: Time) ->
         | Verdict::Park(cause)
         | Verdict::Reject(cause) => Fate::Park(cause, strikes),
     })
-}
-
-/// Cuts the written runs where the verdict changes.
-pub fn by_verdict(written: &[Run], verdicts: &[Verdict]) -> Vec<(Run, Verdict)> {
-    let (mut judged, mut verdicts) = (Vec::new(), verdicts);
-    for run in written {
-        let mut start = run.records.start;
-        for alike in
-            verdicts.split_off(..run.records.len()).unwrap_or_default().chunk_by(Verdict::eq)
-        {
-            judged.push((run.part(start..start + alike.len()), alike[0].clone()));
-            start += alike.len();
-        }
-    }
-    judged
 }
 
 #[cfg(test)]

@@ -6,21 +6,20 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use super::outbox::{Load, Outbox, Run};
-use super::refusals::{self, Fate, History, Strikes};
-use super::{Delivery, PARKED, Queues, RETRIED};
+use super::outcome::Outcome;
+use super::refusals::{self, Fate, History, RETRIES_BEFORE_PARKING, Strikes};
+use super::{Delivery, FAILED, Lane, PARKED, Queues, RETRIED};
 use crate::buffer::{DeadLetter, FrameBuilder, Haste, Level, Parcel, Queue, Want};
 use crate::event::Time;
 use crate::net::Backoff;
-use crate::output::{Answer, Cause, Commit, Sink, Verdict};
-
-/// A destination cannot silence an output for longer than this.
-const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(300);
+use crate::output::{Cause, Sink, Verdict};
 
 /// Bounds the disk traffic of a large parked queue that is going round.
 const BREATHER: Duration = Duration::from_millis(100);
 
 pub struct Worker {
     delivery: Arc<Delivery>,
+    lane: Lane,
     queue: Arc<Queue>,
     sink: Box<dyn Sink>,
     backoff: Backoff,
@@ -40,10 +39,11 @@ struct Progress {
 }
 
 impl Worker {
-    pub fn new(delivery: Arc<Delivery>, queue: Arc<Queue>, sink: Box<dyn Sink>) -> Self {
+    pub fn new(delivery: Arc<Delivery>, lane: Lane, sink: Box<dyn Sink>) -> Self {
         let backoff =
             Backoff::new(delivery.pacing.first_retry_wait, delivery.pacing.longest_retry_wait);
-        Self { delivery, queue, sink, backoff, growth: 2.0, in_vain: 0 }
+        let queue = delivery.queues.of(lane).clone();
+        Self { delivery, lane, queue, sink, backoff, growth: 2.0, in_vain: 0 }
     }
 
     pub fn run(mut self) {
@@ -58,6 +58,7 @@ impl Worker {
             };
             let queue = self.queue.clone();
             let Some(lease) = self.insist(|_| queue.claim(want)) else { return };
+            self.delivery.note_wait(self.lane, lease.age());
             self.deliver(Outbox::new(lease));
         }
     }
@@ -69,7 +70,7 @@ impl Worker {
                 Ok(done) => return done,
                 Err(error) => {
                     self.delivery.report_setback(&Cause::new("buffer", error));
-                    self.delivery.pause(self.backoff.next_wait());
+                    std::thread::sleep(self.backoff.next_wait());
                 }
             }
         }
@@ -84,8 +85,19 @@ impl Worker {
             delivered: false,
             checkpoint: None,
         };
-        let (is_parked, mut is_first) = (Arc::ptr_eq(&self.queue, &delivery.queues.parked), true);
+        let mut is_first = true;
         while !outbox.is_empty() {
+            // Parked records take no place, since a blocked index would keep it from the others.
+            let place = (self.lane != Lane::Parked).then(|| delivery.window.enter());
+            if self.queue.is_suspended() {
+                self.hand_back(&mut outbox);
+                break;
+            }
+            if let Some(rest) = delivery.window.rest_left() {
+                drop(place);
+                delivery.pause(self.lane, rest);
+                continue;
+            }
             let now = Time::now();
             let block = |partition: &str| delivery.health.block(partition, now);
             let mut load = Load {
@@ -114,81 +126,102 @@ impl Worker {
             let started = Instant::now();
             let commit = self.sink.commit();
             delivery.commit_seconds.observe(started.elapsed().as_secs_f64());
-            self.settle(commit, written, records, &mut outbox, &mut progress);
+            commit.retry_after.into_iter().for_each(|time| delivery.window.rest_for(time));
+            progress.checkpoint = commit.checkpoint.or(progress.checkpoint.take());
+            let outcome = Outcome::of(commit.answer, &written, records);
+            if let Some(place) = place {
+                let pacing = delivery.pacing;
+                let full = bytes >= pacing.max_bytes / 2 || records >= pacing.max_records / 2;
+                place.leave(outcome.strain(full, &delivery.health), started);
+            }
+            self.settle(outcome, written, &mut outbox, &mut progress);
         }
         self.insist(|_| outbox.lease.finish(progress.checkpoint.as_deref()));
         // The pause comes once for each round of the queue, since records further on may be for a
         // partition that has recovered.
-        if is_parked && progress.parked && !progress.delivered {
+        if self.lane == Lane::Parked && progress.parked && !progress.delivered {
             self.in_vain += outbox.lease.records();
             if self.in_vain < self.queue.records() {
-                return delivery.pause(BREATHER);
+                return delivery.pause(self.lane, BREATHER);
             }
             self.in_vain = 0;
             delivery.rounds_in_vain.fetch_add(1, Ordering::Relaxed);
-            delivery.pause(self.backoff.next_wait());
+            delivery.pause(self.lane, self.backoff.next_wait());
         }
+    }
+
+    /// Puts what is left of a lease at the end of its queue.
+    fn hand_back(&mut self, outbox: &mut Outbox) {
+        let frames = self.insist(|_| outbox.pack_rest());
+        self.queue.append(frames, Haste::Now).wait();
     }
 
     fn settle(
         &mut self,
-        commit: Commit,
+        outcome: Outcome,
         written: Vec<Run>,
-        records: usize,
         outbox: &mut Outbox,
         progress: &mut Progress,
     ) {
         let delivery = self.delivery.clone();
-        progress.checkpoint = commit.checkpoint.or(progress.checkpoint.take());
-        let judged: Result<Vec<_>, _> = match commit.answer {
-            Answer::Delivered => {
-                Ok(written.iter().map(|run| (run.clone(), Verdict::Delivered)).collect())
+        let again = match outcome {
+            Outcome::Judged(judged) => {
+                delivery.set_up(true);
+                self.act_on(judged, outbox, progress)
             }
-            Answer::Each(verdicts) if verdicts.len() == records => {
-                Ok(refusals::by_verdict(&written, &verdicts))
-            }
-            Answer::Each(_) => Err(Cause::new(
-                "unknown_reply",
-                "the answer does not have one verdict for each record",
-            )),
-            Answer::TooLarge(cause) if records == 1 => {
-                Ok(refusals::by_verdict(&written, &[Verdict::Reject(cause)]))
-            }
-            Answer::TooLarge(_) => {
-                progress.max_records = records / 2;
+            Outcome::Halve(records) => {
+                progress.max_records = records;
                 return outbox.put_back(written);
             }
-            Answer::Failed(cause) => Err(cause),
-        };
-        let again = match judged {
-            Ok(judged) => {
-                delivery.set_up(true);
-                delivery.health.note(&judged, Time::now());
-                let (taken, refused): (Vec<_>, Vec<_>) =
-                    judged.into_iter().partition(|(_, verdict)| *verdict == Verdict::Delivered);
-                let delivered: usize = taken.iter().map(|(run, _)| run.records.len()).sum();
-                delivery.delivered.inc_by(delivered as u64);
-                outbox.lease.settle(delivered as u64);
-                if delivered > 0 {
-                    progress.delivered = true;
-                    progress.max_records = delivery
-                        .pacing
-                        .max_records
-                        .min(progress.max_records.saturating_add(progress.max_records / 4 + 1));
-                    self.backoff.reset();
+            Outcome::RefusedAlone(run, verdict) => {
+                match (&verdict, self.lane) {
+                    (Verdict::Suspect(cause), Lane::Parked) => {
+                        delivery.count(FAILED, cause.reason, 1)
+                    }
+                    // Until some record gets through, it may be the destination that is at fault.
+                    (Verdict::Suspect(cause), _) if !progress.delivered => {
+                        delivery.report_setback(cause)
+                    }
+                    _ => progress.retries = RETRIES_BEFORE_PARKING,
                 }
-                self.sort_out(refused, outbox, progress)
+                self.act_on(vec![(run, verdict)], outbox, progress)
             }
-            Err(cause) => {
+            Outcome::Failed(cause) => {
                 delivery.report_setback(&cause);
                 written
             }
         };
         if !again.is_empty() {
             outbox.put_back(again);
-            let asked = commit.retry_after.unwrap_or_default().min(LONGEST_RETRY_AFTER);
-            delivery.pause(self.backoff.next_wait().max(asked));
+            delivery.pause(self.lane, self.backoff.next_wait());
         }
+    }
+
+    /// Gives the runs that are to be sent again.
+    fn act_on(
+        &mut self,
+        mut judged: Vec<(Run, Verdict)>,
+        outbox: &mut Outbox,
+        progress: &mut Progress,
+    ) -> Vec<Run> {
+        let delivery = &self.delivery;
+        delivery.health.review(
+            &mut judged,
+            progress.retries >= RETRIES_BEFORE_PARKING,
+            Time::now(),
+        );
+        let (taken, refused): (Vec<_>, Vec<_>) =
+            judged.into_iter().partition(|(_, verdict)| *verdict == Verdict::Delivered);
+        let delivered: usize = taken.iter().map(|(run, _)| run.records.len()).sum();
+        delivery.delivered.inc_by(delivered as u64);
+        outbox.lease.settle(delivered as u64);
+        if delivered > 0 {
+            let more = progress.max_records.saturating_add(progress.max_records / 4 + 1);
+            (progress.delivered, progress.max_records) =
+                (true, delivery.pacing.max_records.min(more));
+            self.backoff.reset();
+        }
+        self.sort_out(refused, outbox, progress)
     }
 
     /// Moves refused records to where they belong, and gives those that are to be sent again.

@@ -1,4 +1,7 @@
 //! The nodes of a cluster. Requests go to them in turn, and a node that fails sits out for a while.
+//!
+//! A name is resolved for each new connection only, and an address that it no longer has may go
+//! silent without closing any. So a node gets new connections after a failure, and every minute.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
@@ -18,17 +21,22 @@ use crate::output::Cause;
 use crate::settings::{Error, Result, Secret, Spanned};
 
 const SIT_OUT: Duration = Duration::from_secs(15);
+const RECONNECT_EVERY: Duration = Duration::from_secs(60);
 
 pub struct Cluster {
     nodes: Vec<Node>,
     turn: AtomicUsize,
+    tls: ClientTls,
+    authorization: Option<HeaderValue>,
     pub timeout: Duration,
 }
 
 struct Node {
     /// Scheme, host and port, which are safe to log.
     origin: String,
-    transport: Transport,
+    url: Url,
+    /// With the time at which it was made.
+    transport: Mutex<(Transport, Instant)>,
     failed_at: Mutex<Option<Instant>>,
 }
 
@@ -59,10 +67,26 @@ impl Cluster {
         };
         let nodes = urls.into_iter().map(|url| {
             let origin = url.origin().ascii_serialization();
-            let transport = transport(url, &tls, authorization.clone(), timeout)?;
-            Ok(Node { origin, transport, failed_at: Mutex::new(None) })
+            let transport = transport(url.clone(), &tls, authorization.clone(), timeout)?;
+            let transport = Mutex::new((transport, Instant::now()));
+            Ok(Node { origin, url, transport, failed_at: Mutex::new(None) })
         });
-        Ok(Self { nodes: nodes.collect::<Result<_>>()?, turn: AtomicUsize::new(0), timeout })
+        let nodes = nodes.collect::<Result<_>>()?;
+        Ok(Self { nodes, turn: AtomicUsize::new(0), tls, authorization, timeout })
+    }
+
+    fn transport_to(&self, node: &Node) -> Transport {
+        let (current, made) = &mut *node.transport.lock();
+        if made.elapsed() >= RECONNECT_EVERY || *node.failed_at.lock() > Some(*made) {
+            *made = Instant::now();
+            match transport(node.url.clone(), &self.tls, self.authorization.clone(), self.timeout) {
+                Ok(fresh) => *current = fresh,
+                Err(error) => {
+                    tracing::warn!(%error, "the TLS files that were read earlier stay in use")
+                }
+            }
+        }
+        current.clone()
     }
 
     /// The next node in good standing, or else the one whose failure is the longest ago.
@@ -83,13 +107,13 @@ impl Cluster {
         body: Option<Bytes>,
     ) -> std::result::Result<Reply, Cause> {
         let node = self.pick();
+        let transport = self.transport_to(node);
         let headers: HeaderMap = headers
             .iter()
             .map(|(name, value)| (name.clone(), HeaderValue::from_static(value)))
             .collect();
         let exchange = async {
-            let response =
-                node.transport.send(method, path, headers, None::<&()>, body, None).await?;
+            let response = transport.send(method, path, headers, None::<&()>, body, None).await?;
             let retry_after = response
                 .headers()
                 .get("retry-after")
@@ -106,7 +130,7 @@ impl Cluster {
         *node.failed_at.lock() = (!healthy).then(Instant::now);
         reply.map_err(|error| {
             Cause::new(
-                if error.is_timeout() { "timeout" } else { "connection" },
+                if error.is_timeout() { Cause::TIMEOUT } else { "connection" },
                 format!("{}: {}", node.origin, root_cause(&error)),
             )
         })

@@ -61,11 +61,7 @@ impl Fault {
 /// Judges the reply to `documents` documents, and counts those that were already there.
 pub fn judge(reply: &Reply, documents: usize) -> (Answer, u64) {
     if !reply.status.is_success() {
-        let cause = request_failure(reply);
-        return (
-            if reply.status == 413 { Answer::TooLarge(cause) } else { Answer::Failed(cause) },
-            0,
-        );
+        return (judge_failure(reply), 0);
     }
     if is_all_created(&reply.body, documents) {
         return (Answer::Delivered, 0);
@@ -91,6 +87,20 @@ pub fn judge(reply: &Reply, documents: usize) -> (Answer, u64) {
     )
 }
 
+/// One item can fail a whole request with 400. So can a proxy that turns every request away, and
+/// only OpenSearch's own validation tells which it is.
+fn judge_failure(reply: &Reply) -> Answer {
+    let (cause, fault) = (request_failure(reply), Fault::of(reply));
+    match reply.status.as_u16() {
+        413 => Answer::Split(Verdict::Reject(cause)),
+        400 if fault.kind == "action_request_validation_exception" => {
+            Answer::Split(Verdict::Reject(Cause::new("refused", fault.describe())))
+        }
+        400 => Answer::Split(Verdict::Suspect(cause)),
+        _ => Answer::Failed(cause),
+    }
+}
+
 /// Recognises the usual reply by comparing bytes. Any other spelling is left to the parser.
 fn is_all_created(body: &[u8], documents: usize) -> bool {
     const ITEM: &[u8; 26] = br#"{"create":{"status":201}},"#;
@@ -108,7 +118,7 @@ pub fn request_failure(reply: &Reply) -> Cause {
         403 => "forbidden",
         404 => "not_found",
         413 => "too_large",
-        429 => "overloaded",
+        429 => Cause::OVERLOADED,
         500.. => "server_error",
         _ => "refused",
     };
@@ -150,7 +160,7 @@ impl Outcome {
             (_, "mapper_parsing_exception" | "strict_dynamic_mapping_exception")
             | (400, "illegal_argument_exception") => reject("mapping"),
             (_, "fail_processor_exception") => reject("pipeline"),
-            (408 | 429, _) => Verdict::Retry(Cause::new("overloaded", "")),
+            (408 | 429, _) => Verdict::Retry(Cause::new(Cause::OVERLOADED, "")),
             (400..500, _) => reject("refused"),
             (502..=504, _) => Verdict::Retry(Cause::new("server_error", "")),
             _ => Verdict::Suspect(described("server_error")),

@@ -110,7 +110,7 @@ impl Repair {
                     .filter(|(_, verdict)| **verdict == Verdict::Delivered);
                 delivered.for_each(|(item, _)| self.count(item));
             }
-            Answer::Failed(_) | Answer::TooLarge(_) => {}
+            Answer::Failed(_) | Answer::Split(_) => {}
         }
         commit
     }
@@ -146,7 +146,7 @@ impl Repair {
                     .post(join(part.iter().map(|&position| &items[position])), part.len())
                     .await
                     .answer;
-                if matches!(answer, Answer::TooLarge(_)) && part.len() > 1 {
+                if matches!(answer, Answer::Split(_)) && part.len() > 1 {
                     parts.extend(part.chunks(part.len().div_ceil(2)));
                     continue;
                 }
@@ -154,7 +154,7 @@ impl Repair {
                     verdicts[position] = match &answer {
                         Answer::Delivered => Verdict::Delivered,
                         Answer::Each(verdicts) => verdicts[nth].clone(),
-                        Answer::TooLarge(cause) => Verdict::Reject(cause.clone()),
+                        Answer::Split(verdict) => verdict.clone(),
                         Answer::Failed(cause) => Verdict::Retry(cause.clone()),
                     };
                 }

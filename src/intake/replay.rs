@@ -1,0 +1,125 @@
+//! Sends dead letters on from where they were refused.
+//!
+//! The queue is read from its head, one lease at a time. Letters that stay go to its tail. A lease
+//! is finished only after they and the replayed records are synced, so a crash can repeat a letter
+//! and never loses one.
+
+use std::io;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::Shared;
+use super::worker::Worker;
+use crate::buffer::{DeadLetter, Parcel};
+use crate::route::{RouteTable, Start};
+
+/// Counts of records.
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Replayed {
+    pub examined: u64,
+    pub replayed: u64,
+    /// Their route has changed, and no step was named.
+    pub need_step: u64,
+    /// They never were records, or their output is gone.
+    pub cannot_replay: u64,
+}
+
+pub(super) enum Resumption {
+    Step(Start),
+    Output(usize),
+}
+
+fn find_step(table: &RouteTable, name: &str) -> Option<Start> {
+    table.routes.iter().enumerate().find_map(|(route, steps)| {
+        Some(Start { route, step: steps.steps.iter().position(|step| step.name == name)? })
+    })
+}
+
+pub struct Replayer(pub(super) Arc<Shared>);
+
+impl Replayer {
+    /// Replays the letters that are there now, as far as it `selects` them. Those of steps resume at
+    /// `step`, if that is given. Traffic goes on between the leases, and `report` gets the number of
+    /// records in each. Nobody else may consume the dead letters meanwhile.
+    pub async fn replay(
+        &self,
+        selects: impl Fn(&Parcel) -> bool + Clone + Send + 'static,
+        step: Option<&str>,
+        mut report: impl FnMut(u64) -> io::Result<()>,
+    ) -> io::Result<Replayed> {
+        let step = step.map(|name| self.step_named(name)).transpose()?;
+        let stopping = || io::Error::other("the server is stopping");
+        let (total, mut counts) = (self.0.dead_letters.records(), Replayed::default());
+        let sync = self.0.run(|worker| worker.shared().dead_letters.sync_now());
+        sync.await.ok_or_else(stopping)?.synced().await;
+        loop {
+            let (selects, before) = (selects.clone(), counts.examined);
+            let job = move |worker: &mut Worker| worker.replay(selects, step, total, counts);
+            counts = self.0.run(job).await.ok_or_else(stopping)??;
+            if counts.examined == before {
+                return Ok(counts);
+            }
+            report(counts.examined - before)?;
+        }
+    }
+
+    fn step_named(&self, name: &str) -> io::Result<Start> {
+        find_step(&self.0.table, name).ok_or_else(|| {
+            let steps = self.0.table.routes.iter().flat_map(|route| &route.steps);
+            let names: Vec<_> = steps.map(|step| &step.name).collect();
+            let hint = crate::settings::suggestion(name, &names);
+            io::Error::other(format!("there is no step {name:?}; {hint}"))
+        })
+    }
+}
+
+impl Worker {
+    /// Treats the next lease of a pass over `total` dead letters, and adds it to `counts`.
+    fn replay(
+        &mut self,
+        selects: impl Fn(&Parcel) -> bool,
+        step: Option<Start>,
+        total: u64,
+        mut counts: Replayed,
+    ) -> io::Result<Replayed> {
+        let shared = self.shared();
+        let next = shared.dead_letters.next_of_pass(total.saturating_sub(counts.examined))?;
+        let Some((mut lease, parcels)) = next else { return Ok(counts) };
+        for parcel in parcels {
+            let resumption =
+                DeadLetter::of(&parcel).filter(|_| selects(&parcel)).and_then(|letter| {
+                    let resumption = resumption(&letter, step, &shared);
+                    *match (&resumption, letter.kind.as_str()) {
+                        (Some(_), _) => &mut counts.replayed,
+                        (None, "step") => &mut counts.need_step,
+                        (None, _) => &mut counts.cannot_replay,
+                    } += parcel.batch.len() as u64;
+                    resumption
+                });
+            self.resume(parcel.batch, resumption, &parcel.note);
+        }
+        self.sync();
+        counts.examined += lease.records();
+        lease.finish(None).map(|()| counts)
+    }
+}
+
+/// In a changed route, the step of the same name may come after a redaction that the record has
+/// not been through.
+fn resumption(letter: &DeadLetter, chosen: Option<Start>, shared: &Shared) -> Option<Resumption> {
+    let is_unchanged = |start: &Start| {
+        letter.route_digest.as_deref() == Some(&shared.table.routes[start.route].digest)
+    };
+    match letter.kind.as_str() {
+        "step" => chosen
+            .or_else(|| find_step(&shared.table, &letter.at).filter(is_unchanged))
+            .map(Resumption::Step),
+        "output" => shared
+            .outputs
+            .iter()
+            .position(|output| output.name() == letter.at)
+            .map(Resumption::Output),
+        _ => None,
+    }
+}

@@ -1,0 +1,70 @@
+//! What a sink's answer means for the runs that were written.
+
+use super::outbox::Run;
+use super::partitions::PartitionHealth;
+use super::window::Strain;
+use crate::output::{Answer, Cause, Verdict};
+
+pub enum Outcome {
+    Judged(Vec<(Run, Verdict)>),
+    /// They are to be sent again, this many at a time.
+    Halve(usize),
+    /// The request held one record, and was refused as a whole.
+    RefusedAlone(Run, Verdict),
+    Failed(Cause),
+}
+
+impl Outcome {
+    pub fn of(answer: Answer, written: &[Run], records: usize) -> Self {
+        match answer {
+            Answer::Delivered => {
+                Self::Judged(written.iter().map(|run| (run.clone(), Verdict::Delivered)).collect())
+            }
+            Answer::Each(verdicts) if verdicts.len() == records => {
+                Self::Judged(by_verdict(written, &verdicts))
+            }
+            Answer::Each(_) => Self::Failed(Cause::new(
+                "unknown_reply",
+                "the answer does not have one verdict for each record",
+            )),
+            Answer::Split(verdict) if records == 1 => {
+                Self::RefusedAlone(written[0].clone(), verdict)
+            }
+            Answer::Split(_) => Self::Halve(records / 2),
+            Answer::Failed(cause) => Self::Failed(cause),
+        }
+    }
+
+    /// A partition that is known to be blocked says nothing about the destination as a whole.
+    pub fn strain(&self, full: bool, health: &PartitionHealth) -> Strain {
+        let is_overload =
+            |cause: &Cause| matches!(cause.reason, Cause::OVERLOADED | Cause::TIMEOUT);
+        let shows_overload = |(run, verdict): &(Run, Verdict)| {
+            verdict.cause().is_some_and(is_overload) && !health.is_blocked(&run.partition)
+        };
+        match self {
+            Self::Failed(cause) if is_overload(cause) => Strain::Overloaded,
+            Self::Judged(judged) if judged.iter().any(shows_overload) => Strain::Overloaded,
+            Self::Judged(judged) => {
+                let all_taken = judged.iter().all(|(_, verdict)| *verdict == Verdict::Delivered);
+                Strain::Served { full: full && all_taken }
+            }
+            _ => Strain::Unknown,
+        }
+    }
+}
+
+/// Cuts the written runs where the verdict changes.
+fn by_verdict(written: &[Run], verdicts: &[Verdict]) -> Vec<(Run, Verdict)> {
+    let (mut judged, mut verdicts) = (Vec::new(), verdicts);
+    for run in written {
+        let mut start = run.records.start;
+        for alike in
+            verdicts.split_off(..run.records.len()).unwrap_or_default().chunk_by(Verdict::eq)
+        {
+            judged.push((run.part(start..start + alike.len()), alike[0].clone()));
+            start += alike.len();
+        }
+    }
+    judged
+}

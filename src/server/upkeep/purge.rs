@@ -1,0 +1,94 @@
+//! The two ways in which stored records are deleted: on request, and by an expiry that was set.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{LOOK_EVERY, Meter, Selection, Upkeep};
+use crate::buffer::{DeadLetter, Parcel, Queue};
+
+const EXPIRE_AT_LEAST_EVERY: Duration = Duration::from_secs(60);
+
+/// Counts of records.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Purged {
+    pub examined: u64,
+    pub purged: u64,
+}
+
+impl Upkeep {
+    pub(super) fn purge(
+        &self,
+        names: &[String],
+        selection: &Selection,
+        meter: &mut Meter,
+    ) -> io::Result<Purged> {
+        let (selects, mut purged) = (selection.compile()?, 0);
+        let queues: Vec<_> = self
+            .queues
+            .iter()
+            .filter(|queue| names.iter().any(|name| name == queue.name()))
+            .collect();
+        let is_held = |queue: &&&Arc<Queue>| {
+            !Arc::ptr_eq(queue, &self.dead_letters)
+                && !self.is_orphan(queue)
+                && self.delivery_from(queue).is_none()
+        };
+        if let Some(held) = queues.iter().find(is_held) {
+            return Err(io::Error::other(format!(
+                "a step is working with the records in {}; stop the server, or choose other queues with --queue",
+                held.name()
+            )));
+        }
+        // All at once, or records could be parked in a queue that is already done.
+        let suspensions: Vec<_> = queues.iter().map(|queue| queue.suspend()).collect();
+        self.deliveries.iter().for_each(|delivery| delivery.notice_suspension());
+        let count = || queues.iter().map(|queue| queue.records()).sum();
+        meter.progress.total = count();
+        while !suspensions.iter().all(|suspension| suspension.is_complete()) {
+            meter.advance(0)?;
+            std::thread::sleep(LOOK_EVERY);
+        }
+        meter.progress.total = count();
+        for (queue, _suspension) in queues.iter().zip(suspensions) {
+            queue.sieve(queue, &selects, |examined, deleted| {
+                purged += deleted;
+                self.count_purge(queue, "request", deleted);
+                meter.advance(examined)
+            })?;
+        }
+        tracing::warn!(queues = ?names, ?selection, records = purged, "purged on request");
+        Ok(Purged { examined: meter.progress.done, purged })
+    }
+
+    pub async fn expire_dead_letters(self: Arc<Self>, age: Duration) {
+        loop {
+            let (turn, upkeep) = (self.turn.lock().await, self.clone());
+            if let Ok(Err(error)) = tokio::task::spawn_blocking(move || upkeep.expire(age)).await {
+                tracing::error!(%error, "cannot delete expired dead letters");
+            }
+            drop(turn);
+            tokio::time::sleep((age / 4).min(EXPIRE_AT_LEAST_EVERY)).await;
+        }
+    }
+
+    fn expire(&self, age: Duration) -> io::Result<()> {
+        let limit = jiff::Timestamp::now() - age;
+        let is_due =
+            |parcel: &Parcel| DeadLetter::of(parcel).is_some_and(|letter| letter.refused < limit);
+        while !self.stopping.is_cancelled()
+            && let Some(records) = self.dead_letters.delete_head_if(is_due)?
+        {
+            self.count_purge(&self.dead_letters, "expired", records);
+        }
+        Ok(())
+    }
+
+    fn count_purge(&self, queue: &Queue, reason: &str, records: u64) {
+        let labels = &[("queue", queue.name()), ("reason", reason)];
+        let help = "Records that were deleted on request, or had expired.";
+        self.metrics.counter("logweir_purged_records_total", help, labels).inc_by(records);
+    }
+}
