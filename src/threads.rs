@@ -16,3 +16,9 @@ pub fn spawn_essential(
         }
     })
 }
+
+/// LuaJIT limits its own stack but not C's, and a script that recurses through `string.gsub` takes
+/// 9 KiB a level until it reaches that limit. The room is only address space, until it is used.
+pub fn with_room_for_scripts(name: &str) -> Builder {
+    Builder::new().name(name.to_owned()).stack_size(512 << 20)
+}

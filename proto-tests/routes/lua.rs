@@ -1,9 +1,12 @@
 //! The `lua` stage, as far as it concerns the whole server.
 
-use serde_json::json;
+use std::process::Command;
+
+use serde_json::{Value, json};
 
 use super::lua;
 use crate::support::otlp::{self, JSON};
+use crate::support::process::run;
 use crate::support::records::{
     TIMESTAMP, assert_each_once, merged, numbered, numbers, sorted_texts,
 };
@@ -160,4 +163,64 @@ fn endless_recursion_through_the_string_library_costs_one_record() {
     server.send("app", &numbered(0..3));
     assert_eq!(numbers(&server.printed()), [0, 2]);
     assert_eq!(server.dead_letters()[0]["reason"], "script_error");
+}
+
+/// Counts its calls. Where a record says so, it does `runaway` first.
+fn with_runaway(runaway: &str, settings: Value) -> Server {
+    let code = format!(
+        "function f(tag, time, record) if record.bad then {runaway} end
+           calls = (calls or 0) + 1 record.calls = calls return 2, time, record end"
+    );
+    let lua = json!({ "code": code, "call": "f", "timeout": "300ms", "max_memory": "16MiB" });
+    Server::with_route(json!([{ "lua": merged(lua, &settings) }, { "to": "out" }]))
+}
+
+fn reasons(server: &Server) -> Vec<Value> {
+    server.dead_letters().iter_mut().map(|letter| letter["reason"].take()).collect()
+}
+
+#[test]
+fn a_runaway_call_costs_its_record_and_the_state() {
+    for (runaway, timeout, reason, abandoned) in [
+        ("local x = 0 while true do x = x + 1 end", "300ms", "timeout", 0),
+        ("all = {} while true do all[#all + 1] = {} end", "60s", "out_of_memory", 0),
+        ("string.rep('a', 200):find(string.rep('.-', 12) .. 'b')", "300ms", "timeout", 1),
+    ] {
+        let mut server = with_runaway(runaway, json!({ "timeout": timeout }));
+        server.send("app", &[json!({}), json!({}), json!({ "bad": true }), json!({})]);
+        server.send("other", &[json!({})]);
+        let calls: Vec<_> =
+            server.printed().iter_mut().map(|record| record["calls"].take()).collect();
+        assert_eq!(calls, [1, 2, 1, 2], "{runaway}");
+        assert_eq!(reasons(&server), [reason]);
+        assert_eq!(server.metric("logweir_lua_abandoned_vms"), abandoned, "{runaway}");
+        server.stop();
+    }
+}
+
+#[test]
+fn stuck_calls_silence_their_tag_first_and_the_script_only_at_the_cap() {
+    // Each call waits for a writer on the pipe.
+    let folder = folder_with(&[]);
+    let pipe = folder.path().join("pipe");
+    run(Command::new("mkfifo").arg(&pipe), "").expect_success();
+    let mut server = with_runaway(
+        &format!("io.open({pipe:?})"),
+        json!({ "sandbox": false, "timeout": "100ms" }),
+    );
+    let three_bad_and_one_good = [vec![json!({ "bad": true }); 3], numbered(0..1)].concat();
+    for tag in ["a", "b", "c"] {
+        server.send(tag, &three_bad_and_one_good);
+    }
+    server.send("good", &numbered(1..2));
+    server.send("d", &three_bad_and_one_good);
+    server.send("good", &numbered(2..3));
+    assert_eq!(server.metric("logweir_lua_abandoned_vms"), 12);
+    let of_a_tag = ["timeout", "timeout", "timeout", "cooling"];
+    assert_eq!(reasons(&server), [of_a_tag.repeat(4), vec!["stuck"]].concat());
+
+    let _writer = std::fs::File::create(&pipe).unwrap();
+    server.await_metric("logweir_lua_abandoned_vms", 0);
+    server.send("good", &numbered(3..4));
+    assert_eq!(numbers(&server.printed()), [1, 3]);
 }

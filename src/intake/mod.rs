@@ -35,10 +35,6 @@ use crate::output::Delivery;
 use crate::route::{RouteTable, Start};
 use crate::stage::Held;
 
-/// Only address space, until it is used. LuaJIT limits its own stack but not C's, and a script that
-/// recurses through `string.gsub` takes 9 KiB a level until it reaches that limit.
-const WORKER_STACK_BYTES: usize = 512 << 20;
-
 /// The queues that routes write to.
 pub struct Queues {
     /// In the order of the route table's outputs. One with a counter drops records while it is
@@ -113,9 +109,7 @@ impl Intake {
         });
         let workers = (0..limits.workers).map(|number| {
             let shared = shared.clone();
-            std::thread::Builder::new()
-                .name("worker".to_owned())
-                .stack_size(WORKER_STACK_BYTES)
+            crate::threads::with_room_for_scripts("worker")
                 .spawn(move || Worker::new(shared, number).run())
         });
         let intake = Self { workers: workers.collect::<io::Result<_>>()?, shared };

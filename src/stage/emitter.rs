@@ -3,6 +3,8 @@
 //! `pass`, `send`, `discard`, `fail` and `hold` each settle one record of the batch. `create` and
 //! `join` add records. An edit is a copy of the entry whose slices come from `write`.
 
+use std::borrow::Cow;
+use std::mem::take;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -65,7 +67,7 @@ impl Held {
 }
 
 pub struct Emitter<'a> {
-    source: &'a Batch,
+    source: Cow<'a, Batch>,
     salt: u64,
     own_output: bool,
     pass_failures: bool,
@@ -93,6 +95,10 @@ impl<'a> Emitter<'a> {
     /// `salt` sets this visit to this step apart in the ids of what it creates. With
     /// `pass_failures`, failed records also go on unchanged, in their place.
     pub fn new(source: &'a Batch, salt: u64, own_output: bool, pass_failures: bool) -> Self {
+        Self::of(Cow::Borrowed(source), salt, own_output, pass_failures)
+    }
+
+    fn of(source: Cow<'a, Batch>, salt: u64, own_output: bool, pass_failures: bool) -> Self {
         Self {
             source,
             salt,
@@ -104,6 +110,27 @@ impl<'a> Emitter<'a> {
             retagged: Vec::new(),
             emitted: Emitted::default(),
         }
+    }
+
+    /// Moves all that was emitted so far into an emitter that another thread can keep.
+    pub fn detach(&mut self) -> Emitter<'static> {
+        let source = Cow::Owned(Batch::clone(&self.source));
+        let mut detached = Emitter::of(source, self.salt, self.own_output, self.pass_failures);
+        detached.take_over(self);
+        detached
+    }
+
+    /// Goes on where an emitter for the same batch stands.
+    pub fn take_over(&mut self, other: &mut Emitter<'_>) {
+        self.written = take(&mut other.written);
+        self.settled = take(&mut other.settled);
+        self.next = take(&mut other.next);
+        self.retagged = take(&mut other.retagged);
+        self.emitted = take(&mut other.emitted);
+    }
+
+    pub fn settled(&self) -> usize {
+        self.settled
     }
 
     /// Whether this step gave the batch its tag.

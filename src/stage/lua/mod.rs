@@ -1,11 +1,13 @@
 //! Runs Fluent Bit's Lua filters.
 //!
 //! `analysis` decides from the source how much of a record the script can reach and whether it can
-//! keep state. `vm` loads it, and `bridge` moves records in and out.
+//! keep state. `vm` loads it, `bridge` moves records in and out, and `filter` deals with runaways.
 
 mod analysis;
 mod bridge;
 mod coerce;
+mod deputy;
+mod filter;
 #[cfg(test)]
 mod tests;
 mod vm;
@@ -14,16 +16,16 @@ mod watchdog;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use serde::Deserialize;
 
 use self::analysis::Projection;
 use self::coerce::Coercions;
-use self::vm::Vm;
-use self::watchdog::{Cooling, Interruption};
-use super::{Emitter, Failure, Stage, StageContext, StageFactory};
-use crate::event::Batch;
+use self::deputy::Abandoned;
+use self::filter::Filter;
+use self::watchdog::Cooling;
+use super::{Stage, StageContext, StageFactory};
 use crate::metrics::Throttle;
 use crate::settings::{Error, FilePath, Period, Result, Secret, Size, Span, Spanned};
 
@@ -66,6 +68,9 @@ struct Script {
     max_memory: usize,
     timeout: Duration,
     cooling: Cooling,
+    /// Whether it may call a C function whose time has no useful bound.
+    can_stick: bool,
+    abandoned: Arc<Abandoned>,
     log: Throttle,
     time_as_table: bool,
     null_sentinel: bool,
@@ -108,14 +113,24 @@ pub fn build(settings: Settings, context: &StageContext<'_>) -> Result<Lua> {
             );
         }
     }
+    let (sandbox, abandoned) = (settings.sandbox.unwrap_or(true), Arc::<Abandoned>::default());
+    let counted = abandoned.clone();
+    context.metrics.reading(
+        "logweir_lua_abandoned_vms",
+        "VMs that were given up, and are still inside a C function.",
+        &[("step", context.name)],
+        move || counted.count(None).0 as f64,
+    );
     let script = Script {
+        can_stick: !sandbox || may_match_patterns(&source),
+        abandoned,
         source,
         name,
         folder: std::path::absolute(folder.join(".")).map_err(Error::new)?,
         span,
         call: settings.call,
         env: settings.env,
-        sandbox: settings.sandbox.unwrap_or(true),
+        sandbox,
         max_memory: settings.max_memory.unwrap_or(Size::mib(128)).bytes(),
         timeout: settings.timeout.unwrap_or(Period::seconds(2)).0,
         cooling: Cooling::default(),
@@ -129,60 +144,21 @@ pub fn build(settings: Settings, context: &StageContext<'_>) -> Result<Lua> {
     Ok(Lua { parallel: settings.parallel.unwrap_or(script.stateless), script: Arc::new(script) })
 }
 
+/// In the sandbox, only pattern matching can take for ever. Code that is loaded later may do it too.
+fn may_match_patterns(source: &[u8]) -> bool {
+    const WORDS: [&[u8]; 8] =
+        [b"find", b"match", b"gmatch", b"gfind", b"gsub", b"require", b"load", b"loadstring"];
+    source
+        .split(|byte| !byte.is_ascii_alphanumeric() && *byte != b'_')
+        .any(|word| WORDS.contains(&word))
+}
+
 impl StageFactory for Lua {
     fn instantiate(&self) -> Result<Box<dyn Stage>> {
-        Ok(Box::new(Vm::load(self.script.clone())?))
+        Ok(Box::new(Filter::new(self.script.clone())?))
     }
 
     fn is_shared(&self) -> bool {
         !self.parallel
-    }
-}
-
-impl Stage for Vm {
-    fn process(&mut self, batch: &Batch, out: &mut Emitter<'_>) {
-        self.keep_headroom();
-        out.expect_edits();
-        let mut next = 0;
-        while next < batch.len() {
-            let skipped = if self.script.cooling.applies(&batch.tag, Instant::now) {
-                Some(Failure::new(
-                    "cooling",
-                    "the script was not run, because it keeps timing out on this tag",
-                ))
-            } else if self.watch.interruption().is_some()
-                && !self.start_over("it ran past `timeout`")
-            {
-                Some(Failure::new(
-                    "script_error",
-                    "the script was stopped, and does not load any more",
-                ))
-            } else {
-                None
-            };
-            if let Some(failure) = skipped {
-                return batch
-                    .records()
-                    .skip(next)
-                    .for_each(|record| out.fail(record, failure.clone()));
-            }
-            let Err(failure) = bridge::run(self, batch, &mut next, out) else { break };
-            let failure = match self.watch.interruption() {
-                Some(Interruption::EarlierCall) => continue,
-                Some(Interruption::ThisCall) => {
-                    self.script.cooling.note_timeout(&batch.tag, Instant::now());
-                    Failure::new(
-                        "timeout",
-                        format!("the script ran for over {:?}", self.script.timeout),
-                    )
-                }
-                None => {
-                    self.recover_memory();
-                    failure
-                }
-            };
-            out.fail(batch.record(next), failure);
-            next += 1;
-        }
     }
 }

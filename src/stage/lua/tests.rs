@@ -4,10 +4,10 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::event::msgpack::Value;
-use crate::event::{RecordId, Time};
+use crate::event::{Batch, RecordId, Time};
 use crate::metrics::Metrics;
 use crate::settings::{Content, Node};
-use crate::stage::Emitted;
+use crate::stage::{Emitted, Emitter};
 use crate::testing::{self, TIME, any_record, batch, bodies, packed, seeded, text};
 
 /// A stage with the callback `f`, configured in `folder`.

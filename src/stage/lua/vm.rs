@@ -9,10 +9,10 @@ use mlua::{Function, LightUserData, Lua, LuaString, Table, Value, Variadic};
 use super::Script;
 use super::bridge::{self, Interrupter, Shape};
 use super::watchdog::Watch;
-use crate::settings::Result;
+use crate::settings::{Error, Result};
 
 /// Top-level code may take this many times as long as a call.
-const LOADING_TIMEOUTS: u32 = 10;
+pub const LOADING_TIMEOUTS: u32 = 10;
 
 pub struct Vm {
     pub(super) script: Arc<Script>,
@@ -43,9 +43,7 @@ impl Vm {
         let chunk = lua.load(&script.source).set_name(&script.name).set_mode(ChunkMode::Text);
         let loaded = watch.during(|| chunk.exec());
         if watch.interruption().is_some() {
-            return Err(script.span.error(format!(
-                "the script's top-level code ran for over {LOADING_TIMEOUTS} times `timeout`"
-            )));
+            return Err(Self::slow_to_load(&script));
         }
         loaded.map_err(failed)?;
         watch.allow(script.timeout);
@@ -83,26 +81,16 @@ impl Vm {
         }
     }
 
-    /// After running out of memory. If the script's own state is what fills the VM, it starts over.
-    pub fn recover_memory(&mut self) {
+    /// After running out of memory. False if the script's own state is what fills the VM.
+    pub fn recover_memory(&mut self) -> bool {
         self.collect();
-        if self.after_collection >= self.script.max_memory / 8 * 7 {
-            self.start_over("its state filled max_memory");
-        }
+        self.after_collection < self.script.max_memory / 8 * 7
     }
 
-    /// False if the script no longer loads.
-    pub fn start_over(&mut self, cause: &str) -> bool {
-        let loaded = Self::load(self.script.clone()).map(|fresh| *self = fresh);
-        if self.script.log.allows() {
-            match &loaded {
-                Ok(()) => {
-                    tracing::warn!(script = %self.script.span, "a script starts over without its state, because {cause}")
-                }
-                Err(error) => tracing::error!(%error, "a script cannot start over after {cause}"),
-            }
-        }
-        loaded.is_ok()
+    pub fn slow_to_load(script: &Script) -> Error {
+        script.span.error(format!(
+            "the script's top-level code ran for over {LOADING_TIMEOUTS} times `timeout`"
+        ))
     }
 
     fn collect(&mut self) {

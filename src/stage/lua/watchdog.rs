@@ -15,7 +15,7 @@ use super::bridge::Interrupter;
 use crate::event::Tag;
 
 const LOOK_EVERY: Duration = Duration::from_millis(100);
-const TIMEOUTS_BEFORE_COOLING: u32 = 3;
+pub const TIMEOUTS_BEFORE_COOLING: usize = 3;
 const COOLING: Duration = Duration::from_secs(60);
 
 struct Watched {
@@ -108,7 +108,7 @@ impl Watched {
 /// Keeps a tag whose records make the script hang from holding a worker again and again. Each
 /// entry costs a timeout, which bounds their number.
 #[derive(Default)]
-pub struct Cooling(Mutex<HashMap<Tag, (u32, Instant)>>);
+pub struct Cooling(Mutex<HashMap<Tag, (usize, Instant)>>);
 
 impl Cooling {
     pub fn note_timeout(&self, tag: &Tag, now: Instant) {

@@ -9,9 +9,11 @@ mod pull;
 mod push;
 mod stack;
 
+use std::borrow::BorrowMut;
 use std::ops::Range;
 
 use foldhash::HashMap;
+use parking_lot::Mutex;
 
 use self::pull::{Member, Unwritable};
 pub use self::push::Shape;
@@ -95,9 +97,14 @@ impl From<Unwritable> for Fault {
     }
 }
 
-/// Settles the records from `next` on. An error means that the VM ran out of memory at `next`,
-/// or was interrupted.
-pub fn run(vm: &Vm, batch: &Batch, next: &mut usize, out: &mut Emitter<'_>) -> Result<(), Failure> {
+/// Settles the records that are not settled yet. An error means that the VM ran out of memory at the
+/// next one, or was interrupted. `out` is never locked while the script runs.
+pub fn run<'e>(
+    vm: &Vm,
+    batch: &Batch,
+    out: &Mutex<impl BorrowMut<Emitter<'e>>>,
+) -> Result<(), Failure> {
+    let mut next = (*out.lock()).borrow_mut().settled();
     let mut scratch = Scratch::default();
     let slots = (&vm.callback, &vm.keys, &vm.array_mark, &vm.map_mark, &*batch.tag);
     let scratch = &mut scratch;
@@ -113,13 +120,17 @@ pub fn run(vm: &Vm, batch: &Batch, next: &mut usize, out: &mut Emitter<'_>) -> R
         };
         stack.reserve(16);
         stack.push_table(4, 0);
-        while *next < batch.len() && bridge.settle(batch.record(*next), out) {
+        for record in (next..batch.len()).map(|index| batch.record(index)) {
+            let called = bridge.call(record);
+            if !bridge.settle(record, called, (*out.lock()).borrow_mut()) {
+                break;
+            }
             stack.set_height(ANCHORS);
-            *next += 1;
+            next += 1;
         }
     });
     match ran {
-        Ok(()) if *next == batch.len() => Ok(()),
+        Ok(()) if next == batch.len() => Ok(()),
         Ok(()) | Err(mlua::Error::MemoryError(_)) => Err(Failure::new(
             "out_of_memory",
             format!("the script needs more than max_memory ({} bytes)", vm.script.max_memory),
@@ -130,8 +141,13 @@ pub fn run(vm: &Vm, batch: &Batch, next: &mut usize, out: &mut Emitter<'_>) -> R
 
 impl<'a> Bridge<'_, 'a> {
     /// False when the script ran out of memory or time.
-    fn settle(&mut self, record: Record<'a>, out: &mut Emitter<'_>) -> bool {
-        match self.call(record) {
+    fn settle(
+        &mut self,
+        record: Record<'a>,
+        called: Result<Verdict, Fault>,
+        out: &mut Emitter<'_>,
+    ) -> bool {
+        match called {
             Ok(Verdict::Keep) => out.pass(*record.entry),
             Ok(Verdict::Drop) => out.discard("script"),
             Ok(Verdict::Replace(time)) => self.emit(Entry { time, ..*record.entry }, out),

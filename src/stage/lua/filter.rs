@@ -1,0 +1,136 @@
+//! The stage itself: it feeds batches to a VM, and replaces a VM that has run away.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use super::deputy::{self, MAX_ABANDONED};
+use super::vm::{LOADING_TIMEOUTS, Vm};
+use super::watchdog::{Interruption, TIMEOUTS_BEFORE_COOLING};
+use super::{Script, bridge};
+use crate::event::{Batch, Tag};
+use crate::settings::Result;
+use crate::stage::{Emitter, Failure, Stage};
+
+/// How long a C function may go on after its script was told to stop.
+const GRACE: Duration = Duration::from_millis(500);
+
+pub struct Filter {
+    script: Arc<Script>,
+    /// `None` after it was given up, until the script loads again.
+    vm: Option<Vm>,
+}
+
+impl Filter {
+    pub fn new(script: Arc<Script>) -> Result<Self> {
+        Ok(Self { vm: Some(load(&script)?), script })
+    }
+
+    /// Tells why the script is not to run, or gives a VM for it.
+    fn vm_for(&mut self, tag: &Tag) -> std::result::Result<Vm, Failure> {
+        let script = &self.script;
+        let (stuck, stuck_on_tag) = script.abandoned.count(Some(tag));
+        if stuck_on_tag >= TIMEOUTS_BEFORE_COOLING || script.cooling.applies(tag, Instant::now) {
+            return Err(Failure::new(
+                "cooling",
+                "the script was not run, because it keeps timing out on this tag",
+            ));
+        }
+        if stuck >= MAX_ABANDONED {
+            return Err(Failure::new(
+                "stuck",
+                format!(
+                    "the script was not run, because {stuck} of its calls are stuck in C functions"
+                ),
+            ));
+        }
+        self.vm.take().map_or_else(|| load(script), Ok).map_err(|error| {
+            if script.log.allows() {
+                tracing::error!(%error, "a script cannot start over");
+            }
+            Failure::new("script_error", "the script was stopped, and does not load any more")
+        })
+    }
+
+    /// Settles records until one runs away. Without a VM in the result, that one is stuck.
+    fn run(&self, vm: Vm, batch: &Batch, out: &mut Emitter<'_>) -> Option<(Vm, Option<Failure>)> {
+        if !self.script.can_stick {
+            let failure = bridge::run(&vm, batch, &Mutex::new(out)).err();
+            return Some((vm, failure));
+        }
+        let (shared, watch) = (Arc::new(Mutex::new(out.detach())), vm.watch.clone());
+        let (theirs, own_batch) = (shared.clone(), batch.clone());
+        let work = move || {
+            let failure = bridge::run(&vm, &own_batch, &theirs).err();
+            (vm, failure)
+        };
+        let ran = deputy::run(work, || watch.interruption().is_some(), GRACE);
+        out.take_over(&mut shared.lock());
+        ran.map_err(|stuck| self.script.abandoned.add(stuck, Some(&batch.tag))).ok()
+    }
+
+    fn timeout(&self, tag: &Tag, cause: &str) -> Failure {
+        self.note_loss_of_state(cause);
+        self.script.cooling.note_timeout(tag, Instant::now());
+        Failure::new("timeout", format!("the script ran for over {:?}", self.script.timeout))
+    }
+
+    fn note_loss_of_state(&self, cause: &str) {
+        if self.script.log.allows() {
+            tracing::warn!(script = %self.script.span, "a script starts over without its state, because {cause}");
+        }
+    }
+}
+
+fn load(script: &Arc<Script>) -> Result<Vm> {
+    let own = script.clone();
+    if !script.can_stick {
+        return Vm::load(own);
+    }
+    let allowed = script.timeout * LOADING_TIMEOUTS + GRACE;
+    deputy::run(|| Vm::load(own), || true, allowed).unwrap_or_else(|stuck| {
+        script.abandoned.add(stuck, None);
+        Err(Vm::slow_to_load(script))
+    })
+}
+
+impl Stage for Filter {
+    fn process(&mut self, batch: &Batch, out: &mut Emitter<'_>) {
+        const TOO_LONG: &str = "it ran past `timeout`";
+        out.expect_edits();
+        while out.settled() < batch.len() {
+            let mut vm = match self.vm_for(&batch.tag) {
+                Ok(vm) => vm,
+                Err(failure) => {
+                    let rest = batch.records().skip(out.settled());
+                    return rest.for_each(|record| out.fail(record, failure.clone()));
+                }
+            };
+            vm.keep_headroom();
+            let failure = match self.run(vm, batch, out) {
+                None => Some(self.timeout(&batch.tag, "it is stuck in a C function")),
+                Some((mut vm, failure)) => match vm.watch.interruption() {
+                    Some(Interruption::ThisCall) if failure.is_some() => {
+                        Some(self.timeout(&batch.tag, TOO_LONG))
+                    }
+                    Some(_) => {
+                        self.note_loss_of_state(TOO_LONG);
+                        None
+                    }
+                    None if failure.is_some() && !vm.recover_memory() => {
+                        self.note_loss_of_state("its state filled max_memory");
+                        failure
+                    }
+                    None => {
+                        self.vm = Some(vm);
+                        failure
+                    }
+                },
+            };
+            if let Some((failure, record)) = failure.zip(batch.records().nth(out.settled())) {
+                out.fail(record, failure);
+            }
+        }
+    }
+}
