@@ -11,6 +11,7 @@ mod commands;
 mod dead_letters;
 mod durability;
 mod forward;
+mod idle;
 mod main_job;
 mod opensearch;
 mod otlp;

@@ -8,8 +8,9 @@ use bytes::Bytes;
 use http_body_util::Full;
 use hyper::StatusCode;
 use hyper::header::{CONTENT_TYPE, HeaderValue};
-use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto::Builder;
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use super::listener::Duplex;
@@ -17,9 +18,10 @@ use super::listener::Duplex;
 pub type Request = hyper::Request<hyper::body::Incoming>;
 pub type Response = hyper::Response<Full<Bytes>>;
 
-/// Also how long a connection may idle between requests. Clients drop theirs sooner, which spares
-/// them a request on a connection that is just closing.
-const HEADER_TIMEOUT: Duration = Duration::from_secs(150);
+/// Clients drop an idle connection sooner, which spares them a request on one that is just closing.
+pub const USUAL_IDLE_TIMEOUT: Duration = Duration::from_secs(150);
+/// For the last answer to leave, and an HTTP/2 client to confirm the end.
+const FAREWELL: Duration = Duration::from_secs(3);
 const READ_BUFFER_BYTES: usize = 128 << 10;
 
 pub fn response(
@@ -33,32 +35,62 @@ pub fn response(
     response
 }
 
-/// After `stop`, the requests in hand are answered and the connection ends.
+/// After `stop`, the requests in hand are answered and the connection ends. So it does after
+/// `idle_timeout` without a request, however many bytes arrive.
 pub fn serve<F>(
     stream: impl Duplex + 'static,
+    idle_timeout: Duration,
     stop: CancellationToken,
     handle: impl Fn(Request) -> F + Send + 'static,
 ) -> impl Future<Output = ()> + Send
 where
     F: Future<Output = Response> + Send + 'static,
 {
+    let (counter, mut in_hand) = watch::channel(0);
     let service = hyper::service::service_fn(move |request| {
-        let response = handle(request);
-        async move { Ok::<_, Infallible>(response.await) }
+        let (counted, response) = (InHand::new(&counter), handle(request));
+        async move {
+            let _counted = counted;
+            Ok::<_, Infallible>(response.await)
+        }
     });
     let mut builder = Builder::new(TokioExecutor::new());
-    builder
-        .http1()
-        .timer(TokioTimer::new())
-        .header_read_timeout(HEADER_TIMEOUT)
-        .max_buf_size(READ_BUFFER_BYTES)
-        .half_close(true);
+    builder.http1().max_buf_size(READ_BUFFER_BYTES).half_close(true);
     async move {
-        let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
         // A broken connection is the client's to retry, and there is nobody to tell.
-        if stop.run_until_cancelled(connection.as_mut()).await.is_none() {
-            connection.as_mut().graceful_shutdown();
-            let _ = connection.await;
+        let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
+        tokio::select! {
+            _ = connection.as_mut() => return,
+            () = stop.cancelled() => {}
+            () = idle_for(idle_timeout, &mut in_hand) => {}
         }
+        connection.as_mut().graceful_shutdown();
+        tokio::select! {
+            _ = connection => {}
+            () = idle_for(FAREWELL, &mut in_hand) => {}
+        }
+    }
+}
+
+/// Counts a request for as long as it lives.
+struct InHand(watch::Sender<usize>);
+
+impl InHand {
+    fn new(counter: &watch::Sender<usize>) -> Self {
+        counter.send_modify(|count| *count += 1);
+        Self(counter.clone())
+    }
+}
+
+impl Drop for InHand {
+    fn drop(&mut self) {
+        self.0.send_modify(|count| *count -= 1);
+    }
+}
+
+async fn idle_for(time: Duration, in_hand: &mut watch::Receiver<usize>) {
+    while in_hand.wait_for(|&count| count == 0).await.is_ok()
+        && tokio::time::timeout(time, in_hand.changed()).await.is_ok_and(|changed| changed.is_ok())
+    {
     }
 }

@@ -15,7 +15,7 @@ pub async fn serve(listener: Listener, metrics: Metrics, stopping: CancellationT
     let never = CancellationToken::new();
     let connection = |stream, _| {
         let (metrics, stopping) = (metrics.clone(), stopping.clone());
-        http::serve(stream, never.clone(), move |request| {
+        http::serve(stream, http::USUAL_IDLE_TIMEOUT, never.clone(), move |request| {
             respond(request, metrics.clone(), stopping.is_cancelled())
         })
     };

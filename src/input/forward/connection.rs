@@ -2,7 +2,8 @@
 //!
 //! Forward has no way to refuse, and most senders ask for no ack, so closing a socket can lose
 //! what is in it. A connection therefore ends by sending the acks that it owes, half-closing, and
-//! storing whatever still arrives.
+//! storing whatever still arrives. Only an idle sender that asks for acks is simply closed: it sends
+//! again what gets none.
 
 use std::io;
 use std::sync::Arc;
@@ -13,9 +14,9 @@ use tokio::sync::mpsc;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
+use super::Protocol;
 use super::decode::{self, Job};
 use super::security::Security;
-use super::{Limits, Protocol};
 use crate::codec::forward::handshake::{self, Helo, Ping};
 use crate::codec::forward::{Encoding, FrameError, Framer, Layout};
 use crate::event::msgpack::{Scan, Value};
@@ -37,6 +38,11 @@ const LAST_ACKS: Duration = Duration::from_millis(100);
 const LAST_ACKS_IN_FRAME: Duration = Duration::from_secs(2);
 const SILENCE: Duration = Duration::from_secs(1);
 const SILENCE_IN_FRAME: Duration = Duration::from_secs(3);
+
+/// How a connection ends, as the reason and cause of a refusal if that is inside a frame.
+type End = (&'static str, &'static str);
+const CUT_SHORT: End = ("cut_short", "the connection ended inside a frame");
+const IDLE: End = ("idle", "the sender was silent inside a frame for longer than idle_timeout");
 
 #[derive(Clone)]
 pub struct Gauges {
@@ -79,13 +85,14 @@ pub async fn serve(
                 usual_size: 0,
                 owed: Some(owed),
                 stopping_since: None,
-                limits: protocol.limits,
+                asks_for_acks: false,
+                protocol: &protocol,
                 port: &port,
                 paused: &gauges.paused,
                 stop: &stop,
                 peer,
             };
-            tokio::join!(reader.run(input), write_acks(output, acks));
+            tokio::join!(reader.run(input), write_acks(output, acks, protocol.idle_timeout));
         }
         Err(Some((reason, cause))) => port.report_refusal(reason, peer, cause),
         Err(None) => {}
@@ -162,10 +169,11 @@ async fn send(output: &mut (impl AsyncWrite + Unpin), bytes: &[u8]) -> io::Resul
 async fn write_acks(
     mut output: impl AsyncWrite + Unpin,
     mut owed: mpsc::Receiver<(Receipt, Vec<u8>)>,
+    patience: Duration,
 ) {
     while let Some((receipt, acks)) = owed.recv().await {
         receipt.synced().await;
-        if send(&mut output, &acks).await.is_err() {
+        if !matches!(tokio::time::timeout(patience, send(&mut output, &acks)).await, Ok(Ok(()))) {
             return;
         }
     }
@@ -184,7 +192,9 @@ struct Reader<'c> {
     /// Dropping it half-closes the connection.
     owed: Option<mpsc::Sender<(Receipt, Vec<u8>)>>,
     stopping_since: Option<Instant>,
-    limits: Limits,
+    /// As of its last frames.
+    asks_for_acks: bool,
+    protocol: &'c Protocol,
     port: &'c Port,
     paused: &'c Gauge,
     stop: &'c CancellationToken,
@@ -204,13 +214,16 @@ struct Gathered {
 
 impl Reader<'_> {
     async fn run(mut self, mut input: impl AsyncRead + Unpin) {
-        while self.receive(&mut input).await {
+        let (reason, cause) = loop {
+            if let Err(end) = self.receive(&mut input).await {
+                break end;
+            }
             if let Err(error) = self.store().await {
                 return self.port.report_refusal(error.reason(), self.peer, error);
             }
-        }
+        };
         if self.is_in_frame() {
-            self.port.report_refusal("cut_short", self.peer, "the connection ended inside a frame");
+            self.port.report_refusal(reason, self.peer, cause);
         }
     }
 
@@ -218,25 +231,19 @@ impl Reader<'_> {
         !self.inbox.bytes().is_empty() || self.inbox.spilled() > 0
     }
 
-    /// Waits for more bytes. False at the end of the connection.
-    async fn receive(&mut self, input: &mut (impl AsyncRead + Unpin)) -> bool {
+    /// Waits for more bytes.
+    async fn receive(&mut self, input: &mut (impl AsyncRead + Unpin)) -> Result<(), End> {
         loop {
-            let in_frame = self.is_in_frame();
-            let now = Instant::now();
-            let deadline = self.stop.is_cancelled().then(|| {
-                let half_close = *self.stopping_since.get_or_insert(now)
-                    + if in_frame { LAST_ACKS_IN_FRAME } else { LAST_ACKS };
-                self.owed.take_if(|_| now >= half_close);
-                if self.owed.is_some() {
-                    half_close
-                } else {
-                    now + if in_frame { SILENCE_IN_FRAME } else { SILENCE }
-                }
-            });
+            let (in_frame, stopping) = (self.is_in_frame(), self.stop.is_cancelled());
+            let deadline = if stopping {
+                self.shutdown_deadline(in_frame)
+            } else {
+                Instant::now() + self.protocol.idle_timeout
+            };
             let interruption = async {
-                match deadline {
-                    Some(deadline) => tokio::time::sleep_until(deadline).await,
-                    None => self.stop.cancelled().await,
+                tokio::select! {
+                    () = tokio::time::sleep_until(deadline) => {}
+                    () = self.stop.cancelled(), if !stopping => {}
                 }
             };
             let expected = self
@@ -250,12 +257,27 @@ impl Reader<'_> {
                 () = interruption => None,
             };
             match arrival {
-                Some(Ok(Arrival::Data)) => return true,
+                Some(Ok(Arrival::Data)) => return Ok(()),
                 Some(Ok(Arrival::Full)) => self.spill().await,
-                Some(Ok(Arrival::End) | Err(_)) => return false,
-                None if self.owed.is_none() && !self.inbox.waits_for_memory() => return false,
-                None => {}
+                Some(Ok(Arrival::End) | Err(_)) => return Err(CUT_SHORT),
+                None if self.inbox.waits_for_memory() => {}
+                None if stopping && self.owed.is_none() => return Err(CUT_SHORT),
+                None if self.stop.is_cancelled() => {}
+                None if in_frame || self.asks_for_acks => return Err(IDLE),
+                None => self.owed = None,
             }
+        }
+    }
+
+    /// Half-closes when that is due, and tells how long to wait for the sender.
+    fn shutdown_deadline(&mut self, in_frame: bool) -> Instant {
+        let now = Instant::now();
+        let half_close = *self.stopping_since.get_or_insert(now)
+            + if in_frame { LAST_ACKS_IN_FRAME } else { LAST_ACKS };
+        self.owed.take_if(|_| now >= half_close);
+        match self.owed {
+            Some(_) => half_close,
+            None => now + if in_frame { SILENCE_IN_FRAME } else { SILENCE },
         }
     }
 
@@ -288,7 +310,10 @@ impl Reader<'_> {
             (Gathered::default(), self.inbox.bytes(), self.inbox.spilled());
         let Some(&first) = bytes.first() else { return gathered };
         let (_, framer) = self.framing.get_or_insert_with(|| {
-            (Encoding::of(first), Framer::new(Encoding::of(first), self.limits.frame_bytes))
+            (
+                Encoding::of(first),
+                Framer::new(Encoding::of(first), self.protocol.limits.frame_bytes),
+            )
         });
         while gathered.len < bytes.len() {
             let rest = &bytes[gathered.len..];
@@ -324,7 +349,12 @@ impl Reader<'_> {
         let encoding =
             self.framing.as_ref().map_or(Encoding::MessagePack, |(encoding, _)| *encoding);
         self.usual_size = frames.last().map_or(0, |frame| frame.len);
-        let job = Job { source: self.inbox.take(len).await, frames, encoding, limits: self.limits };
+        let job = Job {
+            source: self.inbox.take(len).await,
+            frames,
+            encoding,
+            limits: self.protocol.limits,
+        };
         let (outcome, receipt) = self
             .port
             .submit(|feed| decode::run(job, feed))
@@ -337,11 +367,10 @@ impl Reader<'_> {
                 "the frame holds metrics or traces; it is acked and left out",
             );
         }
+        self.asks_for_acks = !outcome.acks.is_empty();
         match &self.owed {
             // If the acks cannot be written, what arrives is stored all the same.
-            Some(owed) if !outcome.acks.is_empty() => {
-                drop(owed.send((receipt, outcome.acks)).await)
-            }
+            Some(owed) if self.asks_for_acks => drop(owed.send((receipt, outcome.acks)).await),
             _ if len < SMALL_JOB_BYTES
                 && !self.port.under_pressure()
                 && !self.stop.is_cancelled() =>

@@ -8,6 +8,7 @@ mod slicer;
 use std::io;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::Deserialize;
 use tokio::net::UdpSocket;
@@ -17,10 +18,12 @@ use self::security::{Client, Security, User};
 use super::{DEFAULT_MAX_CONNECTIONS, DEFAULT_MAX_RECORD_SIZE, Input, Started};
 use crate::intake::Port;
 use crate::net::{Address, Listener, ServerTls, ServerTlsSettings};
-use crate::settings::{Result, Secret, Size, Spanned};
+use crate::settings::{Period, Result, Secret, Size, Spanned};
 
 /// Twice Fluentd's largest chunk.
 const DEFAULT_MAX_FRAME_SIZE: Size = Size::mib(512);
+/// Agents drop their idle connections within minutes.
+const DEFAULT_IDLE_TIMEOUT: Period = Period::seconds(3600);
 /// Places in a frame are held in 32 bits.
 const LARGEST_MAX_FRAME_SIZE: Size = Size::mib(2048);
 
@@ -40,6 +43,7 @@ pub struct Settings {
     max_frame_size: Option<Spanned<Size>>,
     max_record_size: Option<Size>,
     max_connections: Option<NonZeroUsize>,
+    idle_timeout: Option<Period>,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -60,6 +64,7 @@ struct Protocol {
     tls: Option<ServerTls>,
     security: Option<Security>,
     limits: Limits,
+    idle_timeout: Duration,
 }
 
 pub struct Forward {
@@ -86,6 +91,7 @@ pub fn build(mut settings: Settings) -> Result<Forward> {
                 frame_bytes: frame_size.bytes(),
                 record_bytes: settings.max_record_size.unwrap_or(DEFAULT_MAX_RECORD_SIZE).bytes(),
             },
+            idle_timeout: settings.idle_timeout.unwrap_or(DEFAULT_IDLE_TIMEOUT).0,
             security: Security::new(settings)?,
         }),
     })

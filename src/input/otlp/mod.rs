@@ -25,7 +25,7 @@ use crate::event::Tag;
 use crate::intake::{Arrival, Port, Source};
 use crate::net::http::{self, Request, Response};
 use crate::net::{Address, Listener, Peer, ServerTls, ServerTlsSettings};
-use crate::settings::{Error, Result, Secret, Size};
+use crate::settings::{Error, Period, Result, Secret, Size};
 
 const PATH: &str = "/v1/logs";
 const BODY_TIMEOUT: Duration = Duration::from_secs(60);
@@ -45,6 +45,7 @@ pub struct Settings {
     max_request_size: Option<Size>,
     max_record_size: Option<Size>,
     max_connections: Option<NonZeroUsize>,
+    idle_timeout: Option<Period>,
 }
 
 struct Endpoint {
@@ -52,6 +53,7 @@ struct Endpoint {
     bearer_token: Option<Secret>,
     tag: Tag,
     body_key: String,
+    idle_timeout: Duration,
     max_request_bytes: usize,
     max_record_bytes: usize,
 }
@@ -77,6 +79,7 @@ pub fn build(settings: Settings) -> Result<Otlp> {
             bearer_token: settings.bearer_token,
             tag: settings.tag.map_or_else(|| Tag::new("otlp"), Ok).map_err(Error::new)?,
             body_key: settings.body_key.unwrap_or_else(|| "log".to_owned()),
+            idle_timeout: settings.idle_timeout.map_or(http::USUAL_IDLE_TIMEOUT, |time| time.0),
             max_request_bytes: max_request_size.bytes(),
             max_record_bytes: settings.max_record_size.unwrap_or(DEFAULT_MAX_RECORD_SIZE).bytes(),
         }),
@@ -99,7 +102,7 @@ impl Input for Otlp {
                     .await
                 {
                     Some(Ok(stream)) => {
-                        http::serve(stream, stop, move |request| {
+                        http::serve(stream, endpoint.idle_timeout, stop, move |request| {
                             respond(request, peer, endpoint.clone(), port.clone())
                         })
                         .await
