@@ -174,15 +174,20 @@ fn the_data_directory_is_private() {
 
 #[test]
 fn an_output_that_drops_when_full_counts_each_record_and_makes_nobody_wait() {
-    let mock = MockBulk::down();
+    let (mock, healthy) = (MockBulk::down(), MockBulk::start());
     let dropping = merged(mock.output(json!({})), &json!({ "when_full": "drop" }));
-    let server = with_small_buffer(json!({ "outputs": { "out": dropping } }));
-    for first in (0..3000).step_by(50) {
-        server.send("app", &padded(first..first + 50, 1000));
+    let server = with_small_buffer(json!({
+        "routes": { "main": [{ "match": "dead", "to": ["dead"] }, { "to": ["healthy"] }] },
+        "outputs": { "dead": dropping, "healthy": healthy.output(json!({})) },
+    }));
+    let mut sender = server.connect();
+    for records in padded(0..3000, 1000).chunks(50) {
+        ["dead", "healthy"].iter().for_each(|tag| sender.send(&Frame::new(tag, records)));
     }
     let dropped = server.metric("logweir_output_dropped_records_total");
     assert!((1500..3000).contains(&dropped), "{dropped}");
     mock.recover();
     server.drain();
-    assert_each_once(&mock.stored(), 0..3000 - dropped);
+    assert_eq!(mock.stored().len() as u64, 3000 - dropped);
+    assert_each_once(&healthy.stored(), 0..3000);
 }
