@@ -10,6 +10,7 @@ mod check;
 mod commands;
 mod dead_letters;
 mod durability;
+mod fluent_bit;
 mod forward;
 mod idle;
 mod main_job;

@@ -17,11 +17,13 @@ use super::server::{ANY_PORT, eager_output};
 pub struct Request {
     /// Connections count from zero, in the order of their opening.
     pub connection: usize,
-    /// By their names in lower case.
+    /// By their names in lower case. The first line is under `:request`.
     pub headers: HashMap<String, String>,
     /// Of the body, after decompression.
     pub size: usize,
+    /// Empty for a document that came without one.
     pub ids: Vec<String>,
+    pub indices: Vec<String>,
     pub documents: Vec<Value>,
 }
 
@@ -180,8 +182,9 @@ fn serve(
 fn read_request(stream: &mut impl BufRead, connection: usize) -> Option<Request> {
     let head = stream.lines().map_while(Result::ok).take_while(|line| !line.is_empty());
     let headers: HashMap<_, _> = head
-        .filter_map(|line| {
-            line.split_once(": ").map(|(name, value)| (name.to_lowercase(), value.to_owned()))
+        .map(|line| {
+            let (name, value) = line.split_once(": ").unwrap_or((":request", &line));
+            (name.to_lowercase(), value.to_owned())
         })
         .collect();
     let mut body = vec![0; headers.get("content-length")?.parse().ok()?];
@@ -190,11 +193,14 @@ fn read_request(stream: &mut impl BufRead, connection: usize) -> Option<Request>
         Some(_) => std::io::read_to_string(flate2::read::GzDecoder::new(&body[..])).unwrap(),
         None => String::from_utf8(body).unwrap(),
     };
-    let (ids, documents) = from_json_lines(&text)
-        .chunks(2)
-        .map(|pair| (pair[0]["create"]["_id"].as_str().unwrap().to_owned(), pair[1].clone()))
-        .unzip();
-    Some(Request { connection, headers, size: text.len(), ids, documents })
+    let lines = from_json_lines(&text);
+    let of_actions = |key: &str| {
+        let actions = lines.iter().step_by(2).flat_map(|line| line.as_object().unwrap().values());
+        actions.map(|action| action[key].as_str().unwrap_or_default().to_owned()).collect()
+    };
+    let (ids, indices) = (of_actions("_id"), of_actions("_index"));
+    let documents = lines.into_iter().skip(1).step_by(2).collect();
+    Some(Request { connection, headers, size: text.len(), ids, indices, documents })
 }
 
 /// Gives the body of the reply.

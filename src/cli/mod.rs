@@ -8,8 +8,8 @@ mod reading;
 mod run;
 mod send;
 
-use std::io::{self, IsTerminal};
-use std::path::PathBuf;
+use std::io::{self, IsTerminal, Write};
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::{Args, CommandFactory, Parser, Subcommand};
@@ -55,6 +55,8 @@ struct Place {
 enum Command {
     /// Load and compile a configuration, without opening any port or the data directory
     Check { file: Option<PathBuf> },
+    /// Print a Fluent Bit configuration as logweir's YAML
+    Convert { file: PathBuf },
     /// Send JSON lines from standard input to a Forward input, and wait for the acks
     Send(send::Arguments),
     /// Ask a running server where it listens and what it has queued
@@ -93,6 +95,7 @@ pub fn main(registry: &Registry) -> ExitCode {
         None => run::run(&place, arguments.http, registry),
         Some(_) if arguments.http.is_some() => wrong_usage("--http is for running the server"),
         Some(Command::Check { file }) => check(file.or(place.config), registry),
+        Some(Command::Convert { file }) => convert(&file),
         Some(Command::Send(arguments)) => send::send(&arguments),
         Some(Command::Status) => status(&place),
         Some(Command::DeadLetters(command)) => dead_letters::run(command, &place, registry),
@@ -137,6 +140,10 @@ fn check(file: Option<PathBuf>, registry: &Registry) -> Result {
     Pipeline::compile(&Config::load(&file)?, registry, &Metrics::default())?;
     println!("{} is valid", file.display());
     Ok(())
+}
+
+fn convert(file: &Path) -> Result {
+    Ok(io::stdout().write_all(crate::config::convert(file)?.as_bytes())?)
 }
 
 fn status(place: &Place) -> Result {

@@ -14,7 +14,7 @@ const BLOCKING_THREADS: usize = 8;
 
 pub fn run(place: &Place, http: Option<Address>, registry: &Registry) -> Result {
     let mut config = place.load()?;
-    config.http = http.map_or(config.http, Http::At);
+    config.http = http.map_or(config.http, |address| Http::At(vec![address]));
     let pipeline = Pipeline::compile(&config, registry, &Metrics::default())?;
 
     // Where this is refused, the listeners take fewer connections.

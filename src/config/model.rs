@@ -25,7 +25,7 @@ pub struct Config {
 pub enum Http {
     /// On the usual port, and as widely as the inputs listen.
     Usual,
-    At(Address),
+    At(Vec<Address>),
     Off,
 }
 
@@ -48,7 +48,7 @@ struct File {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct HttpSettings {
-    listen: Address,
+    listen: Vec<Address>,
 }
 
 #[derive(Default, Deserialize)]
@@ -122,7 +122,9 @@ impl Config {
         let http = match file.http {
             None => Http::Usual,
             Some(node) if matches!(node.parse(), Ok(false)) => Http::Off,
-            Some(node) if node.text().is_some() => Http::At(node.parse()?),
+            Some(node @ Node { content: Content::Text(_) | Content::List(_), .. }) => {
+                Http::At(node.parse()?)
+            }
             Some(node) => Http::At(node.parse::<HttpSettings>()?.listen),
         };
         let step = |source: Node| {

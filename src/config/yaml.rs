@@ -1,17 +1,52 @@
-//! YAML text to nodes. This is the only file that knows the YAML library.
+//! YAML text to nodes, and back. This is the only file that knows the YAML library.
 
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
 use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde::{Serialize, Serializer};
 use serde_saphyr::{Location, Spanned};
 
 use crate::settings::{Content, Node, Result, Span};
 
-pub fn parse(text: &str, path: &Path) -> Result<Node> {
+/// What to do with a key that a map has twice.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Repeats {
+    Refuse,
+    Keep,
+}
+
+pub fn print(root: &Node) -> Result<String> {
+    serde_saphyr::to_string(&Printed(root)).map_err(crate::settings::Error::new)
+}
+
+struct Printed<'n>(&'n Node);
+
+impl Serialize for Printed<'_> {
+    fn serialize<S: Serializer>(&self, yaml: S) -> std::result::Result<S::Ok, S::Error> {
+        match &self.0.content {
+            Content::Null => yaml.serialize_unit(),
+            // These are read back as they are spelled, and so need no quotes.
+            Content::Text(text) => match (text.parse::<bool>(), text.parse::<i64>()) {
+                (Ok(flag), _) => yaml.serialize_bool(flag),
+                (_, Ok(number)) if number.to_string() == **text => yaml.serialize_i64(number),
+                _ => yaml.serialize_str(text),
+            },
+            Content::List(items) => yaml.collect_seq(items.iter().map(Printed)),
+            Content::Map(members) => {
+                yaml.collect_map(members.iter().map(|(key, value)| (Printed(key), Printed(value))))
+            }
+        }
+    }
+}
+
+pub fn parse(text: &str, path: &Path, repeats: Repeats) -> Result<Node> {
     let file = File { path: path.into(), text };
     let mut options = serde_saphyr::Options::default();
+    if repeats == Repeats::Keep {
+        options.duplicate_keys = serde_saphyr::DuplicateKeyPolicy::PassThrough;
+    }
     options.strict_booleans = true;
     options.reject_unsupported_tags = true;
     options.non_finite_float_policy = serde_saphyr::NonFiniteFloatPolicy::AsString;

@@ -9,6 +9,7 @@ mod regex;
 mod tag;
 mod template;
 mod time;
+mod time_format;
 
 pub use batch::{Batch, ByTag, Entry, MAX_GROUP_BYTES, Record, Slice, Store};
 pub use editor::MapEditor;
@@ -18,6 +19,7 @@ pub use regex::{Captures, Regex};
 pub use tag::{MAX_TAG_BYTES, Tag, TagError};
 pub use template::{Features, Renderer, Template};
 pub use time::Time;
+pub use time_format::TimePrinter;
 
 /// Senders' bytes as text, with U+FFFD for what is not UTF-8.
 #[inline]

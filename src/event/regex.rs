@@ -41,13 +41,7 @@ impl<'t> Captures<'t> {
 impl Regex {
     /// Takes a bare pattern, or `/pattern/` followed by any of the flags `i`, `m` and `x`.
     pub fn new(text: &str) -> Result<Self, String> {
-        let slashed = text.strip_prefix('/').and_then(|inner| inner.rsplit_once('/'));
-        let pattern =
-            match slashed.filter(|(_, flags)| flags.chars().all(|flag| "imx".contains(flag))) {
-                Some((pattern, "")) => translate(pattern),
-                Some((pattern, flags)) => translate(&format!("(?{flags}){pattern}")),
-                None => translate(text),
-            };
+        let pattern = translate(&Self::bare(text));
         let compiled = fancy_regex::RegexBuilder::new(&pattern)
             .oniguruma_mode(true)
             .ignore_numbered_groups_when_named_groups_exist(true)
@@ -56,6 +50,16 @@ impl Regex {
             .map_err(|error| format!("{text:?} is not a regular expression: {error}"))?;
         let names = compiled.capture_names().map(|name| name.map(str::to_owned)).collect();
         Ok(Self { engine: linear(&pattern).unwrap_or(Engine::Backtracking(compiled)), names })
+    }
+
+    /// The pattern without its slashes, and with their flags inside it.
+    pub fn bare(text: &str) -> String {
+        let slashed = text.strip_prefix('/').and_then(|inner| inner.rsplit_once('/'));
+        match slashed.filter(|(_, flags)| flags.chars().all(|flag| "imx".contains(flag))) {
+            Some((pattern, "")) => pattern.to_owned(),
+            Some((pattern, flags)) => format!("(?{flags}){pattern}"),
+            None => text.to_owned(),
+        }
     }
 
     pub fn is_match(&self, text: &str) -> Result<bool, String> {

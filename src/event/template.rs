@@ -9,12 +9,9 @@
 //! | `%Y`, `%m`, ... | the time, where times are allowed |
 //! | `$$` | a dollar sign |
 
-use std::fmt::Write;
-
-use jiff::fmt::strtime;
 use jiff::tz::TimeZone;
 
-use super::{Captures, FieldPath, Record, Time};
+use super::{Captures, FieldPath, Record, Time, TimePrinter};
 
 /// The placeholders that a setting allows besides tag and fields.
 #[derive(Debug, Clone, Default)]
@@ -33,7 +30,7 @@ pub struct Template(Vec<Part>);
 #[derive(Debug, Clone)]
 enum Part {
     Text(String),
-    Time(String, TimeZone),
+    Time(String, TimePrinter),
     Group(usize),
     Lookup { source: Source, fallback: String },
 }
@@ -101,13 +98,12 @@ impl Template {
 fn literal_part(text: String, features: &Features) -> Result<Option<Part>, String> {
     match &features.time_zone {
         Some(zone) if text.contains('%') => {
-            // The formatted time is reused for a whole second.
-            if let Some(finer) = ["%f", "%N", "%L"].into_iter().find(|finer| text.contains(finer)) {
-                return Err(format!("in {text:?}: {finer} is finer than a second"));
+            let printer = TimePrinter::new(&text, zone.clone())?;
+            // A rendered name is reused for a whole second.
+            if printer.has_fraction() || text.contains("%f") {
+                return Err(format!("{text:?} is finer than a second"));
             }
-            strtime::format(&text, &jiff::Timestamp::UNIX_EPOCH.to_zoned_datetime(zone.clone()))
-                .map_err(|error| format!("{text:?} is not a time format: {error}"))?;
-            Ok(Some(Part::Time(text, zone.clone())))
+            Ok(Some(Part::Time(text, printer)))
         }
         _ => Ok((!text.is_empty()).then_some(Part::Text(text))),
     }
@@ -138,8 +134,8 @@ fn placeholder<'t>(text: &'t str, features: &Features) -> Result<(Part, &'t str)
 pub struct Renderer<'t, 'a> {
     template: &'t Template,
     fields: smallvec::SmallVec<[super::FieldReader<'t, 'a>; 1]>,
-    /// For each time part, the second that it was last formatted for, and the result.
-    times: Vec<(i64, String)>,
+    /// One for each time part, once it was needed.
+    times: Vec<TimePrinter>,
 }
 
 impl<'a> Renderer<'_, 'a> {
@@ -157,20 +153,11 @@ impl<'a> Renderer<'_, 'a> {
             match part {
                 Part::Text(text) => out.push_str(text),
                 Part::Group(group) => out.extend(groups.and_then(|groups| groups.get(*group))),
-                Part::Time(format, zone) => {
+                Part::Time(_, printer) => {
                     if self.times.len() == time_parts {
-                        self.times.push((time.seconds(), String::new()));
+                        self.times.push(printer.clone());
                     }
-                    let (second, text) = &mut self.times[time_parts];
-                    if text.is_empty() || *second != time.seconds() {
-                        let zoned =
-                            time.timestamp().unwrap_or_default().to_zoned_datetime(zone.clone());
-                        *second = time.seconds();
-                        text.clear();
-                        // The format was tried when it was parsed, and formatting here is lenient.
-                        let _ = write!(text, "{}", zoned.strftime(format));
-                    }
-                    out.push_str(text);
+                    self.times[time_parts].print(time, out);
                     time_parts += 1;
                 }
                 Part::Lookup { source, fallback } => {

@@ -1,11 +1,13 @@
 //! A record as a JSON document: its fields, then its time and tag, then what OTLP says about it.
-//! docs/opensearch.md describes the shape. A field of the record is never overwritten.
+//! docs/outputs.md describes the shape. A field of the record is never overwritten.
 
 use std::ops::RangeInclusive;
 
+use serde::Deserialize;
+
 use crate::codec::json::{self, Encoder, Object, TimeWriter, Written};
 use crate::event::msgpack::{Token, Value};
-use crate::event::{Record, Time};
+use crate::event::{Record, Time, TimePrinter};
 
 /// The seconds that OpenSearch's nanosecond dates can hold: 1970 to 2262.
 const STORABLE_SECONDS: RangeInclusive<i64> = 0..=9_223_372_035;
@@ -17,6 +19,37 @@ pub struct DocumentShape {
     pub tag_key: Option<String>,
     /// For metadata other than OTLP's, which is otherwise left out.
     pub metadata_key: Option<String>,
+    pub time_format: TimeFormat,
+    pub with_otel: bool,
+}
+
+/// How a document's time is written.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(try_from = "String")]
+pub enum TimeFormat {
+    #[default]
+    Rfc3339,
+    Pattern(TimePrinter),
+    Unix,
+    UnixMillis,
+    UnixFloat,
+    None,
+}
+
+impl TryFrom<String> for TimeFormat {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        Ok(match text.as_str() {
+            "%Y-%m-%dT%H:%M:%S.%NZ" => Self::Rfc3339,
+            "unix" => Self::Unix,
+            "unix_millis" => Self::UnixMillis,
+            "unix_float" => Self::UnixFloat,
+            "none" => Self::None,
+            _ if text.contains('%') => Self::Pattern(TimePrinter::new(&text, jiff::tz::TimeZone::UTC)?),
+            _ => return Err("expected a format such as %Y-%m-%dT%H:%M:%S.%LZ, or unix, unix_millis, unix_float or none".to_owned()),
+        })
+    }
 }
 
 impl DocumentShape {
@@ -28,6 +61,8 @@ impl DocumentShape {
 pub struct DocumentWriter {
     encoder: Encoder,
     times: TimeWriter,
+    /// The shape's, once it was needed, and what it printed last.
+    printer: Option<(TimePrinter, String)>,
 }
 
 /// Writes neighbouring records into one buffer. They tend to repeat members byte for byte, such
@@ -106,17 +141,44 @@ impl<'a> Documents<'_, 'a> {
 
     #[inline]
     fn write_time(&mut self, document: &Object, record: Record<'a>) {
-        let DocumentWriter { encoder, times } = &mut *self.writer;
-        if !encoder.key_if_absent(self.out, document, self.shape.time_key.as_bytes()) {
+        if matches!(self.shape.time_format, TimeFormat::None)
+            || !self.writer.encoder.key_if_absent(
+                self.out,
+                document,
+                self.shape.time_key.as_bytes(),
+            )
+        {
             return;
         }
         let time = record.entry.time;
         if STORABLE_SECONDS.contains(&time.seconds()) {
-            return times.write(self.out, time);
+            return self.write_formatted(time);
         }
-        times.write(self.out, record.received());
+        self.write_formatted(record.received());
         self.free_key(document, "logweir_original_time");
         json::write_string(self.out, format!("{}.{:09}", time.seconds(), time.nanos()).as_bytes());
+    }
+
+    #[inline]
+    fn write_formatted(&mut self, time: Time) {
+        let (out, mut digits) = (&mut *self.out, itoa::Buffer::new());
+        match &self.shape.time_format {
+            TimeFormat::Rfc3339 | TimeFormat::None => self.writer.times.write(out, time),
+            TimeFormat::Unix => out.extend_from_slice(digits.format(time.seconds()).as_bytes()),
+            TimeFormat::UnixMillis => {
+                out.extend_from_slice(digits.format(time.as_nanos() / 1_000_000).as_bytes())
+            }
+            TimeFormat::UnixFloat => {
+                out.extend_from_slice(zmij::Buffer::new().format_finite(time.as_float()).as_bytes())
+            }
+            TimeFormat::Pattern(printer) => {
+                let (printer, text) =
+                    self.writer.printer.get_or_insert_with(|| (printer.clone(), String::new()));
+                text.clear();
+                printer.print(time, text);
+                json::write_string(out, text.as_bytes());
+            }
+        }
     }
 
     /// Starts a member called `key`, with underscores added while the record has such a field.
@@ -133,7 +195,7 @@ impl<'a> Documents<'_, 'a> {
             key.token().bytes() == Some(b"otlp") && value.is_map()
         };
         let otlp = metadata.members().filter(is_otlp).last().map(|(_, otlp)| otlp);
-        if otlp.is_some() || record.group().is_some() {
+        if self.shape.with_otel && (otlp.is_some() || record.group().is_some()) {
             self.free_key(document, "otel");
             let otel = self.writer.encoder.begin();
             otlp.into_iter()
@@ -216,6 +278,8 @@ mod tests {
             time_key: "@timestamp".into(),
             tag_key: Some("tag".into()),
             metadata_key: Some("meta".into()),
+            time_format: TimeFormat::default(),
+            with_otel: true,
         };
         let (mut writer, mut out) = (DocumentWriter::default(), Vec::new());
         let mut documents = writer.documents(&shape, &mut out);

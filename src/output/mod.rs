@@ -10,7 +10,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 pub use delivery::{Delivery, Queues};
-pub use document::{DocumentShape, DocumentWriter};
+pub use document::{DocumentShape, DocumentWriter, TimeFormat};
 use serde::Deserialize;
 
 use crate::event::Batch;

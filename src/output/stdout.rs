@@ -8,6 +8,7 @@ use serde::Deserialize;
 
 use super::{
     Answer, Cause, Commit, DocumentShape, DocumentWriter, Output, OutputContext, Pacing, Sink,
+    TimeFormat,
 };
 use crate::codec::json;
 use crate::event::Batch;
@@ -19,15 +20,23 @@ pub struct Settings {
     time_key: Option<String>,
     tag_key: Option<String>,
     metadata_key: Option<String>,
+    #[serde(default)]
+    time_format: TimeFormat,
+    /// Adds nothing but the time, and the keys that are named.
+    #[serde(default)]
+    bare: bool,
 }
 
 pub struct Stdout(DocumentShape);
 
 pub fn build(settings: Settings, _: &OutputContext<'_>) -> Result<Stdout> {
+    let usual = |key: &str| (!settings.bare).then(|| key.to_owned());
     Ok(Stdout(DocumentShape {
         time_key: settings.time_key.unwrap_or_else(|| DocumentShape::TIME_KEY.to_owned()),
-        tag_key: settings.tag_key.or_else(|| Some("tag".to_owned())),
-        metadata_key: settings.metadata_key.or_else(|| Some("metadata".to_owned())),
+        tag_key: settings.tag_key.or_else(|| usual("tag")),
+        metadata_key: settings.metadata_key.or_else(|| usual("metadata")),
+        time_format: settings.time_format,
+        with_otel: !settings.bare,
     }))
 }
 

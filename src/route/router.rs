@@ -195,9 +195,15 @@ impl Router {
         destination: &mut dyn Destination,
     ) {
         let first = journey.at.step;
-        for &position in plan.iter().filter(|&&position| position >= first) {
+        let steps = &table.routes[journey.at.route].steps;
+        let mut ahead = plan.iter().copied().filter(|&position| position >= first).peekable();
+        while let Some(position) = ahead.next() {
             journey.at.step = position;
-            match &table.routes[journey.at.route].steps[position].action {
+            // An original that would only be dropped goes in place of the last copy. So a final
+            // `drop` counts just the records that went nowhere.
+            let is_last =
+                ahead.peek().is_some_and(|&next| matches!(steps[next].action, Action::Drop));
+            match &steps[position].action {
                 Action::Stage(stage) => {
                     let instance = &stage.instances[self.worker % stage.instances.len()];
                     let mut emitted = self
@@ -207,8 +213,10 @@ impl Router {
                     let Some(next) = next else { return };
                     batch = next;
                 }
-                Action::CopyTo(targets) => self.copy(&batch, targets, journey, destination),
-                Action::To(targets) => {
+                Action::CopyTo(targets) if !is_last => {
+                    self.copy(&batch, targets, journey, destination)
+                }
+                Action::To(targets) | Action::CopyTo(targets) => {
                     let (first, others) = targets.split_first().expect("`to` names a target");
                     self.copy(&batch, others, journey, destination);
                     return self.send(batch, *first, journey, destination);

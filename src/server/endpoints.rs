@@ -27,14 +27,19 @@ async fn respond(request: Request, metrics: Metrics, stopping: bool) -> Response
         _ if !matches!(*request.method(), Method::GET | Method::HEAD) => {
             response(StatusCode::METHOD_NOT_ALLOWED, TEXT, "only GET is allowed\n")
         }
-        "/metrics" => match tokio::task::spawn_blocking(move || metrics.render()).await {
-            Ok(text) => response(StatusCode::OK, prometheus::TEXT_FORMAT, text),
-            Err(_) => {
-                response(StatusCode::INTERNAL_SERVER_ERROR, TEXT, "cannot render the metrics\n")
+        // The longer paths are Fluent Bit's.
+        "/metrics" | "/api/v1/metrics/prometheus" | "/api/v2/metrics/prometheus" => {
+            match tokio::task::spawn_blocking(move || metrics.render()).await {
+                Ok(text) => response(StatusCode::OK, prometheus::TEXT_FORMAT, text),
+                Err(_) => {
+                    response(StatusCode::INTERNAL_SERVER_ERROR, TEXT, "cannot render the metrics\n")
+                }
             }
-        },
+        }
         "/readyz" if stopping => response(StatusCode::SERVICE_UNAVAILABLE, TEXT, "stopping\n"),
-        "/healthz" | "/readyz" => response(StatusCode::OK, TEXT, "ok\n"),
+        "/healthz" | "/readyz" | "/api/v1/health" | "/api/v2/health" => {
+            response(StatusCode::OK, TEXT, "ok\n")
+        }
         "/" => response(
             StatusCode::OK,
             TEXT,

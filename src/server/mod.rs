@@ -114,7 +114,7 @@ impl Server {
 
         let (stop_inputs, mut listeners, mut tasks) =
             (CancellationToken::new(), Vec::new(), Vec::new());
-        let http = pipeline.http.as_ref().map(Listener::bind).transpose()?;
+        let http = pipeline.http.iter().map(Listener::bind).collect::<io::Result<Vec<_>>>()?;
         for input in inputs {
             let started =
                 input.input.start(intake.port(&input.name, input.route), stop_inputs.clone())?;
@@ -124,7 +124,7 @@ impl Server {
             }
             tasks.push(started.task);
         }
-        let http_address = http.as_ref().map(|listener| listener.address().clone());
+        let http_address = http.first().map(|listener| listener.address().clone());
         let upkeep = Arc::new(Upkeep {
             queues: storage.queues(),
             dead_letters,
@@ -142,7 +142,7 @@ impl Server {
         }
         let status = Arc::new(Status { listeners, http: http_address, upkeep });
         services.spawn(control::serve(storage.root(), status.clone())?);
-        if let Some(listener) = http {
+        for listener in http {
             tracing::info!(address = %listener.address(), "serving /metrics, /healthz and /readyz");
             services.spawn(endpoints::serve(listener, metrics.clone(), stop_inputs.clone()));
         }

@@ -28,7 +28,7 @@ pub struct Pipeline {
     pub(super) table: Arc<RouteTable>,
     pub(super) outputs: Vec<NamedOutput>,
     pub(super) metrics: Metrics,
-    pub(super) http: Option<Address>,
+    pub(super) http: Vec<Address>,
     pub(super) workers: usize,
     pub(super) max_buffer: Option<u64>,
     pub(super) dead_letters: DeadLetterSettings,
@@ -79,17 +79,17 @@ impl Pipeline {
             .set(1);
         Ok(Self {
             http: match &config.http {
-                Http::At(address) => Some(address.clone()),
+                Http::At(addresses) => addresses.clone(),
                 Http::Usual
                     if inputs
                         .iter()
                         .filter_map(|input| input.input.address())
                         .all(Address::is_local) =>
                 {
-                    Some(Address::loopback(HTTP_PORT))
+                    vec![Address::loopback(HTTP_PORT)]
                 }
-                Http::Usual => Some(Address::Tcp(format!("0.0.0.0:{HTTP_PORT}"))),
-                Http::Off => None,
+                Http::Usual => vec![Address::Tcp(format!("0.0.0.0:{HTTP_PORT}"))],
+                Http::Off => Vec::new(),
             },
             inputs,
             table: Arc::new(routes::compile(config, &names, registry, workers, metrics)?),
@@ -110,7 +110,7 @@ impl Pipeline {
             table: Arc::new(RouteTable { routes: Vec::new() }),
             outputs: Vec::new(),
             metrics: Metrics::default(),
-            http: None,
+            http: Vec::new(),
             workers: 1,
             max_buffer: None,
             dead_letters: DeadLetterSettings::default(),
@@ -121,7 +121,7 @@ impl Pipeline {
 
     #[must_use]
     pub fn without_listeners(self) -> Self {
-        Self { inputs: Vec::new(), http: None, ..self }
+        Self { inputs: Vec::new(), http: Vec::new(), ..self }
     }
 
     pub fn workers(&self) -> usize {

@@ -18,6 +18,14 @@ impl Error {
         Self { span: None, message: message.to_string() }
     }
 
+    /// Fails with all of `errors`, a line for each, if there are any.
+    pub fn all(mut errors: Vec<Self>) -> Result<()> {
+        errors.sort_by_key(|error| error.span.as_ref().map(|span| (span.file.clone(), span.line)));
+        let mut lines: Vec<_> = errors.iter().map(Self::to_string).collect();
+        lines.dedup();
+        if lines.is_empty() { Ok(()) } else { Err(Self::new(lines.join("\nerror: "))) }
+    }
+
     /// Places the error, unless it already has a more exact place.
     #[must_use]
     pub fn at(mut self, span: &Span) -> Self {

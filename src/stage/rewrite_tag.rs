@@ -21,13 +21,17 @@ struct Settings {
     unmatched: Unmatched,
     #[serde(default)]
     once: bool,
+    /// Numbers and booleans match nothing.
+    #[serde(default)]
+    only_text: bool,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct RuleSettings {
-    field: FieldPath,
-    pattern: Regex,
+    /// Without these two, the rule takes every record.
+    field: Option<FieldPath>,
+    pattern: Option<Regex>,
     tag: Spanned<String>,
     #[serde(default)]
     invert: bool,
@@ -44,8 +48,8 @@ enum Unmatched {
 }
 
 struct Rule {
-    field: FieldPath,
-    pattern: Regex,
+    test: Option<(FieldPath, Regex)>,
+    only_text: bool,
     invert: bool,
     tag: Template,
     keep: bool,
@@ -63,9 +67,13 @@ pub struct RewriteTag {
 /// The settings are a list of rules, or a map that holds one.
 pub fn build(node: Node, _: &StageContext<'_>) -> Result<RewriteTag> {
     let settings = match node.content {
-        Content::List(_) => {
-            Settings { rules: node.parse()?, keep: false, unmatched: Unmatched::Pass, once: false }
-        }
+        Content::List(_) => Settings {
+            rules: node.parse()?,
+            keep: false,
+            unmatched: Unmatched::Pass,
+            once: false,
+            only_text: false,
+        },
         _ => node.parse()?,
     };
     if settings.rules.is_empty() {
@@ -76,7 +84,17 @@ pub fn build(node: Node, _: &StageContext<'_>) -> Result<RewriteTag> {
         if rule.tag.value.is_empty() {
             return Err(rule.tag.span.error("the tag is empty"));
         }
-        let groups = if rule.invert { 0 } else { rule.pattern.group_names().count() };
+        if rule.field.is_some() != rule.pattern.is_some() || (rule.invert && rule.field.is_none()) {
+            return Err(rule
+                .tag
+                .span
+                .error("a rule needs both `field` and `pattern`, unless it is for every record"));
+        }
+        let groups = rule
+            .pattern
+            .as_ref()
+            .filter(|_| !rule.invert)
+            .map_or(0, |pattern| pattern.group_names().count());
         let tag = Template::parse(&rule.tag.value, &Features { groups, ..Features::default() })
             .map_err(|cause| rule.tag.span.error(cause))?;
         let resume = rule.route.map_or(Resume::Top, |route| {
@@ -84,8 +102,8 @@ pub fn build(node: Node, _: &StageContext<'_>) -> Result<RewriteTag> {
             Resume::Route(routes.len() - 1)
         });
         Ok(Rule {
-            field: rule.field,
-            pattern: rule.pattern,
+            test: rule.field.zip(rule.pattern),
+            only_text: settings.only_text,
             invert: rule.invert,
             tag,
             keep: rule.keep.unwrap_or(settings.keep),
@@ -162,7 +180,7 @@ impl RewriteTag {
 /// One rule, applied to the records of one batch.
 struct Matcher<'r, 'a> {
     rule: &'r Rule,
-    field: FieldReader<'r, 'a>,
+    field: Option<FieldReader<'r, 'a>>,
     renderer: Renderer<'r, 'a>,
     /// The value that was last tried and whether it matched, if the tag depends on nothing else.
     previous: Option<(Option<Value<'a>>, bool)>,
@@ -174,7 +192,7 @@ impl<'r, 'a> Matcher<'r, 'a> {
     fn new(rule: &'r Rule) -> Self {
         Self {
             rule,
-            field: rule.field.reader(),
+            field: rule.test.as_ref().map(|(field, _)| field.reader()),
             renderer: rule.tag.renderer(),
             previous: None,
             text: String::new(),
@@ -185,17 +203,20 @@ impl<'r, 'a> Matcher<'r, 'a> {
     /// Leaves the new tag in `self.tag`.
     #[inline]
     fn matches(&mut self, record: Record<'a>) -> std::result::Result<bool, Failure> {
-        let value = self.field.find(record.body());
+        let value = self.field.as_mut().and_then(|field| field.find(record.body()));
         if let Some((_, matched)) = self.previous.filter(|(previous, _)| *previous == value) {
             return Ok(matched);
         }
         self.text.clear();
-        let groups = if value.is_some_and(|value| value.token().write_text(&mut self.text)) {
-            self.rule.pattern.captures(&self.text).map_err(|error| Failure::new("regex", error))?
-        } else {
-            None
+        let usable =
+            value.map(Value::token).filter(|token| !self.rule.only_text || token.bytes().is_some());
+        let groups = match &self.rule.test {
+            Some((_, pattern)) if usable.is_some_and(|token| token.write_text(&mut self.text)) => {
+                pattern.captures(&self.text).map_err(|error| Failure::new("regex", error))?
+            }
+            _ => None,
         };
-        let matched = groups.is_some() != self.rule.invert;
+        let matched = self.rule.test.is_none() || groups.is_some() != self.rule.invert;
         if matched {
             self.tag.clear();
             self.renderer.render(record, record.entry.time, groups.as_ref(), &mut self.tag);

@@ -178,9 +178,14 @@ pub struct WrittenRecord {
 
 impl LogRecord<'_> {
     /// Writes the metadata `{otlp: {...}}` and the body. A body that is not a map is put under
-    /// `body_key`.
+    /// `body_key`, and with `wrap_maps` every body does.
     #[inline]
-    pub fn write(self, out: &mut Vec<u8>, body_key: &str) -> Result<WrittenRecord> {
+    pub fn write(
+        self,
+        out: &mut Vec<u8>,
+        body_key: &str,
+        wrap_maps: bool,
+    ) -> Result<WrittenRecord> {
         let start = out.len();
         write::map(out, 1);
         write::str(out, "otlp");
@@ -212,7 +217,9 @@ impl LogRecord<'_> {
 
         let middle = out.len();
         match value_kind(body)? {
-            Some((6, Bytes(members))) => _ = write_key_values(out, members, 1, MAX_DEPTH)?,
+            Some((6, Bytes(members))) if !wrap_maps => {
+                _ = write_key_values(out, members, 1, MAX_DEPTH)?
+            }
             None => write::map(out, 0),
             kind => {
                 write::map(out, 1);

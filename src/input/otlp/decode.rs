@@ -118,8 +118,9 @@ impl Visitor for Slices<'_, '_> {
     #[inline]
     fn record(&mut self, record: LogRecord<'_>) -> Result<(), DecodeError> {
         let start = self.bytes.len();
-        let written = (record.0.len() <= self.endpoint.max_record_bytes)
-            .then(|| record.write(&mut self.bytes, &self.endpoint.body_key));
+        let written = (record.0.len() <= self.endpoint.max_record_bytes).then(|| {
+            record.write(&mut self.bytes, &self.endpoint.body_key, self.endpoint.wrap_maps)
+        });
         let (reason, detail) = match written {
             Some(Ok(written)) => {
                 let now = self.feed.now();

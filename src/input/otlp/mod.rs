@@ -41,6 +41,8 @@ pub struct Settings {
     tag: Option<Tag>,
     /// The field for a body that is not a map.
     body_key: Option<String>,
+    #[serde(default)]
+    wrap_maps: bool,
     /// Before and after decompression.
     max_request_size: Option<Size>,
     max_record_size: Option<Size>,
@@ -53,6 +55,7 @@ struct Endpoint {
     bearer_token: Option<Secret>,
     tag: Tag,
     body_key: String,
+    wrap_maps: bool,
     idle_timeout: Duration,
     max_request_bytes: usize,
     max_record_bytes: usize,
@@ -78,6 +81,7 @@ pub fn build(settings: Settings) -> Result<Otlp> {
             tls: settings.tls.as_ref().map(|tls| ServerTls::new(tls, true)).transpose()?,
             bearer_token: settings.bearer_token,
             tag: settings.tag.map_or_else(|| Tag::new("otlp"), Ok).map_err(Error::new)?,
+            wrap_maps: settings.wrap_maps,
             body_key: settings.body_key.unwrap_or_else(|| "log".to_owned()),
             idle_timeout: settings.idle_timeout.map_or(http::USUAL_IDLE_TIMEOUT, |time| time.0),
             max_request_bytes: max_request_size.bytes(),

@@ -8,13 +8,17 @@ use std::time::Duration;
 use bytes::Bytes;
 use opensearch::http::Method;
 use opensearch::http::headers::{CONTENT_TYPE, HeaderName};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use tokio::runtime::Handle;
 
 use super::data_stream::Obstacle;
 use super::{RequestCompression, Shared, reply};
 use crate::codec::json;
-use crate::event::Batch;
+use crate::event::{Batch, FieldPath};
 use crate::output::{Answer, Cause, Commit, DocumentWriter, Partitions, Sink, Verdict};
+
+/// A longer id would fail the whole request.
+const MAX_ID_BYTES: usize = 512;
 
 pub struct Bulk {
     shared: Arc<Shared>,
@@ -83,7 +87,11 @@ impl Shared {
         }
         // Without a timeout of its own, one index with no primary holds the whole reply for 60 s.
         let patience = (self.cluster.timeout / 12).min(Duration::from_secs(1)).as_millis();
-        let path = format!("/_bulk?filter_path={}&timeout={patience}ms", reply::FILTER);
+        let mut path = format!("/_bulk?filter_path={}&timeout={patience}ms", reply::FILTER);
+        if let Some(pipeline) = &self.pipeline {
+            path.push_str("&pipeline=");
+            path.extend(utf8_percent_encode(pipeline, NON_ALPHANUMERIC));
+        }
         match self.cluster.send(Method::Post, &path, &headers, Some(body)).await {
             Ok(reply) => {
                 let (answer, already_there) = reply::judge(&reply, documents);
@@ -112,12 +120,25 @@ impl Sink for Bulk {
         let mut action = Vec::with_capacity(index.len() * 6 + 128);
         action.extend_from_slice(br#"{"create":{"_index":"#);
         json::write_string(&mut action, index.as_bytes());
-        action.extend_from_slice(br#","_id":""#);
+        action.extend_from_slice(br#","_id":"#);
+        let (mut id_field, mut own_id) =
+            (self.shared.id_field.as_ref().map(FieldPath::reader), Vec::new());
         let mut documents = self.writer.documents(&self.shared.shape, &mut self.body);
         for record in records.map(|index| batch.record(index)) {
             documents.put(&action);
-            documents.put(&record.entry.id.text());
-            documents.put(b"\"}}\n");
+            let id = id_field.as_mut().and_then(|field| field.find(record.body())?.token().bytes());
+            if let Some(id) =
+                id.filter(|id| (1..=MAX_ID_BYTES).contains(&id.len()) && str::from_utf8(id).is_ok())
+            {
+                own_id.clear();
+                json::write_string(&mut own_id, id);
+                documents.put(&own_id);
+                documents.put(b"}}\n");
+            } else {
+                documents.put(b"\"");
+                documents.put(&record.entry.id.text());
+                documents.put(b"\"}}\n");
+            }
             documents.write(record);
             documents.put(b"\n");
         }

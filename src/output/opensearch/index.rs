@@ -15,7 +15,19 @@ const BACKING_INDEX_BYTES: usize = 11;
 const YEAR_2000: i64 = 946_684_800;
 const MONTH: i64 = 30 * 24 * 3600;
 
+/// The time that dates an index name.
+#[derive(Clone, Copy, Default, PartialEq, Eq, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum IndexTime {
+    /// The record's, unless it comes from a wrong clock.
+    #[default]
+    Plausible,
+    Record,
+    Received,
+}
+
 pub struct IndexNames {
+    time: IndexTime,
     template: Template,
     /// Names that start with a dot belong to the cluster, unless the configuration spells one out.
     may_be_hidden: bool,
@@ -26,6 +38,7 @@ impl IndexNames {
     pub fn new(
         pattern: &Spanned<String>,
         zone: Option<&Spanned<String>>,
+        time: IndexTime,
         context: &OutputContext<'_>,
     ) -> Result<Self> {
         let time_zone = zone.map_or(Ok(TimeZone::UTC), |zone| {
@@ -48,6 +61,7 @@ impl IndexNames {
         let help =
             "Records with a time before 2000 or over 30 days ahead, indexed by their receive time.";
         Ok(Self {
+            time,
             template,
             may_be_hidden: pattern.value.starts_with('.'),
             implausible_times: context.metrics.counter(
@@ -82,8 +96,11 @@ impl IndexNames {
     #[inline]
     fn index_time(&self, record: Record<'_>) -> Time {
         let received = record.received();
+        if self.time == IndexTime::Received {
+            return received;
+        }
         let plausible: RangeInclusive<i64> = YEAR_2000..=received.seconds() + MONTH;
-        if plausible.contains(&record.entry.time.seconds()) {
+        if self.time == IndexTime::Record || plausible.contains(&record.entry.time.seconds()) {
             return record.entry.time;
         }
         self.implausible_times.inc();

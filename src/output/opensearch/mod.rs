@@ -17,9 +17,10 @@ use serde::Deserialize;
 use self::bulk::Bulk;
 use self::cluster::Cluster;
 use self::data_stream::DataStreams;
-use self::index::IndexNames;
+use self::index::{IndexNames, IndexTime};
 use self::repair::Repair;
-use super::{DocumentShape, Output, OutputContext, Pacing, Sink};
+use super::{DocumentShape, Output, OutputContext, Pacing, Sink, TimeFormat};
+use crate::event::FieldPath;
 use crate::metrics::Counter;
 use crate::net::ClientTls;
 use crate::settings::{Error, Period, Result, Secret, Spanned};
@@ -32,6 +33,13 @@ pub struct Settings {
     data_stream: Option<Spanned<String>>,
     /// The zone of the dates in index names.
     time_zone: Option<Spanned<String>>,
+    #[serde(default)]
+    index_time: IndexTime,
+    id_field: Option<FieldPath>,
+    pipeline: Option<String>,
+    #[serde(default)]
+    time_format: TimeFormat,
+    otel: Option<bool>,
     username: Option<Secret>,
     password: Option<Secret>,
     tls: Option<Spanned<ClientTls>>,
@@ -61,6 +69,8 @@ struct Shared {
     shape: DocumentShape,
     compression: RequestCompression,
     repair: Option<Repair>,
+    id_field: Option<FieldPath>,
+    pipeline: Option<String>,
     duplicates: Counter,
 }
 
@@ -95,9 +105,15 @@ pub fn build(settings: Settings, context: &OutputContext<'_>) -> Result<OpenSear
         )),
     };
     let labels = &[("output", context.name)];
+    // An id from the record may be another record's too, so its 409 is not sure to be a repeat.
+    let duplicates = if settings.id_field.is_some() {
+        "logweir_opensearch_id_conflicts_total"
+    } else {
+        "logweir_opensearch_duplicates_total"
+    };
     Ok(OpenSearch(Arc::new(Shared {
         cluster: Cluster::new(&settings)?,
-        names: IndexNames::new(target, settings.time_zone.as_ref(), context)?,
+        names: IndexNames::new(target, settings.time_zone.as_ref(), settings.index_time, context)?,
         data_streams: settings.data_stream.is_some().then(DataStreams::default),
         shape: DocumentShape {
             time_key: settings
@@ -105,14 +121,18 @@ pub fn build(settings: Settings, context: &OutputContext<'_>) -> Result<OpenSear
                 .map_or_else(|| DocumentShape::TIME_KEY.to_owned(), |key| key.value),
             tag_key: settings.tag_key,
             metadata_key: settings.metadata_key,
+            time_format: settings.time_format,
+            with_otel: settings.otel.unwrap_or(true),
         },
         compression: settings.compression,
         repair,
         duplicates: context.metrics.counter(
-            "logweir_opensearch_duplicates_total",
-            "Delivered records whose id was already in the index.",
+            duplicates,
+            "Records whose id was already in the index.",
             labels,
         ),
+        id_field: settings.id_field,
+        pipeline: settings.pipeline,
     })))
 }
 

@@ -116,7 +116,9 @@ impl Repair {
     }
 
     async fn is_allowed(&self, shared: &Shared, index: &str) -> Result<bool, Cause> {
-        Ok(!self.knowledge.has_pipeline(&shared.cluster, index).await? || self.despite_pipelines)
+        let has_pipeline = shared.pipeline.is_some()
+            || self.knowledge.has_pipeline(&shared.cluster, index).await?;
+        Ok(!has_pipeline || self.despite_pipelines)
     }
 
     /// Sends the refused items again until each is taken or at the top of the ladder.

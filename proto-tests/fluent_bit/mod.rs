@@ -1,0 +1,3 @@
+//! Fluent Bit's files.
+
+mod differential;

@@ -1,0 +1,72 @@
+//! Filters and processors. Any filter can stand among an input's or an output's processors.
+
+mod lua;
+mod rewrite_tag;
+mod stdout;
+
+use super::document::Kind;
+use super::section::Section;
+use super::{Context, matching};
+use crate::config::build::Map;
+
+/// Gives the plugin's steps, each without its `match`. After an error it may give none.
+type Lower = fn(&mut Section<'_>, &mut Context<'_>) -> Vec<Map>;
+
+const PLUGINS: &[(&str, Lower)] =
+    &[("lua", lua::lower), ("rewrite_tag", rewrite_tag::lower), ("stdout", stdout::lower)];
+
+pub fn lower_all(context: &mut Context<'_>) -> Vec<Map> {
+    let mut steps = Vec::new();
+    for mut section in context.sections(Kind::Filter) {
+        match matching::pattern(&mut section) {
+            Some(pattern) => {
+                let start = section.map().with("match", pattern);
+                steps.extend(
+                    lower("filter", section, context)
+                        .into_iter()
+                        .map(|step| start.clone().and(step)),
+                );
+            }
+            None => section
+                .report
+                .notice(&section.span, "this filter has no `match`, and so gets no records"),
+        }
+    }
+    steps
+}
+
+pub fn lower_processors(owner: &mut Section<'_>, context: &mut Context<'_>) -> Vec<Map> {
+    let mut steps = Vec::new();
+    for (_, node) in owner.nodes(&["processors"]) {
+        let Some(mut signals) = owner.nested(&node) else { continue };
+        for (_, node) in signals.nodes(&["logs"]) {
+            let Some(mut section) = owner.nested(&node) else { continue };
+            let start = section.map().maybe("match", matching::pattern(&mut section));
+            steps.extend(
+                lower("processor", section, context)
+                    .into_iter()
+                    .map(|step| start.clone().and(step)),
+            );
+        }
+        signals.ignore(&["metrics", "traces"]);
+        signals.finish();
+    }
+    steps
+}
+
+fn lower(what: &str, mut section: Section<'_>, context: &mut Context<'_>) -> Vec<Map> {
+    let Some((_, lower)) = section.plugin(what, PLUGINS) else { return Vec::new() };
+    let (alias, on_error) =
+        (section.text("alias"), section.choice("on_error", &["dead_letter", "pass"]));
+    let mut steps = lower(&mut section, context);
+    if let Some((first, alias)) = steps.first_mut().zip(alias) {
+        first.add("name", alias.map(|alias| context.free_step_name(&alias)));
+    }
+    section.ignore(&["log_level", "log_suppress_interval"]);
+    section.finish();
+    let can_fail = |step: &Map| !step.has("copy_to") && !step.has("drop");
+    steps
+        .into_iter()
+        .map(|step| if can_fail(&step) { step.maybe("on_error", on_error) } else { step })
+        .collect()
+}

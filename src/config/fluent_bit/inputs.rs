@@ -1,0 +1,169 @@
+//! The inputs `forward` and `opentelemetry`.
+
+use super::document::Kind;
+use super::section::{Section, Text, words};
+use super::service::address;
+use super::{Context, MAIN_ROUTE, filters};
+use crate::config::build::{IntoNode, Map};
+use crate::settings::Span;
+
+/// Gives the component, and the steps that its records meet first.
+type Lower = fn(&mut Section<'_>, &Context<'_>, usize) -> (Map, Vec<Map>);
+
+const PLUGINS: &[(&str, Lower)] = &[("forward", forward), ("opentelemetry", opentelemetry)];
+
+const TUNING: &[&str] = &[
+    "log_level",
+    "log_suppress_interval",
+    "mem_buf_limit",
+    "storage.*",
+    "threaded",
+    "thread.*",
+    "rate_*",
+    "net.*",
+    "ipv6",
+    "buffer_chunk_size",
+    "buffer_max_size",
+    "workers",
+    "http_server.*",
+    "http2",
+    "max_connections",
+    "tls.debug",
+    "tls.vhost",
+    "tls.verify",
+    "tls.verify_hostname",
+];
+
+pub fn lower(span: &Span, context: &mut Context<'_>) -> Map {
+    let (mut inputs, mut kinds) = (Map::at(span), Vec::new());
+    for mut section in context.sections(Kind::Input) {
+        let Some((kind, lower)) = section.plugin("input", PLUGINS) else { continue };
+        let number = kinds.iter().filter(|earlier| **earlier == kind).count();
+        kinds.push(kind);
+        let name = section.text_or("alias", &format!("{kind}.{number}")).value;
+        let name = super::free_name(&name, |name| inputs.has(name));
+        let (mut input, mut steps) = lower(&mut section, context, number);
+        steps.extend(filters::lower_processors(&mut section, context));
+        let routable = section.flag("routable") != Some(false);
+        if !steps.is_empty() || !routable {
+            steps.push(if routable {
+                section.map().with("to", MAIN_ROUTE)
+            } else {
+                section.map().with("drop", true)
+            });
+            let route = context.free_name(&format!("from.{name}"));
+            context.routes.add(&route, steps);
+            input.add("route", route);
+        }
+        inputs.add(&name, input);
+        section.ignore(TUNING);
+        section.finish();
+    }
+    inputs
+}
+
+fn listen(section: &mut Section<'_>, port: &str) -> Text {
+    let host = section.text_or("host", "0.0.0.0").value;
+    address(section, ["listen", "port"], &host, port)
+}
+
+fn forward(section: &mut Section<'_>, context: &Context<'_>, _: usize) -> (Map, Vec<Map>) {
+    let tcp = listen(section, "24224");
+    let listen =
+        section.text("unix_path").map_or(tcp, |path| path.map(|path| format!("unix:{path}")));
+    section.refuse(&["unix_perm"], "set the socket's permissions by its folder or the umask");
+    section.refuse_if_on("empty_shared_key", "give `shared_key`");
+    let mut settings = section.map().with("listen", listen).maybe("tls", tls(section, context));
+    let (users, host) = (users(section), section.text("self_hostname"));
+    match section.secret("shared_key") {
+        Some(key) => {
+            let host = host.map_or("localhost".to_owned(), |host| host.value);
+            settings = settings.with("shared_key", key).with("self_hostname", host);
+        }
+        None if users.is_empty() => {}
+        None => section.report.error(&section.span, "`security.users` needs `shared_key`"),
+    }
+    let settings = settings.maybe("users", Some(users).filter(|users| !users.is_empty()));
+
+    let literal = |text: String| text.replace('$', "$$");
+    let (prefix, tag) = (section.text("tag_prefix"), section.text("tag"));
+    let tag = prefix
+        .map(|prefix| prefix.map(|prefix| literal(prefix) + "${tag}"))
+        .or(tag.map(|tag| tag.map(literal)));
+    let retag = |tag| {
+        section
+            .map()
+            .with("rules", vec![section.map().with("tag", tag)])
+            .with("once", true)
+            .under("rewrite_tag")
+    };
+    (settings.under("forward"), tag.map(retag).into_iter().collect())
+}
+
+fn users(section: &mut Section<'_>) -> Vec<Map> {
+    let mut users = Vec::new();
+    for (_, node) in section.nodes(&["security.users"]) {
+        let part = |value: &String| Text { value: value.clone(), span: node.span.clone() };
+        let [name, password] = &words(node.text().unwrap_or_default(), 2)[..] else {
+            section.report.error(&node.span, "expected a user's name, a space and a password");
+            continue;
+        };
+        let name = section.expanded(&part(name).into_node(&node.span));
+        let password = section.secret_from("password", part(password));
+        users.push(Map::at(&node.span).maybe("username", name).with("password", password));
+    }
+    users
+}
+
+fn opentelemetry(
+    section: &mut Section<'_>,
+    context: &Context<'_>,
+    number: usize,
+) -> (Map, Vec<Map>) {
+    let from_uri = section.flag("tag_from_uri") != Some(false);
+    let tag = section.text_or(
+        "tag",
+        &if from_uri { "v1_logs".to_owned() } else { format!("opentelemetry.{number}") },
+    );
+    let body_key = section
+        .text("logs_body_key")
+        .map(|key| key.map(|key| key.trim_start_matches('$').to_owned()));
+    section.choice("logs_metadata_key", &["otlp"]);
+    section.ignore(&[
+        "tag_key",
+        "successful_response_code",
+        "raw_traces",
+        "profiles_support",
+        "encode_profiles_as_log",
+    ]);
+    let settings = section
+        .map()
+        .with("listen", listen(section, "4318"))
+        .maybe("tls", tls(section, context))
+        .with("tag", tag)
+        .maybe("wrap_maps", body_key.as_ref().map(|_| true))
+        .maybe("body_key", body_key);
+    (settings.under("otlp"), Vec::new())
+}
+
+fn tls(section: &mut Section<'_>, context: &Context<'_>) -> Option<Map> {
+    if !super::outputs::uses_tls(section) {
+        return None;
+    }
+    let checks_clients = section.is_on("tls.verify_client_cert");
+    let authority = if checks_clients {
+        section.required("tls.ca_file")
+    } else {
+        section.ignore(&["tls.ca_file"]);
+        None
+    };
+    let (cert, key) = (section.required("tls.crt_file"), section.required("tls.key_file"));
+    let file = |path: Option<Text>| path.map(|path| context.file(path));
+    Some(
+        section
+            .map()
+            .maybe("cert", file(cert))
+            .maybe("key", file(key))
+            .maybe("client_ca", file(authority)),
+    )
+}

@@ -1,0 +1,106 @@
+//! Fluent Bit's files, classic and YAML, lowered into logweir's own model.
+//!
+//! Both formats are read into one `Document`. Each plugin's function then takes the keys that it
+//! knows from its `Section`. No key is lost on the way: one that is left over is an error.
+
+mod accessor;
+mod classic;
+mod document;
+mod filters;
+mod inputs;
+mod matching;
+mod outputs;
+mod section;
+mod service;
+mod yaml;
+
+use std::path::{Path, PathBuf};
+
+use self::document::{Document, Kind};
+use self::section::{Report, Section};
+use super::build::{IntoNode, Map};
+use super::{Lowered, Purpose};
+use crate::settings::{Node, Result, Span, Spanned};
+
+const MAIN_ROUTE: &str = "main";
+
+pub fn is_classic(text: &str) -> bool {
+    let mut lines =
+        text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'));
+    lines.next().is_some_and(|line| line.starts_with(['[', '@']))
+}
+
+pub use self::yaml::is_yaml;
+
+pub fn lower(path: &Path, text: &str, purpose: Purpose) -> Result<Lowered> {
+    let span = Span { file: path.into(), line: 1, column: 1 };
+    let mut document = Document::new(span.folder());
+    document.read(path, text);
+    document.read_parser_files();
+    let report = Report::new(&document, purpose);
+    let mut context = Context {
+        document: &document,
+        report: &report,
+        routes: Map::at(&span),
+        outputs: Map::at(&span),
+        http: Vec::new(),
+        step_names: vec!["unmatched".to_owned()],
+    };
+
+    let top = service::lower(&span, &mut context);
+    let inputs = inputs::lower(&span, &mut context);
+    let mut steps = filters::lower_all(&mut context);
+    steps.extend(outputs::lower_all(&mut context));
+    steps.push(Map::at(&span).with("name", "unmatched").with("drop", true));
+
+    let Context { routes, outputs, http, .. } = context;
+    let top = if http.is_empty() { top.with("http", false) } else { top.with("http", http) };
+    let routes = Map::at(&span).with(MAIN_ROUTE, steps).and(routes);
+    let root = top.with("inputs", inputs).with("routes", routes).with("outputs", outputs);
+    Ok(Lowered { notices: report.finish()?, root: root.into_node(&span) })
+}
+
+/// What a plugin's function can see, and add besides its own result.
+struct Context<'d> {
+    document: &'d Document,
+    report: &'d Report<'d>,
+    /// Those besides the main one.
+    routes: Map,
+    outputs: Map,
+    /// The addresses at which metrics are served.
+    http: Vec<Node>,
+    step_names: Vec<String>,
+}
+
+impl<'d> Context<'d> {
+    fn sections(&self, kind: Kind) -> Vec<Section<'d>> {
+        self.document.blocks(kind).map(|block| Section::new(block, self.report)).collect()
+    }
+
+    /// The absolute path of a file that a plugin names.
+    fn file(&self, path: Spanned<String>) -> Spanned<String> {
+        let found: PathBuf = self.document.locate(&path.value);
+        path.map(|_| std::path::absolute(&found).unwrap_or(found).display().to_string())
+    }
+
+    fn free_step_name(&mut self, wanted: &str) -> String {
+        let name = free_name(wanted, |name| self.step_names.iter().any(|taken| taken == name));
+        self.step_names.push(name.clone());
+        name
+    }
+
+    /// A name that no route or output has yet, made of what a name may hold.
+    fn free_name(&self, wanted: &str) -> String {
+        free_name(wanted, |name| {
+            name == MAIN_ROUTE || self.routes.has(name) || self.outputs.has(name)
+        })
+    }
+}
+
+fn free_name(wanted: &str, is_taken: impl Fn(&str) -> bool) -> String {
+    let plain = |c: char| if c.is_ascii_alphanumeric() || "_-.".contains(c) { c } else { '_' };
+    let name: String = wanted.chars().map(plain).take(80).collect();
+    let mut candidates =
+        std::iter::once(name.clone()).chain((2..).map(|count| format!("{name}.{count}")));
+    candidates.find(|name| !is_taken(name)).expect("endless candidates")
+}

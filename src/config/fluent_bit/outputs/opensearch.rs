@@ -1,0 +1,130 @@
+//! The outputs `opensearch` and `es`, which differ only in that `es` takes no accessor in `index`.
+
+use super::{Lowered, uses_tls};
+use crate::config::build::Map;
+use crate::config::fluent_bit::section::{Section, Text};
+use crate::config::fluent_bit::service::address;
+use crate::config::fluent_bit::{Context, accessor};
+
+const TUNING: &[&str] = &[
+    "type",
+    "suppress_type_name",
+    "buffer_size",
+    "generate_id",
+    "trace_output",
+    "trace_error",
+    "tls.debug",
+    "tls.verify_hostname",
+];
+
+pub fn lower(
+    section: &mut Section<'_>,
+    context: &mut Context<'_>,
+    index_takes_accessors: bool,
+) -> Option<Lowered> {
+    let tls = uses_tls(section).then(|| client_tls(section, context));
+    let (scheme, path) =
+        (if tls.is_some() { "https" } else { "http" }, section.text_or("path", "").value);
+    let url = address(section, ["host", "port"], "127.0.0.1", "9200")
+        .map(|address| format!("{scheme}://{address}{path}"));
+    let replaces_dots = section.is_on("replace_dots");
+    let (index, index_time) = index(section, index_takes_accessors, replaces_dots)?;
+    let destination = format!("{} {}", url.value, index.value);
+
+    let user = section.secret("http_user");
+    let password = section.secret("http_passwd");
+    let id = section
+        .text("id_key")
+        .and_then(|key| accessor::field(section, &as_accessor(key, replaces_dots)));
+    let operations: &[_] = if id.is_some() { &["create"] } else { &["create", "index"] };
+    section.choice("write_operation", operations);
+    let fraction = if section.is_on("time_key_nanos") { "%N" } else { "%L" };
+    let time_format = section
+        .text_or("time_key_format", "%Y-%m-%dT%H:%M:%S")
+        .map(|format| format!("{format}.{fraction}Z"));
+    let tag_key = section.text_or("tag_key", "flb-key");
+
+    let settings = section
+        .map()
+        .with("urls", vec![url])
+        .maybe("index_time", index.value.contains('%').then_some(index_time))
+        .with("index", index)
+        .maybe("username", user)
+        .maybe("password", password)
+        .maybe("tls", tls.filter(|tls| !tls.is_empty()))
+        .maybe("compression", section.choice("compress", &["gzip"]))
+        .maybe("pipeline", section.text("pipeline"))
+        .maybe("id_field", id)
+        .maybe("time_key", section.text("time_key"))
+        .with("time_format", time_format)
+        .maybe("tag_key", section.is_on("include_tag_key").then_some(tag_key))
+        .with("otel", false);
+    section.refuse_if_on("aws_auth", "send through a proxy that signs requests");
+    section.refuse(
+        &["cloud_id", "cloud_auth", "http_api_key", "upstream"],
+        "give `host`, `port`, `http_user` and `http_passwd`",
+    );
+    section.ignore(&["aws_*"]);
+    section.ignore(TUNING);
+    let steps = replaces_dots.then(|| section.map().under("dedot")).into_iter().collect();
+    Some(Lowered { component: Some(settings.under("opensearch")), destination, steps })
+}
+
+/// The name's template, and which time it takes.
+fn index(
+    section: &mut Section<'_>,
+    takes_accessors: bool,
+    replaces_dots: bool,
+) -> Option<(Text, &'static str)> {
+    let literal = |text: &str| text.replace('$', "$$").replace('%', "%%");
+    let plain = section.text_or("index", "fluent-bit");
+    let prefix = section.text_or("logstash_prefix", "logstash");
+    let prefix_key = section.text("logstash_prefix_key");
+    let separator = section.text_or("logstash_prefix_separator", "-").value;
+    let date = section.text_or("logstash_dateformat", "%Y.%m.%d").value;
+    let by_clock = section.is_on("current_time_index");
+    if section.is_on("logstash_format") {
+        let start = match prefix_key {
+            Some(key) => {
+                accessor::template(section, &as_accessor(key, replaces_dots), 0, &prefix.value)?
+            }
+            None => prefix.map(|prefix| literal(&prefix)),
+        };
+        let name = start.map(|start| format!("{start}{}{date}", literal(&separator)));
+        return Some((name, if by_clock { "received" } else { "record" }));
+    }
+    if takes_accessors && !by_clock && plain.value.contains('$') {
+        let text = plain.map(|text| with_plain_keys(&text.replace('%', "%%"), replaces_dots));
+        return Some((accessor::template(section, &text, 0, "")?, "record"));
+    }
+    Some((plain.map(|name| name.replace('$', "$$")), "received"))
+}
+
+/// Here the `$` may be left out.
+fn as_accessor(key: Text, replaces_dots: bool) -> Text {
+    key.map(|key| with_plain_keys(&format!("${}", key.trim_start_matches('$')), replaces_dots))
+}
+
+/// The dots in keys are gone by the time that the output looks.
+fn with_plain_keys(accessors: &str, replaces_dots: bool) -> String {
+    let parts = accessors.split('\'').enumerate();
+    let part = |(position, text): (usize, &str)| {
+        if replaces_dots && position % 2 == 1 { text.replace('.', "_") } else { text.to_owned() }
+    };
+    parts.map(part).collect::<Vec<_>>().join("'")
+}
+
+fn client_tls(section: &mut Section<'_>, context: &Context<'_>) -> Map {
+    let verifies = section.flag("tls.verify") != Some(false);
+    if verifies {
+        section.refuse(&["tls.vhost"], "put the name that the certificate has into `host`");
+    } else {
+        section.ignore(&["tls.ca_file", "tls.vhost"]);
+    }
+    let mut tls = section.map().maybe("verify", (!verifies).then_some(false));
+    for (theirs, ours) in [("tls.ca_file", "ca"), ("tls.crt_file", "cert"), ("tls.key_file", "key")]
+    {
+        tls = tls.maybe(ours, section.text(theirs).map(|path| context.file(path)));
+    }
+    tls
+}

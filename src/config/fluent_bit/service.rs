@@ -1,0 +1,59 @@
+//! The `service` section, and the listening address that several sections have.
+
+use super::Context;
+use super::document::Kind;
+use super::section::{Section, Text};
+use crate::config::build::{IntoNode, Map};
+use crate::settings::Span;
+
+const TUNING: &[&str] = &[
+    "flush*",
+    "grace",
+    "daemon",
+    "log_*",
+    "plugins_file",
+    "health_check",
+    "hc_*",
+    "enable_chunk_trace",
+    "hot_reload*",
+    "windows.*",
+    "dns.*",
+    "storage.*",
+    "coro_stack_size",
+    "multiline_buffer_limit",
+    "scheduler.*",
+    "json.*",
+    "sp.*",
+];
+
+/// Gives the settings at the top of the model.
+pub fn lower(span: &Span, context: &mut Context<'_>) -> Map {
+    let mut data_dir = None;
+    for mut section in context.sections(Kind::Service) {
+        data_dir = section.text("storage.path").or(data_dir);
+        let address = address(&mut section, ["http_listen", "http_port"], "0.0.0.0", "2020");
+        if section.is_on("http_server") {
+            section.report.notice(&address.span, "this port serves logweir's own metrics and health checks; Fluent Bit's metrics are not among them");
+            context.http.push(address.into_node(span));
+        }
+        // They have been read.
+        section.nodes(&["parsers_file"]);
+        section.refuse(&["streams_file"], "use stages in place of the stream processor");
+        section.refuse_if_on("security.fips_mode", "logweir has no FIPS mode");
+        section.ignore(TUNING);
+        section.finish();
+    }
+    Map::at(span).maybe("data_dir", data_dir)
+}
+
+/// `HOST:PORT` from two keys.
+pub fn address(
+    section: &mut Section<'_>,
+    [host_key, port_key]: [&str; 2],
+    host: &str,
+    port: &str,
+) -> Text {
+    let (host, port) = (section.text_or(host_key, host).value, section.text_or(port_key, port));
+    let host = if host.parse::<std::net::Ipv6Addr>().is_ok() { format!("[{host}]") } else { host };
+    port.map(|port| format!("{host}:{port}"))
+}

@@ -1,0 +1,86 @@
+//! Time formats in Ruby's notation, which Fluentd and Fluent Bit both use.
+
+use std::fmt::Write;
+
+use jiff::fmt::strtime;
+use jiff::tz::TimeZone;
+
+use super::Time;
+
+/// Prints times. Neighbours share their second, so only the fractions are worked out each time.
+#[derive(Debug, Clone)]
+pub struct TimePrinter {
+    /// Each is a format for whole seconds, and the digits of the fraction that follows it.
+    pieces: Vec<(String, usize)>,
+    zone: TimeZone,
+    second: Option<i64>,
+    printed: Vec<String>,
+}
+
+impl TimePrinter {
+    /// `%L` is three digits of the fraction, `%N` nine, and `%6N` six.
+    pub fn new(format: &str, zone: TimeZone) -> Result<Self, String> {
+        let (mut pieces, mut piece, mut rest) = (Vec::new(), String::new(), format);
+        while let Some((before, after)) = rest.split_once('%') {
+            piece.push_str(before);
+            let (digits, taken) = match after.as_bytes() {
+                [b'L', ..] => (3, 1),
+                [b'N', ..] => (9, 1),
+                [width @ b'1'..=b'9', b'L' | b'N', ..] => (usize::from(width - b'0'), 2),
+                [b'%', ..] => (0, 1),
+                _ => (0, 0),
+            };
+            if digits > 0 {
+                pieces.push((std::mem::take(&mut piece), digits));
+            } else {
+                piece.extend(["%", &after[..taken]]);
+            }
+            rest = &after[taken..];
+        }
+        pieces.push((piece + rest, 0));
+        let sample = jiff::Timestamp::UNIX_EPOCH.to_zoned_datetime(zone.clone());
+        for (piece, _) in &pieces {
+            strtime::format(piece, &sample)
+                .map_err(|error| format!("{format:?} is not a time format: {error}"))?;
+        }
+        Ok(Self { printed: vec![String::new(); pieces.len()], pieces, zone, second: None })
+    }
+
+    pub fn has_fraction(&self) -> bool {
+        self.pieces.len() > 1
+    }
+
+    /// A time that no calendar holds is printed as the start of 1970.
+    pub fn print(&mut self, time: Time, out: &mut String) {
+        if self.second.replace(time.seconds()) != Some(time.seconds()) {
+            let zoned = time.timestamp().unwrap_or_default().to_zoned_datetime(self.zone.clone());
+            for ((format, _), text) in self.pieces.iter().zip(&mut self.printed) {
+                text.clear();
+                // The format was tried when it was parsed, and formatting here is lenient.
+                let _ = write!(text, "{}", zoned.strftime(format));
+            }
+        }
+        let mut buffer = itoa::Buffer::new();
+        // The leading one keeps the zeros.
+        let fraction = &buffer.format(1_000_000_000 + time.nanos())[1..];
+        for ((_, digits), text) in self.pieces.iter().zip(&self.printed) {
+            out.extend([text, &fraction[..*digits]]);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fractions_have_the_digits_that_were_asked_for() {
+        let mut printer = TimePrinter::new("%FT%T.%L %6N %N%%L%z", TimeZone::UTC).unwrap();
+        let mut text = String::new();
+        printer.print(Time::new(1_700_000_000, 1), &mut text);
+        text.clear();
+        printer.print(Time::new(1_700_000_000, 12_345_678), &mut text);
+        assert_eq!(text, "2023-11-14T22:13:20.012 012345 012345678%L+0000");
+        assert!(TimePrinter::new("%Y%", TimeZone::UTC).is_err());
+    }
+}
