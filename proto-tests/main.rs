@@ -8,6 +8,7 @@ mod accounting;
 mod buffer_tools;
 mod check;
 mod commands;
+mod config_tests;
 mod dead_letters;
 mod durability;
 mod fluent_bit;

@@ -2,6 +2,7 @@
 
 mod lua;
 mod parse;
+mod privacy;
 mod rewrite_tag;
 mod steps;
 mod volume;

@@ -91,8 +91,13 @@ impl Server {
             "routes": { "main": [{ "to": ["out"] }] },
             "outputs": { "out": { "stdout": {} } },
         });
+        Self::on_file(folder, &merged(defaults, &config))
+    }
+
+    /// With this as the whole file, in any YAML dialect.
+    pub fn on_file(folder: TempDir, config: &Value) -> Self {
         // JSON is YAML.
-        let text = format!("{:#}", merged(defaults, &config));
+        let text = format!("{config:#}");
         std::fs::write(folder.path().join("logweir.yaml"), text).unwrap();
         let process = Process::spawn(&mut server_command(folder.path()));
         let mut server = Self { process, status: Value::Null, seen: 0, folder };

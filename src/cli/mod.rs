@@ -7,6 +7,7 @@ mod drain;
 mod reading;
 mod run;
 mod send;
+mod test;
 
 use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
@@ -57,6 +58,11 @@ enum Command {
     Check { file: Option<PathBuf> },
     /// Print a Fluent Bit configuration as logweir's YAML
     Convert { file: PathBuf },
+    /// Run a configuration's own tests, without any network
+    Test {
+        #[arg(required = true)]
+        files: Vec<PathBuf>,
+    },
     /// Send JSON lines from standard input to a Forward input, and wait for the acks
     Send(send::Arguments),
     /// Ask a running server where it listens and what it has queued
@@ -96,6 +102,7 @@ pub fn main(registry: &Registry) -> ExitCode {
         Some(_) if arguments.http.is_some() => wrong_usage("--http is for running the server"),
         Some(Command::Check { file }) => check(file.or(place.config), registry),
         Some(Command::Convert { file }) => convert(&file),
+        Some(Command::Test { files }) => test::run(&files, registry),
         Some(Command::Send(arguments)) => send::send(&arguments),
         Some(Command::Status) => status(&place),
         Some(Command::DeadLetters(command)) => dead_letters::run(command, &place, registry),

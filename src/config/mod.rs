@@ -60,9 +60,9 @@ pub fn convert(path: &Path) -> Result<String> {
     )
 }
 
-/// A YAML file of logweir's own.
-pub fn read_yaml(path: &Path) -> Result<Node> {
-    yaml::parse(&read_text(path)?, path, Repeats::Refuse)
+/// Reads a YAML file in which it matters whether a value is text or a number.
+pub fn read_data<T: serde::de::DeserializeOwned>(path: &Path) -> Result<T> {
+    yaml::deserialize(&read_text(path)?, path, Repeats::Refuse)
 }
 
 impl Config {

@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde::de::{self, Deserialize, DeserializeOwned, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde::{Serialize, Serializer};
 use serde_saphyr::{Location, Spanned};
 
@@ -42,6 +42,10 @@ impl Serialize for Printed<'_> {
 }
 
 pub fn parse(text: &str, path: &Path, repeats: Repeats) -> Result<Node> {
+    deserialize(text, path, repeats).map(|root| File { path: path.into(), text }.node(root))
+}
+
+pub fn deserialize<T: DeserializeOwned>(text: &str, path: &Path, repeats: Repeats) -> Result<T> {
     let file = File { path: path.into(), text };
     let mut options = serde_saphyr::Options::default();
     if repeats == Repeats::Keep {
@@ -53,7 +57,7 @@ pub fn parse(text: &str, path: &Path, repeats: Repeats) -> Result<Node> {
     // A snippet could show a secret.
     options.with_snippet = false;
     match serde_saphyr::from_str_with_options(text, options) {
-        Ok(root) => Ok(file.node(root)),
+        Ok(root) => Ok(root),
         Err(error) => {
             let message = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
             let message =

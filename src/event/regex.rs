@@ -89,6 +89,39 @@ impl Regex {
         }
     }
 
+    /// Visits each match: its first group that took part, or else all of it.
+    pub fn for_each_match(
+        &self,
+        text: &str,
+        mut visit: impl FnMut(std::ops::Range<usize>),
+    ) -> Result<(), String> {
+        let groups = || (1..self.names.len()).chain([0]);
+        match &self.engine {
+            Engine::Linear(regex, _) if self.names.len() == 1 => {
+                regex.find_iter(text).for_each(|found| visit(found.range()))
+            }
+            Engine::Linear(regex, _) if !regex.is_match(text) => {}
+            Engine::Linear(regex, _) => {
+                for found in regex.captures_iter(text) {
+                    groups()
+                        .find_map(|group| found.get(group))
+                        .into_iter()
+                        .for_each(|part| visit(part.range()));
+                }
+            }
+            Engine::Backtracking(regex) => {
+                for found in regex.captures_iter(text) {
+                    let found = found.map_err(|error| error.to_string())?;
+                    groups()
+                        .find_map(|group| found.get(group))
+                        .into_iter()
+                        .for_each(|part| visit(part.range()));
+                }
+            }
+        }
+        Ok(())
+    }
+
     /// The name of each group, if it has one, starting with the whole match.
     pub fn group_names(&self) -> impl Iterator<Item = Option<&str>> {
         self.names.iter().map(Option::as_deref)

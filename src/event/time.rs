@@ -21,6 +21,10 @@ impl Time {
         }
     }
 
+    pub const fn from_seconds(seconds: i64) -> Self {
+        Self { seconds, nanos: 0 }
+    }
+
     pub fn now() -> Self {
         let elapsed = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         Self::new(elapsed.as_secs().cast_signed(), elapsed.subsec_nanos())
@@ -73,6 +77,13 @@ impl Time {
     /// microsecond of slack covers times that passed through a float.
     pub fn is_finer_than_milliseconds(self) -> bool {
         (1001..999_000).contains(&(self.nanos % 1_000_000))
+    }
+}
+
+impl From<jiff::Timestamp> for Time {
+    fn from(time: jiff::Timestamp) -> Self {
+        let (nanos, second) = (time.as_nanosecond(), i128::from(NANOS_PER_SECOND));
+        Self { seconds: nanos.div_euclid(second) as i64, nanos: nanos.rem_euclid(second) as u32 }
     }
 }
 

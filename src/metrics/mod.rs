@@ -49,6 +49,16 @@ impl Metrics {
         self.0.lock().counters.entry(key(name, labels)).or_insert_with(make).clone()
     }
 
+    /// The sum of a counter over all its labels.
+    pub fn total(&self, name: &str) -> u64 {
+        let counters = &self.0.lock().counters;
+        counters
+            .iter()
+            .filter(|((known, _), _)| *known == name)
+            .map(|(_, counter)| counter.get())
+            .sum()
+    }
+
     pub fn gauge(&self, name: &'static str, help: &str, labels: Labels<'_>) -> Gauge {
         let make = || Gauge::with_opts(options(name, help, labels)).expect(WELL_FORMED);
         self.0.lock().gauges.entry(key(name, labels)).or_insert_with(make).clone()

@@ -30,6 +30,11 @@ pub trait Output: Send + Sync {
         Pacing::default()
     }
 
+    /// Gives each record its partition key, in order: an index, a URL, a path.
+    fn partition(&self, batch: &Batch, keys: &mut Partitions) {
+        keys.push("", batch.len());
+    }
+
     /// Makes the sink of one worker, which runs on a thread of its own and may block.
     /// `checkpoint` is that of the last commit whose records all left the queue; what the output
     /// wrote after it will be written again.
@@ -42,11 +47,6 @@ pub trait Output: Send + Sync {
 
 /// Takes a stream of records, and answers for them on each commit.
 pub trait Sink: Send {
-    /// Gives each record its partition key, in order: an index, a URL, a path.
-    fn partition(&mut self, batch: &Batch, keys: &mut Partitions) {
-        keys.push("", batch.len());
-    }
-
     fn write(&mut self, partition: &str, batch: &Batch, records: Range<usize>);
 
     /// The bytes written since the last commit.
@@ -67,6 +67,15 @@ impl Partitions {
             Some((last, count)) if **last == *key => *count += records,
             _ => self.0.push((key.into(), records)),
         }
+    }
+}
+
+impl IntoIterator for Partitions {
+    type Item = (std::sync::Arc<str>, usize);
+    type IntoIter = std::vec::IntoIter<Self::Item>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.0.into_iter()
     }
 }
 

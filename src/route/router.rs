@@ -87,8 +87,8 @@ type Count = (&'static str, &'static str);
 const CREATED: Count =
     ("logweir_step_created_records_total", "Records that a step added, copies included.");
 const JOINED: Count = ("logweir_step_joined_records_total", "Records that became part of another.");
-const DROPPED: Count =
-    ("logweir_step_dropped_records_total", "Records that a step dropped on purpose.");
+pub const DROPPED_RECORDS: &str = "logweir_step_dropped_records_total";
+const DROPPED: Count = (DROPPED_RECORDS, "Records that a step dropped on purpose.");
 const FAILED: Count = ("logweir_step_failed_records_total", "Records that a stage failed on.");
 
 impl Router {

@@ -4,6 +4,7 @@ pub mod control;
 mod endpoints;
 mod pipeline;
 mod registry;
+mod rehearsal;
 mod routes;
 mod storage;
 #[cfg(test)]
@@ -17,6 +18,7 @@ use std::time::Duration;
 
 pub use pipeline::Pipeline;
 pub use registry::Registry;
+pub use rehearsal::Rehearsal;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
@@ -85,7 +87,7 @@ impl Server {
             });
             let own = output::Queues { main, fresh, parked, dead_letters: dead_letters.clone() };
             let delivery =
-                Delivery::start(&output.name, &*output.output, output.pacing, own, metrics)?;
+                Delivery::start(&output.name, output.output.clone(), output.pacing, own, metrics)?;
             queues.outputs.push((delivery.clone(), drops));
             deliveries.push(delivery);
         }

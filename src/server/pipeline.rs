@@ -46,11 +46,20 @@ pub(super) struct NamedOutput {
     pub name: String,
     pub pacing: Pacing,
     pub when_full: WhenFull,
-    pub output: Box<dyn Output>,
+    pub output: Arc<dyn Output>,
 }
 
 impl Pipeline {
     pub fn compile(config: &Config, registry: &Registry, metrics: &Metrics) -> Result<Self> {
+        Self::compile_for(config.workers, config, registry, metrics)
+    }
+
+    pub(super) fn compile_for(
+        workers: Option<NonZero<u8>>,
+        config: &Config,
+        registry: &Registry,
+        metrics: &Metrics,
+    ) -> Result<Self> {
         if config.inputs.is_empty() {
             return Err(config.span.error("`inputs` needs at least one input"));
         }
@@ -58,7 +67,7 @@ impl Pipeline {
         let names = Names::new(config)?;
         let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
         let workers =
-            config.workers.map_or(cores.min(MOST_DEFAULT_WORKERS), |workers| workers.get().into());
+            workers.map_or(cores.min(MOST_DEFAULT_WORKERS), |workers| workers.get().into());
 
         let inputs = compile_inputs(config, &names, registry)?;
         let output_kinds: Vec<_> = registry.outputs.keys().copied().collect();
@@ -71,7 +80,7 @@ impl Pipeline {
                 name: named.name.value.clone(),
                 pacing: named.value.options.over(output.pacing()),
                 when_full: named.value.options.when_full,
-                output,
+                output: output.into(),
             })
         });
         metrics

@@ -1,9 +1,13 @@
 //! The contract of a stage, and the built-in ones.
 
+mod digest;
 mod emitter;
+pub mod fingerprint;
 pub mod lua;
 pub mod parse;
+pub mod redact;
 pub mod rewrite_tag;
+pub mod sample;
 pub mod volume;
 
 use std::time::Instant;

@@ -69,6 +69,7 @@ impl Queues {
 /// One output's running delivery.
 pub struct Delivery {
     name: String,
+    output: Arc<dyn Output>,
     queues: Queues,
     pacing: Pacing,
     metrics: Metrics,
@@ -92,7 +93,7 @@ impl Delivery {
     /// Starts the workers of each queue. They end when their queue closes.
     pub fn start(
         name: &str,
-        output: &dyn Output,
+        output: Arc<dyn Output>,
         pacing: Pacing,
         queues: Queues,
         metrics: &Metrics,
@@ -100,6 +101,7 @@ impl Delivery {
         let labels = &[("output", name)];
         let delivery = Arc::new(Self {
             name: name.to_owned(),
+            output: output.clone(),
             pacing,
             metrics: metrics.clone(),
             wakeups: Mutex::new(0),

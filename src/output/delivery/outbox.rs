@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use crate::buffer::{Frame, FrameBuilder, Lease, Parcel};
 use crate::event::Batch;
-use crate::output::{Cause, Partitions, Sink, Verdict};
+use crate::output::{Cause, Output, Partitions, Sink, Verdict};
 
 /// Records go to a sink in pieces of this size, and its size is checked between them.
 const PIECE_BYTES: usize = 128 << 10;
@@ -37,6 +37,7 @@ impl Run {
 
 /// What goes into one commit.
 pub struct Load<'l> {
+    pub output: &'l dyn Output,
     pub max_bytes: usize,
     pub max_records: usize,
     /// Tells why a partition's records are not to be sent.
@@ -144,7 +145,7 @@ fn write_records(sink: &mut dyn Sink, batch: &Batch, run: &Run, load: &mut Load<
         &part
     };
     let mut keys = Partitions::default();
-    sink.partition(batch, &mut keys);
+    load.output.partition(batch, &mut keys);
     assert_eq!(
         keys.0.iter().map(|(_, count)| count).sum::<usize>(),
         batch.len(),

@@ -101,6 +101,7 @@ impl Worker {
             let now = Time::now();
             let block = |partition: &str| delivery.health.block(partition, now);
             let mut load = Load {
+                output: &*delivery.output,
                 max_bytes: delivery.pacing.max_bytes,
                 max_records: progress.max_records,
                 block: &block,

@@ -15,7 +15,7 @@ use super::data_stream::Obstacle;
 use super::{RequestCompression, Shared, reply};
 use crate::codec::json;
 use crate::event::{Batch, FieldPath};
-use crate::output::{Answer, Cause, Commit, DocumentWriter, Partitions, Sink, Verdict};
+use crate::output::{Answer, Cause, Commit, DocumentWriter, Sink, Verdict};
 
 /// A longer id would fail the whole request.
 const MAX_ID_BYTES: usize = 512;
@@ -104,10 +104,6 @@ impl Shared {
 }
 
 impl Sink for Bulk {
-    fn partition(&mut self, batch: &Batch, keys: &mut Partitions) {
-        self.shared.names.assign(batch, keys);
-    }
-
     fn write(&mut self, index: &str, batch: &Batch, records: Range<usize>) {
         if let Some(cause) = self.obstacle(index) {
             return self.left_out.push((self.documents, records.len(), index.to_owned(), cause));

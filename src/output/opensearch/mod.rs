@@ -19,8 +19,8 @@ use self::cluster::Cluster;
 use self::data_stream::DataStreams;
 use self::index::{IndexNames, IndexTime};
 use self::repair::Repair;
-use super::{DocumentShape, Output, OutputContext, Pacing, Sink, TimeFormat};
-use crate::event::FieldPath;
+use super::{DocumentShape, Output, OutputContext, Pacing, Partitions, Sink, TimeFormat};
+use crate::event::{Batch, FieldPath};
 use crate::metrics::Counter;
 use crate::net::ClientTls;
 use crate::settings::{Error, Period, Result, Secret, Spanned};
@@ -139,6 +139,10 @@ pub fn build(settings: Settings, context: &OutputContext<'_>) -> Result<OpenSear
 impl Output for OpenSearch {
     fn pacing(&self) -> Pacing {
         Pacing { workers: 4, ..Pacing::default() }
+    }
+
+    fn partition(&self, batch: &Batch, keys: &mut Partitions) {
+        self.0.names.assign(batch, keys);
     }
 
     fn open(&self, _: &[u8], runtime: &tokio::runtime::Handle) -> std::io::Result<Box<dyn Sink>> {

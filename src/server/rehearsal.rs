@@ -1,0 +1,75 @@
+//! Takes records through a configuration's routes, and keeps what would reach the queues.
+
+use std::num::NonZeroU8;
+use std::sync::Arc;
+
+use super::{Pipeline, Registry};
+use crate::buffer::DeadLetter;
+use crate::config::Config;
+use crate::event::Batch;
+use crate::metrics::Metrics;
+use crate::output::Partitions;
+use crate::route::{DROPPED_RECORDS, Destination, Router, Start};
+use crate::settings::{Error, Result, suggestion};
+use crate::stage::{Held, HoldGroup};
+
+pub struct Rehearsal {
+    /// For each output, its records with their partition key.
+    pub outputs: Vec<(String, Vec<(Arc<str>, Batch)>)>,
+    /// One for each record.
+    pub dead_letters: Vec<DeadLetter>,
+    pub dropped: u64,
+}
+
+struct Collector<'p>(&'p Pipeline, Rehearsal);
+
+impl Rehearsal {
+    /// The stages start afresh, and are closed at the end. Without `input`, it is the first.
+    pub fn run(
+        config: &Config,
+        registry: &Registry,
+        input: Option<&str>,
+        batches: Vec<Batch>,
+    ) -> Result<Self> {
+        let metrics = Metrics::default();
+        let pipeline = Pipeline::compile_for(Some(NonZeroU8::MIN), config, registry, &metrics)?;
+        let entrance =
+            pipeline.inputs.iter().find(|known| input.is_none_or(|name| name == known.name));
+        let route = entrance.map(|input| input.route).ok_or_else(|| {
+            let (name, names): (_, Vec<_>) = (
+                input.unwrap_or_default(),
+                pipeline.inputs.iter().map(|input| &input.name).collect(),
+            );
+            Error::new(format!("there is no input {name:?}; {}", suggestion(name, &names)))
+        })?;
+        let outputs =
+            pipeline.outputs.iter().map(|output| (output.name.clone(), Vec::new())).collect();
+        let mut collector =
+            Collector(&pipeline, Self { outputs, dead_letters: Vec::new(), dropped: 0 });
+        let mut router = Router::new(pipeline.table.clone(), 0, metrics.clone());
+        batches
+            .into_iter()
+            .for_each(|batch| router.run(batch, Start::top_of(route), &mut collector));
+        router.close(&mut collector);
+        Ok(Self { dropped: metrics.total(DROPPED_RECORDS), ..collector.1 })
+    }
+}
+
+impl Destination for Collector<'_> {
+    fn output(&mut self, output: usize, batch: &Batch) {
+        let (mut keys, mut start) = (Partitions::default(), 0);
+        self.0.outputs[output].output.partition(batch, &mut keys);
+        for (key, count) in keys {
+            self.1.outputs[output].1.push((key, batch.part(start..start + count)));
+            start += count;
+        }
+    }
+
+    fn dead_letter(&mut self, letter: &DeadLetter, batch: &Batch) {
+        self.1.dead_letters.extend(std::iter::repeat_n(letter.clone(), batch.len()));
+    }
+
+    fn hold(&mut self, _: Start, _: &Batch, _: Arc<HoldGroup>) {}
+
+    fn joined(&mut self, _: Vec<Held>) {}
+}
