@@ -1,5 +1,8 @@
 //! Looking into a data directory, purging it and draining it.
 
+use std::io::{BufRead, BufReader};
+use std::process::Stdio;
+
 use serde_json::{Value, json};
 
 use crate::support::mock_bulk::{MockBulk, Reply};
@@ -151,6 +154,33 @@ fn drain_does_not_take_parked_records_for_delivered() {
 }
 
 #[test]
+fn drain_does_not_take_dead_letters_for_delivered() {
+    let (mock, mut server) = with_backlog();
+    server.kill();
+    mock.answer(|_| Reply::Refuse(vec![(7, 400, "strict_dynamic_mapping_exception")]));
+    assert!(server.tool(&["drain", "-c", CONFIG]).expect_failure().contains("1 in dead-letters"));
+    let again = server.tool(&["drain", "-c", CONFIG]);
+    assert!(again.code == Some(0) && again.stderr.contains("1 dead letters from before"));
+}
+
+#[test]
+fn a_slow_cat_misses_nothing_while_the_server_moves_the_records() {
+    let mock = MockBulk::down();
+    let server = Server::start(json!({
+        "buffer": { "max_size": "4MiB" },
+        "outputs": { "out": mock.output(json!({})) },
+    }));
+    padded(0..2000, 1000).chunks(100).for_each(|records| server.send("app", records));
+    let mut cat = server.command(&["buffer", "cat"]).stdout(Stdio::piped()).spawn().unwrap();
+    let mut pipe = BufReader::new(cat.stdout.take().unwrap());
+    pipe.fill_buf().unwrap();
+    mock.recover();
+    server.drain();
+    assert_eq!(pipe.lines().count(), 2000);
+    assert!(cat.wait().unwrap().success());
+}
+
+#[test]
 fn the_queue_of_a_renamed_output_is_reported_and_can_be_redirected() {
     for running in [false, true] {
         let (mock, mut server) = with_backlog();
@@ -167,7 +197,10 @@ fn the_queue_of_a_renamed_output_is_reported_and_can_be_redirected() {
             drain(&[]).expect_failure().contains("200 in output.out (not in the configuration")
         );
         assert!(drain(&["--redirect", "out=renamd"]).expect_failure().contains("did you mean"));
-        drain(&["--redirect", "out=renamed"]).expect_success();
+        assert!(drain(&["--redirect", "ou=renamed"]).expect_failure().contains("did you mean"));
+        for _ in 0..2 {
+            drain(&["--redirect", "out=renamed"]).expect_success();
+        }
         assert_each_once(&mock.stored(), 0..200);
         assert!(queued(&server, &[]).is_empty());
     }

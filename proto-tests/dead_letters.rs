@@ -43,7 +43,12 @@ fn a_replay_resumes_at_the_stage_that_failed() {
     let mut server = with_failing_script();
     let all = [json!({ "records": 4, "kind": "step", "at": "redact", "reason": "script_error" })];
     assert_eq!(listed(&server), all);
-    server.tool(&["dead-letters", "replay"]).expect_success();
+    assert!(
+        server
+            .tool(&["dead-letters", "replay"])
+            .expect_failure()
+            .contains("4 records have failed again")
+    );
     assert_eq!((listed(&server), server.printed()), (all.to_vec(), Vec::new()));
 
     server.stop();
@@ -83,6 +88,10 @@ fn a_purge_is_counted_has_a_dry_run_and_needs_no_server() {
         (server.metric("logweir_purged_records_total"), server.dead_letters().len()),
         (2, 2)
     );
+    let files = server.data_dir().join("queues/dead-letters").read_dir().unwrap();
+    let names: Vec<_> =
+        files.map(|file| file.unwrap().file_name().into_string().unwrap()).collect();
+    assert!(!names.iter().any(|name| name.starts_with("000000000001")), "{names:?}");
     server.kill();
     assert!(
         server.tool(&["dead-letters", "purge"]).expect_success().contains("2 dead letters purged")

@@ -37,6 +37,15 @@ fn an_idle_sender_with_acks_is_closed() {
 }
 
 #[test]
+fn silent_peers_do_not_keep_the_last_places() {
+    let server =
+        Server::with_input("forward", json!({ "idle_timeout": "500ms", "max_connections": 2 }));
+    let _silent = [server.connect(), server.connect()];
+    server.await_metric(CONNECTIONS, 2);
+    server.send("app", &numbered(0..1));
+}
+
+#[test]
 fn silence_inside_a_frame_is_a_refusal() {
     let server = impatient("forward");
     let mut sender = server.connect();

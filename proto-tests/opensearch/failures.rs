@@ -4,7 +4,7 @@ use serde_json::json;
 
 use crate::support::forward::{Frame, message};
 use crate::support::mock_bulk::{MockBulk, Reply, Request};
-use crate::support::records::{assert_each_once, numbered, numbers, padded};
+use crate::support::records::{assert_each_once, merged, numbered, numbers, padded};
 use crate::support::server::Server;
 use crate::support::wait::{assert_becomes, wait_until};
 
@@ -117,12 +117,36 @@ fn the_item_that_fails_a_whole_request_is_found() {
 }
 
 #[test]
+fn records_that_fail_whole_requests_hold_up_no_others() {
+    let mock = MockBulk::start();
+    mock.answer(
+        |request| if request.numbers()[0] < 40 { Reply::Whole(400, "") } else { Reply::Accept },
+    );
+    let patient = json!({ "retry": { "first_wait": "1h" } });
+    let server = Server::with_output(merged(mock.output(json!({})), &patient));
+    server.send("app", &numbered(0..50));
+    server.await_metric(DELIVERED, 10);
+}
+
+#[test]
+fn a_blocked_index_recovers_although_its_requests_are_too_large() {
+    let (mock, server) = start();
+    mock.answer(|_| Reply::Refuse((0..400).map(|n| (n, 403, "cluster_block_exception")).collect()));
+    server.send("app", &numbered(0..400));
+    server.await_at_least("logweir_output_parked_records_total", 400);
+    mock.answer(
+        |request| if request.ids.len() > 10 { Reply::Whole(413, "") } else { Reply::Accept },
+    );
+    server.drain();
+    assert_each_once(&mock.stored(), 0..400);
+}
+
+#[test]
 fn a_destination_that_answers_400_to_everything_makes_no_dead_letters() {
     let (mock, server) = start();
     mock.answer(|_| Reply::Whole(400, "The plain HTTP request was sent to HTTPS port"));
     server.send("app", &numbered(0..2));
-    server.await_at_least(r#"logweir_output_parked_records_total{reason="refused"}"#, 10);
-    assert_eq!(server.metric("logweir_output_up"), 0);
+    server.await_metric("logweir_output_up", 0);
     mock.recover();
     server.drain();
     assert_each_once(&mock.stored(), 0..2);

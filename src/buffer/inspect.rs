@@ -1,7 +1,7 @@
 //! Reads a data directory without its lock and without changing it, so a server may be running.
 //!
-//! It sees what the saved cursor has not passed, which includes the records in flight. A chunk that
-//! the server deletes meanwhile is left out.
+//! It sees what the saved cursor has not passed, which includes the records in flight. It keeps the
+//! chunks open, because a server deletes them, also when it only moves their records.
 
 use std::io;
 use std::path::Path;
@@ -17,6 +17,8 @@ use crate::event::Time;
 pub struct Snapshot {
     folder: Folder,
     survey: Survey,
+    /// For each of the survey's chunks, unless it was gone before it could be opened.
+    files: Vec<Option<ChunkFile>>,
 }
 
 /// What a reading of every frame has found.
@@ -42,7 +44,9 @@ impl Snapshot {
 
     pub fn open(fs: Arc<dyn FileSystem>, root: &Path, name: &str) -> io::Result<Self> {
         let folder = Folder::new(fs, root, name);
-        Ok(Self { survey: recovery::survey(&folder)?, folder })
+        let survey = recovery::survey(&folder)?;
+        let files = survey.chunks.iter().map(|found| folder.read_if_there(found.id));
+        Ok(Self { files: files.collect::<io::Result<_>>()?, survey, folder })
     }
 
     pub fn name(&self) -> &str {
@@ -50,7 +54,9 @@ impl Snapshot {
     }
 
     pub fn records(&self) -> u64 {
-        self.unread().map(|(found, from)| found.extent.records.saturating_sub(from.records)).sum()
+        self.unread()
+            .map(|(found, _, from)| found.extent.records.saturating_sub(from.records))
+            .sum()
     }
 
     pub fn bytes(&self) -> u64 {
@@ -64,10 +70,8 @@ impl Snapshot {
 
     /// When the record at the head arrived.
     pub fn oldest(&self) -> io::Result<Option<Time>> {
-        for (found, from) in self.unread() {
-            if let Some(chunk) = self.chunk(found)?
-                && let Some(frame) = chunk.next_frame(from.offset..found.extent.offset)?
-            {
+        for (found, chunk, from) in self.unread() {
+            if let Some(frame) = chunk.next_frame(from.offset..found.extent.offset)? {
                 return Ok(Some(Time::from_nanos(frame.summary.oldest)));
             }
         }
@@ -77,8 +81,7 @@ impl Snapshot {
     /// Visits the sound parcels, oldest first.
     pub fn read(&self, mut visit: impl FnMut(&Parcel) -> io::Result<()>) -> io::Result<Soundness> {
         let mut seen = Soundness::default();
-        for (found, mut from) in self.unread() {
-            let Some(chunk) = self.chunk(found)? else { continue };
+        for (found, chunk, mut from) in self.unread() {
             seen.damaged_frames += u64::from(found.damaged_tail.is_some());
             while from.offset < found.extent.offset {
                 let next = chunk.next_frame(from.offset..found.extent.offset)?;
@@ -103,13 +106,11 @@ impl Snapshot {
     }
 
     /// The chunks that the cursor has not passed, each with the place where reading starts.
-    fn unread(&self) -> impl Iterator<Item = (&recovery::Found, Extent)> {
+    fn unread(&self) -> impl Iterator<Item = (&recovery::Found, &ChunkFile, Extent)> {
         let start = self.survey.cursor.position;
-        let chunks = self.survey.chunks.iter();
-        chunks.filter_map(move |found| Some((found, start.first_unread_in(found.id.number)?)))
-    }
-
-    fn chunk(&self, found: &recovery::Found) -> io::Result<Option<ChunkFile>> {
-        self.folder.read_if_there(found.id)
+        let chunks = self.survey.chunks.iter().zip(&self.files);
+        chunks.filter_map(move |(found, file)| {
+            Some((found, file.as_ref()?, start.first_unread_in(found.id.number)?))
+        })
     }
 }

@@ -55,6 +55,12 @@ pub fn output_queue_names(output: &str) -> [String; 3] {
     ["output", "fresh", "parked"].map(|kind| format!("{kind}.{output}"))
 }
 
+/// Where records go from `queue` when they are parked.
+pub fn parked_queue_after(queue: &str) -> Option<String> {
+    let [main, fresh, parked] = output_queue_names(queue.split_once('.')?.1);
+    (queue == main || queue == fresh).then_some(parked)
+}
+
 /// Whether a server has ever run on `root`.
 pub fn is_data_directory(root: &Path) -> bool {
     root.join(QUEUES).is_dir()

@@ -79,6 +79,8 @@ pub(super) struct State {
     pub leases: BTreeSet<Position>,
     pub phase: Phase,
     pub suspended: bool,
+    /// Asks the writer to leave the growing chunk as it is, and to begin another.
+    pub roll: bool,
     /// Counts the times that a lingering claim was told to make do with what it has.
     pub nudges: u64,
 }
@@ -172,6 +174,7 @@ impl Queue {
                 leases: BTreeSet::new(),
                 phase: Phase::Running,
                 suspended: false,
+                roll: false,
                 nudges: 0,
             }),
             sync_due: Condvar::new(),

@@ -51,12 +51,19 @@ impl Queue {
         mut report: impl FnMut(u64, u64) -> io::Result<()>,
     ) -> io::Result<()> {
         let mut left = self.records();
-        self.sync_now().wait();
+        self.roll();
         while let Some((examined, deleted)) = self.sieve_next(left, keep_in, &selects)? {
             left = left.saturating_sub(examined);
             report(examined, deleted)?;
         }
         Ok(())
+    }
+
+    /// Only a chunk that has stopped growing can be deleted, and deleted records must leave the disk.
+    fn roll(self: &Arc<Self>) {
+        self.sync_now().wait();
+        self.state.lock().roll = true;
+        self.sync_now().wait();
     }
 
     /// Deletes the first frame if it `selects` all of it, and counts its records.
@@ -69,6 +76,9 @@ impl Queue {
         if !self.state.lock().leases.is_empty() || !parcels.flatten().iter().flatten().all(&selects)
         {
             return Ok(None);
+        }
+        if self.records() > 0 && self.state.lock().chunks.len() == 1 {
+            self.roll();
         }
         Ok(self.sieve_next(1, self, selects)?.map(|(_, deleted)| deleted))
     }

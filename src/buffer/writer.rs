@@ -84,6 +84,10 @@ impl Writer {
         let (mut frames, bytes, appends) =
             (std::mem::take(&mut state.pending), state.pending_bytes, state.appends);
         state.sync_at = None;
+        if std::mem::take(&mut state.roll) {
+            self.active = None;
+            state.chunks.back_mut().into_iter().for_each(|last| last.growing = false);
+        }
         drop(state);
 
         let started = Instant::now();

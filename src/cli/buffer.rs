@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::reading::{self, print_rows};
 use super::{Place, Result, chores, wrong_usage};
-use crate::buffer::{DEAD_LETTERS, Snapshot, Soundness};
+use crate::buffer::{DEAD_LETTERS, Snapshot, Soundness, parked_queue_after};
 use crate::event::Time;
 use crate::server::{Purged, Selection};
 
@@ -20,7 +20,13 @@ pub enum Command {
         json: bool,
     },
     /// Print the queued records as JSON lines
-    Cat(Choice),
+    Cat {
+        #[command(flatten)]
+        choice: Choice,
+        /// Accepted as elsewhere; these lines are always JSON
+        #[arg(long)]
+        json: bool,
+    },
     /// Read every frame, and fail if any is damaged
     Verify {
         /// Only this queue; may be repeated
@@ -68,7 +74,7 @@ pub fn run(command: Command, place: &Place) -> Result {
                 None => list_queues(&queues, json),
             }
         }
-        Command::Cat(choice) => reading::print_records(
+        Command::Cat { choice, .. } => reading::print_records(
             &reading::open_queues(place, &choice.queue)?,
             &choice.selection(),
         ),
@@ -144,6 +150,10 @@ fn purge(choice: &Choice, dry_run: bool, json: bool, place: &Place) -> Result {
     let (counts, _) = count(&queues, &choice.selection())?;
     let mut names: Vec<_> = counts.into_keys().map(|(queue, _)| queue).collect();
     names.dedup();
+    // Records in flight may be parked before the server gets to them.
+    let parked: Vec<_> = names.iter().filter_map(|name| parked_queue_after(name)).collect();
+    names.extend(parked.into_iter().filter(|_| choice.queue.is_empty()));
+    drop(queues);
     print_purged(&chores::purge(names, choice.selection(), place)?, "records", json)
 }
 

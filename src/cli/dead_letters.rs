@@ -12,7 +12,7 @@ pub enum Command {
     /// Count the dead letters by where and why they were refused
     Ls(Arguments),
     /// Print each dead letter with its reason, as JSON lines
-    Show(Selection),
+    Show(Arguments),
     /// Send dead letters on from the step or output that refused them
     Replay {
         #[command(flatten)]
@@ -46,7 +46,7 @@ pub fn run(command: Command, place: &Place, registry: &Registry) -> Result {
         Command::Ls(arguments) | Command::Purge { arguments, dry_run: true } => {
             list(&reading::open_queues(place, &names)?, &arguments)
         }
-        Command::Show(selection) => {
+        Command::Show(Arguments { selection, .. }) => {
             reading::print_records(&reading::open_queues(place, &names)?, &selection)
         }
         Command::Replay { arguments: Arguments { selection, json }, step } => print_replayed(
@@ -72,7 +72,7 @@ fn list(queues: &[Snapshot], arguments: &Arguments) -> Result {
 }
 
 fn print_replayed(counts: Replayed, json: bool) -> Result {
-    let Replayed { replayed, need_step, cannot_replay, .. } = counts;
+    let Replayed { replayed, failed_again, need_step, cannot_replay, .. } = counts;
     if json {
         println!("{}", json!(counts));
     } else {
@@ -80,6 +80,11 @@ fn print_replayed(counts: Replayed, json: bool) -> Result {
     }
     if cannot_replay > 0 {
         eprintln!("{cannot_replay} stay: an input refused them, or their output is gone");
+    }
+    if failed_again > 0 && need_step == 0 {
+        return Err(
+            format!("{failed_again} records have failed again, and are dead letters").into()
+        );
     }
     if need_step > 0 {
         return Err(format!("{need_step} stay, because their route has changed; say where they resume with --step NAME").into());

@@ -24,11 +24,16 @@ pub fn run(arguments: Arguments, place: &Place, registry: &Registry) -> Result {
         queues.iter().map(|(queue, records)| format!("{records} in {queue}{why}")).collect()
     };
     let unnamed = " (not in the configuration; see --redirect)";
-    let left = [list(&drained.undelivered, ""), list(&drained.orphaned, unnamed)].concat();
+    let mut left = [list(&drained.undelivered, ""), list(&drained.orphaned, unnamed)].concat();
+    match (drained.new_dead_letters, drained.dead_letters) {
+        (0, 0) => {}
+        (0, older) => eprintln!("{older} dead letters from before stay in the data directory"),
+        (new, all) => left.push(format!("{all} in dead-letters ({new} of them new)")),
+    }
     if arguments.json {
         println!("{}", serde_json::to_string(&drained)?);
     } else if left.is_empty() {
-        println!("all records are delivered");
+        println!("all queued records are delivered");
     }
     if left.is_empty() {
         Ok(())

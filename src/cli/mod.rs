@@ -13,6 +13,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Args, CommandFactory, Parser, Subcommand};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::config::Config;
 use crate::metrics::Metrics;
@@ -88,6 +89,9 @@ pub fn main(registry: &Registry) -> ExitCode {
     let arguments = Arguments::parse();
     let level = if arguments.verbose { tracing::Level::DEBUG } else { tracing::Level::INFO };
     start_logging(level);
+    // Where this is refused, the listeners take fewer connections.
+    let limit = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
     let place = arguments.place;
     let outcome = match arguments.command {
         None => run::run(&place, arguments.http, registry),

@@ -1,6 +1,5 @@
 use std::io;
 
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::{Place, Result};
@@ -16,10 +15,6 @@ pub fn run(place: &Place, http: Option<Address>, registry: &Registry) -> Result 
     let mut config = place.load()?;
     config.http = http.map_or(config.http, Http::At);
     let pipeline = Pipeline::compile(&config, registry, &Metrics::default())?;
-
-    // Where this is refused, the listeners take fewer connections.
-    let limit = getrlimit(Resource::Nofile);
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
 
     block_on(pipeline.workers(), async {
         let (mut terminate, mut interrupt) =

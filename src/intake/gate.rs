@@ -26,6 +26,8 @@ const PERIOD: Duration = Duration::from_secs(300);
 const TAGS_PER_PERIOD: usize = 10_000;
 
 const DEAD_LETTER_BYTES_PER_SECOND: f64 = 1024.0;
+/// What other tags have added does not make a tag wait longer than this.
+const LONGEST_SHARED_WAIT: Duration = Duration::from_secs(10);
 
 /// Positions in the intake's list of queues.
 pub type Fed = SmallVec<[usize; 4]>;
@@ -161,7 +163,7 @@ impl Gate {
         if penalties.len() < TAGS_PER_PERIOD {
             let sharing = penalties.len() + usize::from(!penalties.contains_key(&tag));
             let until = penalties.entry(tag).or_insert(now);
-            *until = now.max(*until) + wait * sharing as u32;
+            *until = now.max(*until) + wait.max(LONGEST_SHARED_WAIT.min(wait * sharing as u32));
         }
     }
 

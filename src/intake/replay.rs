@@ -19,6 +19,8 @@ use crate::route::{RouteTable, Start};
 pub struct Replayed {
     pub examined: u64,
     pub replayed: u64,
+    /// Replayed, and refused by a step once more.
+    pub failed_again: u64,
     /// Their route has changed, and no step was named.
     pub need_step: u64,
     /// They never were records, or their output is gone.
@@ -97,7 +99,7 @@ impl Worker {
                     } += parcel.batch.len() as u64;
                     resumption
                 });
-            self.resume(parcel.batch, resumption, &parcel.note);
+            counts.failed_again += self.resume(parcel.batch, resumption, &parcel.note);
         }
         self.sync();
         counts.examined += lease.records();

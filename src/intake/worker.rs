@@ -32,6 +32,7 @@ struct Packer {
     batch_fed: Fed,
     /// What the current batch has added to the dead letters.
     dead_bytes: usize,
+    dead_records: u64,
     awaited: bool,
     /// The job moves records that are already safe in a queue, and must not drop them for room.
     moving: bool,
@@ -49,6 +50,7 @@ impl Worker {
             job_fed: SmallVec::new(),
             batch_fed: Fed::new(),
             dead_bytes: 0,
+            dead_records: 0,
             awaited: false,
             moving: false,
             tickets: Vec::new(),
@@ -100,14 +102,21 @@ impl Worker {
         self.packer.shared.clone()
     }
 
-    /// Takes records from a queue on, or back to the dead letters with their `note`.
-    pub(super) fn resume(&mut self, batch: Batch, resumption: Option<Resumption>, note: &[u8]) {
-        (self.packer.awaited, self.packer.moving) = (true, true);
+    /// Takes records from a queue on, or back to the dead letters with their `note`. Counts those
+    /// that a step makes dead letters of.
+    pub(super) fn resume(
+        &mut self,
+        batch: Batch,
+        resumption: Option<Resumption>,
+        note: &[u8],
+    ) -> u64 {
+        (self.packer.awaited, self.packer.moving, self.packer.dead_records) = (true, true, 0);
         match resumption {
             Some(Resumption::Step(step)) => self.router.run(batch, step, &mut self.packer),
             Some(Resumption::Output(output)) => self.packer.push(output, &batch, &[]),
             None => self.packer.push(self.packer.builders.len() - 1, &batch, note),
         }
+        self.packer.dead_records
     }
 
     /// Blocks until all that this worker has routed is synced.
@@ -212,6 +221,7 @@ impl Destination for Packer {
     fn dead_letter(&mut self, letter: &DeadLetter, batch: &Batch) {
         letter.counter(&self.shared.metrics).inc_by(batch.len() as u64);
         self.dead_bytes += batch.size();
+        self.dead_records += batch.len() as u64;
         self.push(self.builders.len() - 1, batch, &letter.to_note());
     }
 

@@ -145,6 +145,12 @@ pub struct Listener {
     address: Address,
 }
 
+/// Each connection may need a spool file too, and the buffer must keep some descriptors.
+pub fn connection_limit(wanted: usize) -> usize {
+    let descriptors = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;
+    wanted.min((descriptors.unwrap_or(1 << 20) as usize * 3 / 8).max(1))
+}
+
 impl Listener {
     pub fn bind(address: &Address) -> io::Result<Self> {
         let bound = match address {
@@ -181,12 +187,7 @@ impl Listener {
     ) where
         F: Future<Output = ()> + Send + 'static,
     {
-        // Each connection may need a spool file too, and the buffer must keep some descriptors.
-        let descriptors = rustix::process::getrlimit(rustix::process::Resource::Nofile)
-            .current
-            .unwrap_or(1 << 20);
-        let slots =
-            Arc::new(Semaphore::new(max_connections.min((descriptors as usize * 3 / 8).max(1))));
+        let slots = Arc::new(Semaphore::new(connection_limit(max_connections)));
         let connections = TaskTracker::new();
         let log = Throttle::default();
         loop {

@@ -6,7 +6,7 @@ mod listener;
 mod tls;
 
 pub use backoff::Backoff;
-pub use listener::{Address, Listener, Peer, Stream, bind_unix, connect_unix};
+pub use listener::{Address, Listener, Peer, Stream, bind_unix, connect_unix, connection_limit};
 pub use tls::{ClientTls, ServerTls, ServerTlsSettings, tls_refusal};
 
 pub fn host_name() -> String {

@@ -64,6 +64,7 @@ impl Server {
         )?;
 
         let dead_letters = storage.dead_letters()?;
+        let dead_letters_at_start = dead_letters.records();
         let mut queues = intake::Queues {
             outputs: Vec::new(),
             dead_letters: dead_letters.clone(),
@@ -129,6 +130,8 @@ impl Server {
             queues: storage.queues(),
             dead_letters,
             orphans,
+            names_on_disk: storage.names_on_disk()?,
+            dead_letters_at_start,
             deliveries: deliveries.clone(),
             replayer: intake.replayer(),
             takes_traffic: !inputs.is_empty(),

@@ -73,6 +73,10 @@ impl Storage {
         self.buffer.root()
     }
 
+    pub fn names_on_disk(&self) -> io::Result<Vec<String>> {
+        self.buffer.queue_names()
+    }
+
     pub fn budget(&self) -> Arc<Budget> {
         self.budget.clone()
     }

@@ -48,12 +48,14 @@ const IDLE: End = ("idle", "the sender was silent inside a frame for longer than
 pub struct Gauges {
     open: Gauge,
     paused: Gauge,
+    limit: usize,
 }
 
 impl Gauges {
-    pub fn new(port: &Port) -> Self {
+    pub fn new(port: &Port, max_connections: usize) -> Self {
         let labels = &[("input", port.name())];
         Self {
+            limit: crate::net::connection_limit(max_connections),
             open: port.metrics().gauge("logweir_input_connections", "Open connections.", labels),
             paused: port.metrics().gauge(
                 "logweir_input_paused_connections",
@@ -88,7 +90,7 @@ pub async fn serve(
                 asks_for_acks: false,
                 protocol: &protocol,
                 port: &port,
-                paused: &gauges.paused,
+                gauges: &gauges,
                 stop: &stop,
                 peer,
             };
@@ -196,7 +198,7 @@ struct Reader<'c> {
     asks_for_acks: bool,
     protocol: &'c Protocol,
     port: &'c Port,
-    paused: &'c Gauge,
+    gauges: &'c Gauges,
     stop: &'c CancellationToken,
     peer: Peer,
 }
@@ -264,6 +266,11 @@ impl Reader<'_> {
                 None if stopping && self.owed.is_none() => return Err(CUT_SHORT),
                 None if self.stop.is_cancelled() => {}
                 None if in_frame || self.asks_for_acks => return Err(IDLE),
+                None if self.owed.is_none()
+                    && self.gauges.open.get() >= self.gauges.limit as i64 =>
+                {
+                    return Err(IDLE);
+                }
                 None => self.owed = None,
             }
         }
@@ -386,9 +393,9 @@ impl Reader<'_> {
         if self.inbox.is_large() {
             self.spill().await;
         }
-        self.paused.inc();
+        self.gauges.paused.inc();
         self.port.admission(tag).await;
-        self.paused.dec();
+        self.gauges.paused.dec();
         self.admitted = true;
     }
 }

@@ -110,7 +110,8 @@ impl Input for Forward {
                 stop.clone().run_until_cancelled_owned(answer_heartbeats(address.clone())),
             );
         }
-        let (protocol, gauges) = (self.protocol.clone(), connection::Gauges::new(&port));
+        let (protocol, gauges) =
+            (self.protocol.clone(), connection::Gauges::new(&port, self.max_connections));
         let serving = listener.serve(self.max_connections, stop.clone(), move |stream, peer| {
             connection::serve(
                 stream,

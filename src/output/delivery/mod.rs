@@ -77,6 +77,8 @@ pub struct Delivery {
     woken: Condvar,
     setbacks: AtomicU64,
     rounds_in_vain: AtomicU64,
+    /// Requests of one record that were refused as a whole, since a record was last delivered.
+    lone_refusals: AtomicU64,
     health: PartitionHealth,
     window: Window,
     /// For each lane, as of its last lease.
@@ -106,6 +108,7 @@ impl Delivery {
             woken: Condvar::new(),
             setbacks: AtomicU64::new(0),
             rounds_in_vain: AtomicU64::new(0),
+            lone_refusals: AtomicU64::new(0),
             health: PartitionHealth::default(),
             window: Window::new(
                 pacing.workers,

@@ -15,38 +15,52 @@ const MAX_PARTITIONS: usize = 10_000;
 /// How often some records try a blocked partition.
 const PROBE_EVERY: Duration = Duration::from_secs(2);
 
+/// A passing overload must not put a partition behind the parked records of others.
+const REFUSALS_BEFORE_BLOCKING: u32 = 3;
+
 #[derive(Default)]
 struct Health {
     last_entry: Option<Time>,
+    /// The commits in a row of which it took nothing: their number, the first and the last.
+    refusals: Option<(u32, Time, Time)>,
     /// When it was last tried, and why it refused.
     block: Option<(Time, &'static str)>,
 }
 
 #[derive(Default)]
-pub struct PartitionHealth(Mutex<HashMap<Arc<str>, Health>>);
+pub struct PartitionHealth {
+    partitions: Mutex<HashMap<Arc<str>, Health>>,
+    /// Into any partition.
+    last_entry: Mutex<Option<Time>>,
+}
 
 impl PartitionHealth {
     /// Notes the verdicts of one commit. A partition that parked records and took none is blocked.
     ///
     /// Retrying would hold up the other partitions. So one that took none has its `Retry` changed
-    /// to `Park` if others took some, if it is blocked already, or on the `last_try`.
+    /// to `Park` if it keeps refusing while others do not, if it is blocked, or on the `last_try`.
     pub fn review(&self, judged: &mut [(Run, Verdict)], last_try: bool, now: Time) {
-        let mut partitions = self.0.lock();
+        let (mut partitions, mut last_entry) = (self.partitions.lock(), self.last_entry.lock());
         if partitions.len() >= MAX_PARTITIONS {
             partitions.clear();
         }
-        let mut any_entered = false;
         for (run, _) in judged.iter().filter(|(_, verdict)| *verdict == Verdict::Delivered) {
-            any_entered = true;
-            partitions.insert(run.partition.clone(), Health { last_entry: Some(now), block: None });
+            *last_entry = Some(now);
+            partitions.insert(
+                run.partition.clone(),
+                Health { last_entry: Some(now), ..Health::default() },
+            );
         }
         for (run, verdict) in judged {
             let health = partitions.entry(run.partition.clone()).or_default();
             if health.last_entry == Some(now) {
                 continue;
             }
+            let (count, first, last) = health.refusals.get_or_insert((1, now, now));
+            *count = count.saturating_add((std::mem::replace(last, now) != now).into());
+            let is_alone = *count >= REFUSALS_BEFORE_BLOCKING && *last_entry >= Some(*first);
             if let Verdict::Retry(cause) = verdict
-                && (any_entered || last_try || health.block.is_some())
+                && (is_alone || last_try || health.block.is_some())
             {
                 *verdict = Verdict::Park(cause.clone());
             }
@@ -57,17 +71,17 @@ impl PartitionHealth {
     }
 
     pub fn is_blocked(&self, partition: &str) -> bool {
-        self.0.lock().get(partition).is_some_and(|health| health.block.is_some())
+        self.partitions.lock().get(partition).is_some_and(|health| health.block.is_some())
     }
 
     pub fn took_any_since(&self, partition: &str, time: Time) -> bool {
-        self.0.lock().get(partition).is_some_and(|health| health.last_entry > Some(time))
+        self.partitions.lock().get(partition).is_some_and(|health| health.last_entry > Some(time))
     }
 
     /// Why some records of the partition should be parked unsent. One index without a primary
     /// would otherwise hold up every request that it is in.
     pub fn block(&self, partition: &str, now: Time) -> Option<Cause> {
-        let mut partitions = self.0.lock();
+        let mut partitions = self.partitions.lock();
         let (tried, reason) = partitions.get_mut(partition)?.block.as_mut()?;
         if now.since(*tried) < PROBE_EVERY {
             return Some(Cause::new(reason, ""));
@@ -107,9 +121,12 @@ mod tests {
             health.review(judged, last_try, Time::new(second, 0));
             matches!(judged[0].1, Verdict::Park(_))
         };
-        assert!(!parks_first(&mut [busy("a"), busy("b")], false));
+        for _ in 0..4 {
+            assert!(!parks_first(&mut [busy("a"), busy("b")], false));
+        }
         assert!(!parks_first(&mut [busy("a"), take("a"), take("b")], false));
-        assert!(parks_first(&mut [busy("a"), take("b")], false));
+        assert!(!parks_first(&mut [busy("a"), busy("a"), busy("a"), take("b")], false));
+        assert!(!parks_first(&mut [busy("a")], false));
         assert!(parks_first(&mut [busy("a")], false));
         assert!(parks_first(&mut [busy("c")], true));
     }

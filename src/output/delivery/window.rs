@@ -51,7 +51,7 @@ impl Limit {
             Strain::Served { .. } => self.now + 1.0 / self.now.floor(),
         };
         if self.last_cut.is_none_or(|cut| sent >= cut) {
-            self.last_cut = (wanted < self.now).then_some(answered);
+            self.last_cut = self.last_cut.max((wanted < self.now).then_some(answered));
             self.now = wanted.clamp(1.0, self.most as f64);
         }
     }

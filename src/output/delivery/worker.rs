@@ -14,7 +14,10 @@ use crate::event::Time;
 use crate::net::Backoff;
 use crate::output::{Cause, Sink, Verdict};
 
-/// Bounds the disk traffic of a large parked queue that is going round.
+/// After more than these in a row, it is likely the destination that is at fault.
+const MOST_LONE_REFUSALS: u64 = 16;
+
+/// Bounds the traffic of a large parked queue that is going round, and of lone refusals.
 const BREATHER: Duration = Duration::from_millis(100);
 
 pub struct Worker {
@@ -33,6 +36,8 @@ pub struct Worker {
 struct Progress {
     max_records: usize,
     retries: u32,
+    /// The last request is being sent again in halves, also if it was a blocked partition's probe.
+    halving: bool,
     parked: bool,
     delivered: bool,
     checkpoint: Option<Vec<u8>>,
@@ -81,6 +86,7 @@ impl Worker {
         let mut progress = Progress {
             max_records: delivery.pacing.max_records,
             retries: 0,
+            halving: false,
             parked: false,
             delivered: false,
             checkpoint: None,
@@ -99,7 +105,9 @@ impl Worker {
                 continue;
             }
             let now = Time::now();
-            let block = |partition: &str| delivery.health.block(partition, now);
+            let halving = progress.halving;
+            let block =
+                |partition: &str| delivery.health.block(partition, now).filter(|_| !halving);
             let mut load = Load {
                 max_bytes: delivery.pacing.max_bytes,
                 max_records: progress.max_records,
@@ -164,6 +172,8 @@ impl Worker {
         progress: &mut Progress,
     ) {
         let delivery = self.delivery.clone();
+        progress.halving = matches!(outcome, Outcome::Halve(_));
+        delivery.note_wait(self.lane, outbox.lease.age());
         let again = match outcome {
             Outcome::Judged(judged) => {
                 delivery.set_up(true);
@@ -174,15 +184,10 @@ impl Worker {
                 return outbox.put_back(written);
             }
             Outcome::RefusedAlone(run, verdict) => {
-                match (&verdict, self.lane) {
-                    (Verdict::Suspect(cause), Lane::Parked) => {
-                        delivery.count(FAILED, cause.reason, 1)
-                    }
-                    // Until some record gets through, it may be the destination that is at fault.
-                    (Verdict::Suspect(cause), _) if !progress.delivered => {
-                        delivery.report_setback(cause)
-                    }
-                    _ => progress.retries = RETRIES_BEFORE_PARKING,
+                // Retrying it here would hold up all that is behind it.
+                progress.retries = RETRIES_BEFORE_PARKING;
+                if let Verdict::Suspect(cause) = &verdict {
+                    self.note_lone_refusal(cause);
                 }
                 self.act_on(vec![(run, verdict)], outbox, progress)
             }
@@ -195,6 +200,14 @@ impl Worker {
             outbox.put_back(again);
             delivery.pause(self.lane, self.backoff.next_wait());
         }
+    }
+
+    fn note_lone_refusal(&self, cause: &Cause) {
+        if self.delivery.lone_refusals.fetch_add(1, Ordering::Relaxed) < MOST_LONE_REFUSALS {
+            return self.delivery.count(FAILED, cause.reason, 1);
+        }
+        self.delivery.report_setback(cause);
+        self.delivery.pause(self.lane, BREATHER);
     }
 
     /// Gives the runs that are to be sent again.
@@ -219,6 +232,7 @@ impl Worker {
             let more = progress.max_records.saturating_add(progress.max_records / 4 + 1);
             (progress.delivered, progress.max_records) =
                 (true, delivery.pacing.max_records.min(more));
+            delivery.lone_refusals.store(0, Ordering::Relaxed);
             self.backoff.reset();
         }
         self.sort_out(refused, outbox, progress)

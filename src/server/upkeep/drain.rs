@@ -33,6 +33,9 @@ pub struct Drained {
     pub undelivered: BTreeMap<String, u64>,
     /// In queues that the configuration does not name.
     pub orphaned: BTreeMap<String, u64>,
+    pub dead_letters: u64,
+    /// Those of them that were refused during the drain.
+    pub new_dead_letters: u64,
 }
 
 impl Upkeep {
@@ -43,6 +46,11 @@ impl Upkeep {
         patience: Duration,
         meter: &mut Meter,
     ) -> io::Result<Drained> {
+        let before = if self.takes_traffic {
+            self.dead_letters.records()
+        } else {
+            self.dead_letters_at_start
+        };
         let moves = redirects.iter().map(|redirect| self.plan(redirect));
         let moves: Vec<_> = moves.collect::<io::Result<Vec<_>>>()?.concat();
         meter.progress.total = moves.iter().map(|(from, _)| from.records()).sum();
@@ -78,7 +86,9 @@ impl Upkeep {
             std::thread::sleep(LOOK_EVERY);
         };
         let orphans: Vec<_> = self.orphans.iter().map(|queue| (queue, None)).collect();
-        Ok(Drained { undelivered, orphaned: left_in(&orphans) })
+        let dead_letters = self.dead_letters.records();
+        let new_dead_letters = dead_letters.saturating_sub(before);
+        Ok(Drained { undelivered, orphaned: left_in(&orphans), dead_letters, new_dead_letters })
     }
 
     /// The queues to move records from and to.
@@ -97,6 +107,10 @@ impl Upkeep {
             return Err(io::Error::other(format!("there is no output {new:?}; {hint}")));
         };
         let names = output_queue_names(old);
+        if !self.names_on_disk.contains(&names[0]) {
+            let hint = crate::settings::suggestion(&names[0], &self.names_on_disk);
+            return Err(io::Error::other(format!("there is no queue {:?}; {hint}", names[0])));
+        }
         let from =
             self.orphans.iter().filter(|queue| names.iter().any(|name| name == queue.name()));
         Ok(from.map(|from| (from, &to.queues().main)).collect())

@@ -50,6 +50,9 @@ pub struct Upkeep {
     pub dead_letters: Arc<Queue>,
     /// Those that the configuration does not name.
     pub orphans: Vec<Arc<Queue>>,
+    /// Also those of empty queues that were not opened.
+    pub names_on_disk: Vec<String>,
+    pub dead_letters_at_start: u64,
     pub deliveries: Vec<Arc<Delivery>>,
     pub replayer: Replayer,
     pub takes_traffic: bool,

@@ -38,6 +38,9 @@ impl Filter {
             ));
         }
         if stuck >= MAX_ABANDONED {
+            if script.log.allows() {
+                tracing::error!(script = %script.span, stuck, "a script no longer runs, because too many of its calls are stuck in C functions; mend it, restart, and replay the dead letters");
+            }
             return Err(Failure::new(
                 "stuck",
                 format!(
