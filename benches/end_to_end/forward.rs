@@ -1,7 +1,7 @@
 //! Forward frames as Fluent Bit writes them, and their senders.
 
 use std::io::{Read, Write};
-use std::net::{Shutdown, SocketAddr};
+use std::net::{Shutdown, SocketAddr, TcpStream};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use fastrand::Rng;
@@ -15,17 +15,17 @@ use crate::{Result, http};
 const CHUNK_ID_LEN: usize = 24;
 
 /// `[tag, [[[time, metadata], record], ...], options]`, which ends with the chunk id.
-pub fn forward_frame(records: &[Record]) -> Vec<u8> {
+pub fn forward_frame(tag: &str, records: &[Record]) -> Vec<u8> {
     let mut out = ByteBuf::new();
     array(&mut out, 3);
-    string(&mut out, &records[0].pod.tag);
+    string(&mut out, tag);
     array(&mut out, records.len());
     for record in records {
         array(&mut out, 2);
         array(&mut out, 2);
         time(&mut out, record);
         value(&mut out, &json!({}));
-        value(&mut out, &record.fields());
+        body(&mut out, record);
     }
     let id = Rng::with_seed(records[0].seed).u128(..).to_be_bytes();
     let id = BASE64_STANDARD.encode(id);
@@ -40,15 +40,18 @@ pub fn message_frame(record: &Record) -> Vec<u8> {
     array(&mut out, 3);
     string(&mut out, &record.pod.tag);
     time(&mut out, record);
-    value(&mut out, &record.fields());
+    body(&mut out, record);
     // A copy has no spare capacity, which would add up over a million frames.
     out.as_slice().to_vec()
 }
 
 /// Keeps one frame unacknowledged at a time, as Fluent Bit and Fluentd do.
-pub fn send_with_acks(address: SocketAddr, frames: &[Vec<u8>]) -> Result<()> {
-    let mut stream = http::connect(address)?;
+pub fn send_with_acks(
+    mut stream: &TcpStream,
+    frames: impl IntoIterator<Item: AsRef<[u8]>>,
+) -> Result<()> {
     for frame in frames {
+        let frame = frame.as_ref();
         stream.write_all(frame)?;
         let id = str::from_utf8(&frame[frame.len() - CHUNK_ID_LEN..])?;
         let mut expected = ByteBuf::new();
@@ -71,6 +74,10 @@ pub fn send_without_acks(address: SocketAddr, frames: &[Vec<u8>]) -> Result<()> 
     Ok(stream.shutdown(Shutdown::Write)?)
 }
 
+fn body(out: &mut ByteBuf, record: &Record) {
+    map(out, record.members().iter().map(|(key, field)| (*key, &**field)));
+}
+
 fn time(out: &mut ByteBuf, record: &Record) {
     let Ok(_) = encode::write_ext_meta(out, 8, 0);
     let bytes = out.as_mut_vec();
@@ -86,16 +93,18 @@ fn string(out: &mut ByteBuf, text: &str) {
     let Ok(()) = encode::write_str(out, text);
 }
 
+fn map<'m>(out: &mut ByteBuf, members: impl ExactSizeIterator<Item = (&'m str, &'m Value)>) {
+    let Ok(_) = encode::write_map_len(out, members.len() as u32);
+    for (key, field) in members {
+        string(out, key);
+        value(out, field);
+    }
+}
+
 fn value(out: &mut ByteBuf, item: &Value) {
     match item {
         Value::String(text) => string(out, text),
-        Value::Object(fields) => {
-            let Ok(_) = encode::write_map_len(out, fields.len() as u32);
-            for (key, field) in fields {
-                string(out, key);
-                value(out, field);
-            }
-        }
+        Value::Object(fields) => map(out, fields.iter().map(|(key, field)| (&**key, field))),
         other => {
             let number = other.as_u64().expect("records hold text, maps and counts");
             let Ok(_) = encode::write_uint(out, number);

@@ -5,8 +5,11 @@
 //! once and the [`workload`] was really done. Its figure is events per CPU-second of the server,
 //! which depends far less than a wall rate on the cores that the senders and the sink take.
 //!
+//! A [`scenario`] uses the same parts to measure logweir's memory and delays under one stress.
+//!
 //! It reads `/proc`, so it runs on Linux only.
 
+mod disk;
 mod forward;
 mod http;
 mod line;
@@ -14,7 +17,9 @@ mod otlp;
 mod program;
 mod record;
 mod report;
+mod rig;
 mod run;
+mod scenario;
 mod server;
 mod sink;
 mod traffic;
@@ -29,6 +34,7 @@ use clap::builder::PossibleValuesParser;
 
 use crate::program::Program;
 use crate::report::Row;
+use crate::scenario::{SCENARIOS, Sizes};
 use crate::traffic::Traffic;
 use crate::workload::{WORKLOADS, Workload};
 
@@ -38,10 +44,10 @@ type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>
 #[derive(Parser)]
 #[command(bin_name = "cargo bench --bench end_to_end --")]
 struct Arguments {
-    /// The workloads to run [default: all]
-    #[arg(value_parser = PossibleValuesParser::new(WORKLOADS.iter().map(|w| w.name)))]
-    workloads: Vec<String>,
-    /// Records in each run; they are held in memory, at about 600 bytes each
+    /// The workloads and scenarios to run [default: all workloads]
+    #[arg(value_parser = PossibleValuesParser::new(names()))]
+    names: Vec<String>,
+    /// Records in each run of a workload; they are held in memory, at about 600 bytes each
     #[arg(long, default_value_t = 1_000_000, value_parser = clap::value_parser!(u64).range(1..))]
     records: u64,
     /// Runs of each program on each workload; the table shows medians
@@ -59,17 +65,29 @@ struct Arguments {
     /// Passed by `cargo bench`, and not by `cargo test --all-targets`.
     #[arg(long, hide = true)]
     bench: bool,
+    #[command(flatten, next_help_heading = "Sizes of the scenarios")]
+    sizes: Sizes,
+}
+
+fn names() -> impl Iterator<Item = &'static str> {
+    WORKLOADS.iter().map(|workload| workload.name).chain(SCENARIOS.iter().map(|(name, _)| *name))
 }
 
 impl Arguments {
+    fn is_named(&self, name: &str) -> bool {
+        self.names.iter().any(|named| named == name)
+    }
+
     fn workloads(&self) -> impl Iterator<Item = &'static Workload> {
-        let is_named = |workload: &Workload| self.workloads.iter().any(|n| n == workload.name);
-        WORKLOADS.iter().filter(move |workload| self.workloads.is_empty() || is_named(workload))
+        WORKLOADS.iter().filter(|workload| self.names.is_empty() || self.is_named(workload.name))
+    }
+
+    fn logweir(&self) -> PathBuf {
+        self.logweir.clone().unwrap_or_else(|| env!("CARGO_BIN_EXE_logweir").into())
     }
 
     fn programs(&self) -> Vec<(Program, PathBuf)> {
-        let built = || env!("CARGO_BIN_EXE_logweir").into();
-        let mut programs = vec![(Program::Logweir, self.logweir.clone().unwrap_or_else(built))];
+        let mut programs = vec![(Program::Logweir, self.logweir())];
         programs.extend(self.fluent_bit.clone().map(|b| (Program::FluentBit, b)));
         programs.retain(|(program, _)| self.only.is_none_or(|only| only == *program));
         programs
@@ -82,7 +100,12 @@ fn main() -> ExitCode {
         return ExitCode::SUCCESS;
     }
     let arguments = Arguments::parse();
+    let passed = run_workloads(&arguments) & run_scenarios(&arguments);
+    if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
 
+/// Tells whether all passed.
+fn run_workloads(arguments: &Arguments) -> bool {
     let mut rows = Vec::new();
     let mut prepared: Option<Traffic> = None;
     for workload in arguments.workloads() {
@@ -92,11 +115,26 @@ fn main() -> ExitCode {
             eprintln!("Prepared {traffic}");
             traffic
         });
-        rows.extend(compare(workload, traffic, &arguments));
+        rows.extend(compare(workload, traffic, arguments));
     }
 
-    report::print(&rows);
-    if rows.iter().any(|row| row.failed) { ExitCode::FAILURE } else { ExitCode::SUCCESS }
+    if !rows.is_empty() {
+        report::print(&rows);
+    }
+    rows.iter().all(|row| !row.failed)
+}
+
+/// Tells whether all passed.
+fn run_scenarios(arguments: &Arguments) -> bool {
+    let mut passed = true;
+    for (name, scenario) in SCENARIOS.iter().filter(|(name, _)| arguments.is_named(name)) {
+        println!("\n{name}");
+        if let Err(error) = scenario(&arguments.logweir(), &arguments.sizes) {
+            println!("  FAILED: {error}");
+            passed = false;
+        }
+    }
+    passed
 }
 
 /// The programs take turns, so that a change in the machine's load falls on both.

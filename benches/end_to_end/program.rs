@@ -63,7 +63,7 @@ fn logweir(workload: &Workload, addresses: Addresses) -> String {
         Protocol::Forward | Protocol::Message => "forward",
         Protocol::Otlp => "otlp",
     };
-    let steps = workload.logweir_steps;
+    let (steps, index) = (workload.logweir_steps, workload.logweir_index);
     format!(
         r#"data_dir: data
 http: {{ listen: "{metrics}" }}
@@ -75,7 +75,7 @@ routes:
     - to: [logs]
 outputs:
   logs:
-    opensearch: {{ urls: ["http://{sink}"], index: "logs-%Y.%m.%d", tag_key: tag }}
+    opensearch: {{ urls: ["http://{sink}"], index: "{index}", tag_key: tag }}
 "#
     )
 }

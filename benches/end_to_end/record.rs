@@ -1,6 +1,7 @@
 //! Kubernetes container records. Each follows from its sequence number and its pod, so a
 //! document can be checked without keeping what was sent.
 
+use std::borrow::Cow;
 use std::sync::LazyLock;
 
 use fastrand::Rng;
@@ -117,14 +118,18 @@ impl Record {
         }
     }
 
-    /// The record as an agent sends it over Forward.
+    /// The record as an agent sends it over Forward. Most of it is the pod's, and is not copied.
+    pub fn members(&self) -> [(&'static str, Cow<'_, Value>); 5] {
+        [
+            ("time", Cow::Owned(format!("{:.9}", self.time).into())),
+            ("stream", Cow::Owned(self.stream.into())),
+            ("log", Cow::Owned(self.log.as_str().into())),
+            ("seq", Cow::Owned(self.seq.into())),
+            ("kubernetes", Cow::Borrowed(&self.pod.kubernetes)),
+        ]
+    }
+
     pub fn fields(&self) -> Value {
-        json!({
-            "time": format!("{:.9}", self.time),
-            "stream": self.stream,
-            "log": self.log,
-            "seq": self.seq,
-            "kubernetes": self.pod.kubernetes,
-        })
+        self.members().into_iter().map(|(key, field)| (key, field.into_owned())).collect()
     }
 }

@@ -1,15 +1,17 @@
-//! The figures of each run, and the table of their medians.
+//! The figures of each run, the table of their medians, and the lines that scenarios print.
 
 use std::fmt;
 use std::time::Duration;
 
 use crate::program::Program;
 
+const MIB: f64 = (1 << 20) as f64;
+
 pub struct Measurement {
     pub records: u64,
     pub cpu: Duration,
     pub wall: Duration,
-    pub peak_memory_kib: u64,
+    pub peak_memory: u64,
 }
 
 impl Measurement {
@@ -22,7 +24,7 @@ impl Measurement {
     }
 
     fn peak_mib(&self) -> f64 {
-        self.peak_memory_kib as f64 / 1024.0
+        self.peak_memory as f64 / MIB
     }
 }
 
@@ -90,6 +92,19 @@ pub fn print(rows: &[Row]) {
         ];
         line(row.workload, &program, figures.each_ref().map(|f| &**f));
     }
+}
+
+/// Printed at once, so that a long scenario that fails still leaves what it had measured.
+pub fn figure(name: &str, value: impl fmt::Display) {
+    println!("  {name:<48}{value}");
+}
+
+pub fn size(name: &str, bytes: u64) {
+    figure(name, format_args!("{:.1} MiB", bytes as f64 / MIB));
+}
+
+pub fn time(name: &str, time: Duration) {
+    figure(name, format_args!("{:.3} s", time.as_secs_f64()));
 }
 
 fn thousands(rate: f64) -> String {

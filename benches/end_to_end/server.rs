@@ -1,7 +1,7 @@
 //! A server process in a directory of its own, and what it has used.
 
 use std::fs::{self, File};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{path, thread};
@@ -9,17 +9,18 @@ use std::{path, thread};
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
-use crate::Result;
 use crate::program::{Addresses, Program};
 use crate::workload::Workload;
+use crate::{Result, disk};
 
 /// The unit of the times in `/proc`, whatever the kernel's own tick.
 const TICK: Duration = Duration::from_millis(10);
-const POLL: Duration = Duration::from_millis(5);
+pub const POLL: Duration = Duration::from_millis(5);
 const START_OR_STOP_LIMIT: Duration = Duration::from_secs(60);
 
 pub struct Server {
     process: Child,
+    binary: PathBuf,
     directory: TempDir,
 }
 
@@ -30,9 +31,7 @@ impl Server {
         workload: &Workload,
         addresses: Addresses,
     ) -> Result<Self> {
-        // Not the system's temporary directory: that is often in memory, where a sync is free.
-        fs::create_dir_all(env!("CARGO_TARGET_TMPDIR"))?;
-        let directory = TempDir::with_prefix_in("bench-", env!("CARGO_TARGET_TMPDIR"))?;
+        let directory = TempDir::with_prefix_in("bench-", disk::scratch()?)?;
         let configuration = directory.path().join("config.yaml");
         fs::write(&configuration, program.configuration(workload, addresses))?;
         if let Some(script) = workload.script {
@@ -43,18 +42,22 @@ impl Server {
             1 => binary.to_owned(),
             _ => path::absolute(binary)?,
         };
-        let log = File::create(directory.path().join("log"))?;
-        let process = Command::new(&binary)
-            .arg("-c")
-            .arg(configuration)
-            .current_dir(&directory)
-            .env_remove("LOGWEIR_DATA_DIR")
-            .stdin(Stdio::null())
-            .stdout(log.try_clone()?)
-            .stderr(log)
-            .spawn()
-            .map_err(|error| format!("cannot run {}: {error}", binary.display()))?;
-        Ok(Self { process, directory })
+        Ok(Self { process: spawn(&binary, directory.path())?, binary, directory })
+    }
+
+    /// Starts another process on what a killed one has left.
+    pub fn start_again(&mut self) -> Result<()> {
+        self.process = spawn(&self.binary, self.directory.path())?;
+        Ok(())
+    }
+
+    pub fn pid(&self) -> Pid {
+        Pid::from_child(&self.process)
+    }
+
+    /// The folder of logweir's queues.
+    pub fn queues(&self) -> PathBuf {
+        self.directory.path().join("data/queues")
     }
 
     pub fn wait_until_ready(&mut self, is_ready: impl Fn() -> bool) -> Result<()> {
@@ -80,17 +83,22 @@ impl Server {
         times.map(|ticks| Ok(TICK * ticks.parse::<u32>()?)).sum()
     }
 
-    /// The most that was ever resident, mapped files included.
-    pub fn peak_memory_kib(&self) -> Result<u64> {
-        let status = self.proc_file("status")?;
-        let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));
-        let kib = line.and_then(|line| line.split_whitespace().next());
-        Ok(kib.ok_or("no VmHWM in /proc/PID/status")?.parse()?)
+    /// The most bytes that were resident since the last call, mapped files included.
+    pub fn take_peak_memory(&self) -> Result<u64> {
+        let peak = self.memory_status("VmHWM:")?;
+        // 5 is the kernel's code for resetting the peak.
+        fs::write(self.proc_path("clear_refs"), "5")?;
+        Ok(peak)
+    }
+
+    /// The bytes that are resident now.
+    pub fn memory(&self) -> Result<u64> {
+        self.memory_status("VmRSS:")
     }
 
     pub fn stop(&mut self) -> Result<()> {
         self.ensure_running()?;
-        kill_process(Pid::from_child(&self.process), Signal::TERM)?;
+        kill_process(self.pid(), Signal::TERM)?;
         self.poll_until("stop", |server| match server.process.try_wait()? {
             Some(status) if !status.success() => Err(format!("it stopped with {status}").into()),
             status => Ok(status.is_some()),
@@ -111,8 +119,19 @@ impl Server {
         lines.flat_map(|line| ["\n  | ", line]).collect()
     }
 
+    fn memory_status(&self, key: &str) -> Result<u64> {
+        let status = self.proc_file("status")?;
+        let line = status.lines().find_map(|line| line.strip_prefix(key));
+        let kib = line.and_then(|line| line.split_whitespace().next());
+        Ok(kib.ok_or_else(|| format!("no {key} in /proc/PID/status"))?.parse::<u64>()? << 10)
+    }
+
+    fn proc_path(&self, name: &str) -> String {
+        format!("/proc/{}/{name}", self.process.id())
+    }
+
     fn proc_file(&self, name: &str) -> Result<String> {
-        let path = format!("/proc/{}/{name}", self.process.id());
+        let path = self.proc_path(name);
         fs::read_to_string(&path).map_err(|error| format!("{path}: {error}").into())
     }
 
@@ -126,6 +145,20 @@ impl Server {
         }
         Ok(())
     }
+}
+
+fn spawn(binary: &Path, directory: &Path) -> Result<Child> {
+    let log = File::options().create(true).append(true).open(directory.join("log"))?;
+    Command::new(binary)
+        .arg("-c")
+        .arg(directory.join("config.yaml"))
+        .current_dir(directory)
+        .env_remove("LOGWEIR_DATA_DIR")
+        .stdin(Stdio::null())
+        .stdout(log.try_clone()?)
+        .stderr(log)
+        .spawn()
+        .map_err(|error| format!("cannot run {}: {error}", binary.display()).into())
 }
 
 impl Drop for Server {

@@ -3,28 +3,54 @@
 
 use std::io::{BufReader, Write};
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
+use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::{io, mem, thread};
 
 use memchr::memmem::Finder;
+use socket2::{Domain, Socket, Type};
 
 use crate::{Result, http};
 
 /// A prime, so that the sample meets every pod and every position in a frame.
 const SAMPLE_EVERY: u64 = 61;
+/// The sample is thinned by how often a run has this many records, to bound its memory.
+const SAMPLED_RECORDS: u64 = 2_000_000;
+const ACCEPT_QUEUE: i32 = 1024;
 
 /// One item of a reply as OpenSearch words it, and as `filter_path` shortens it.
 const FULL_ITEM: &str = r#"{"create":{"_index":"logs-2025.06.15","_id":"q3vRdJcBx0mZ8aTfK1Lw","_version":1,"result":"created","_shards":{"total":2,"successful":1,"failed":0},"_seq_no":104729,"_primary_term":1,"status":201}},"#;
 const FILTERED_ITEM: &str = r#"{"create":{"status":201}},"#;
+
+/// An index that refuses each of its documents.
+#[derive(Clone)]
+pub struct Refusal {
+    /// The index's name in quotes.
+    index: Finder<'static>,
+    item: String,
+}
+
+impl Refusal {
+    pub fn new(index: &str, status: u16, error: &str) -> Self {
+        Self {
+            index: Finder::new(&format!("\"{index}\"")).into_owned(),
+            item: format!(r#"{{"create":{{"status":{status},"error":{{"type":"{error}"}}}}}},"#),
+        }
+    }
+}
 
 /// What has arrived so far.
 #[derive(Default)]
 pub struct Tally {
     /// One bit for each sequence number.
     seen: Vec<u64>,
+    /// The run's sequence numbers are those below this.
+    pub expected: u64,
     pub distinct: u64,
     pub duplicates: u64,
+    /// Documents that were refused, each time that they were.
+    pub refused: u64,
     pub samples: Vec<Sample>,
     /// The first request that was not a well-formed bulk of this run's records.
     pub fault: Option<String>,
@@ -37,6 +63,14 @@ pub struct Sample {
 }
 
 impl Tally {
+    pub fn is_complete(&self) -> bool {
+        self.distinct == self.expected
+    }
+
+    pub fn has_all(&self, mut seqs: Range<u64>) -> bool {
+        seqs.all(|seq| self.seen[(seq / 64) as usize] & 1 << (seq % 64) != 0)
+    }
+
     fn tick(&mut self, seq: u64) {
         let (word, bit) = (&mut self.seen[(seq / 64) as usize], 1 << (seq % 64));
         if *word & bit == 0 {
@@ -50,32 +84,43 @@ impl Tally {
 
 pub struct Sink {
     pub address: SocketAddr,
+    socket: Socket,
     shared: Arc<Shared>,
 }
 
 struct Shared {
-    records: u64,
     seq_marker: Finder<'static>,
+    refusal: Mutex<Option<Refusal>>,
     tally: Mutex<Tally>,
     stopping: AtomicBool,
 }
 
 impl Sink {
-    pub fn start(records: u64, seq_marker: &'static str) -> io::Result<Self> {
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
-        let address = listener.local_addr()?;
+    /// Holds an address, which refuses connections until [`Self::open`].
+    pub fn closed(seq_marker: &'static str) -> Result<Self> {
+        let socket = Socket::new(Domain::IPV4, Type::STREAM, None)?;
+        socket.bind(&SocketAddr::from((Ipv4Addr::LOCALHOST, 0)).into())?;
+        let address = socket.local_addr()?.as_socket().ok_or("the sink has no address")?;
         let shared = Arc::new(Shared {
-            records,
             seq_marker: Finder::new(seq_marker),
-            tally: Mutex::new(Tally {
-                seen: vec![0; records.div_ceil(64) as usize],
-                ..Tally::default()
-            }),
+            refusal: Mutex::default(),
+            tally: Mutex::default(),
             stopping: AtomicBool::new(false),
         });
-        let acceptor = Arc::clone(&shared);
+        Ok(Self { address, socket, shared })
+    }
+
+    pub fn open(&self, expected: u64) -> io::Result<()> {
+        let seen = vec![0; expected.div_ceil(64) as usize];
+        *self.tally() = Tally { seen, expected, ..Tally::default() };
+        self.socket.listen(ACCEPT_QUEUE)?;
+        let (listener, acceptor) = (self.socket.try_clone()?.into(), Arc::clone(&self.shared));
         thread::spawn(move || acceptor.accept(&listener));
-        Ok(Self { address, shared })
+        Ok(())
+    }
+
+    pub fn set_refusal(&self, refusal: Option<Refusal>) {
+        *self.shared.refusal() = refusal;
     }
 
     pub fn tally(&self) -> MutexGuard<'_, Tally> {
@@ -98,6 +143,10 @@ impl Drop for Sink {
 impl Shared {
     fn tally(&self) -> MutexGuard<'_, Tally> {
         self.tally.lock().expect("no thread panics with the tally")
+    }
+
+    fn refusal(&self) -> MutexGuard<'_, Option<Refusal>> {
+        self.refusal.lock().expect("no thread panics with the refusal")
     }
 
     fn accept(self: Arc<Self>, listener: &TcpListener) {
@@ -127,7 +176,8 @@ impl Shared {
             if !(line.starts_with("POST ") && line.contains("/_bulk")) {
                 return Err(format!("not a bulk request: {line}").into());
             }
-            let reply = reply(self.count(&body)?, line.contains("filter_path="));
+            let refusal = self.refusal().clone();
+            let reply = reply(&self.count(&body, refusal.as_ref())?, line.contains("filter_path="));
             // A client may leave once it has read that there were no errors.
             if stream.get_mut().write_all(reply.as_bytes()).is_err() {
                 break;
@@ -136,31 +186,42 @@ impl Shared {
         Ok(())
     }
 
-    /// Ticks off the documents of one bulk, and tells how many it had.
-    fn count(&self, mut body: &[u8]) -> Result<usize> {
-        let (mut seqs, mut samples) = (Vec::new(), Vec::new());
+    /// Ticks off the documents of one bulk, and tells for each what refused it.
+    fn count<'r>(
+        &self,
+        mut body: &[u8],
+        refusal: Option<&'r Refusal>,
+    ) -> Result<Vec<Option<&'r Refusal>>> {
+        let expected = self.tally().expected;
+        let sample_every = SAMPLE_EVERY * expected.div_ceil(SAMPLED_RECORDS);
+        let (mut outcomes, mut seqs, mut samples) = (Vec::new(), Vec::new(), Vec::new());
         while !body.is_empty() {
             let (action, document) = (next_line(&mut body)?, next_line(&mut body)?);
-            let seq = self.seq(document).ok_or_else(|| {
+            let refusal = refusal.filter(|refusal| refusal.index.find(action).is_some());
+            outcomes.push(refusal);
+            if refusal.is_some() {
+                continue;
+            }
+            let seq = self.seq(document).filter(|&seq| seq < expected).ok_or_else(|| {
                 let document = String::from_utf8_lossy(document);
                 format!("a document without a sequence number of this run: {document}")
             })?;
             seqs.push(seq);
-            if seq.is_multiple_of(SAMPLE_EVERY) {
+            if seq.is_multiple_of(sample_every) {
                 samples.push(Sample { seq, action: action.to_vec(), document: document.to_vec() });
             }
         }
         let mut tally = self.tally();
         tally.samples.append(&mut samples);
         seqs.iter().for_each(|&seq| tally.tick(seq));
-        Ok(seqs.len())
+        tally.refused += (outcomes.len() - seqs.len()) as u64;
+        Ok(outcomes)
     }
 
     fn seq(&self, document: &[u8]) -> Option<u64> {
         let rest = &document[self.seq_marker.find(document)? + self.seq_marker.needle().len()..];
         let digits = &rest[..rest.iter().position(|byte| !byte.is_ascii_digit())?];
-        let seq = str::from_utf8(digits).ok()?.parse().ok()?;
-        (seq < self.records).then_some(seq)
+        str::from_utf8(digits).ok()?.parse().ok()
     }
 }
 
@@ -171,13 +232,12 @@ fn next_line<'a>(body: &mut &'a [u8]) -> Result<&'a [u8]> {
     Ok(line)
 }
 
-fn reply(documents: usize, filtered: bool) -> String {
-    let (start, item) = if filtered {
-        (r#"{"errors":false,"items":["#, FILTERED_ITEM)
-    } else {
-        (r#"{"took":12,"errors":false,"items":["#, FULL_ITEM)
-    };
-    let items = item.repeat(documents);
+fn reply(outcomes: &[Option<&Refusal>], filtered: bool) -> String {
+    let (took, created) = if filtered { ("", FILTERED_ITEM) } else { (r#""took":12,"#, FULL_ITEM) };
+    let errors = outcomes.iter().any(Option::is_some);
+    let start = format!(r#"{{{took}"errors":{errors},"items":["#);
+    let items: String =
+        outcomes.iter().map(|refusal| refusal.map_or(created, |refusal| &refusal.item)).collect();
     let items = items.trim_end_matches(',');
     format!(
         "HTTP/1.1 200 OK\r\ncontent-type: application/json; charset=UTF-8\r\n\

@@ -3,9 +3,12 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::net::SocketAddr;
+use std::ops::Range;
 
 use crate::record::{NODE_COUNT, PODS, Pod, Record};
-use crate::{Result, forward, otlp};
+use crate::{Result, forward, http, otlp};
+
+pub const RECORDS_PER_FRAME: u64 = 500;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Protocol {
@@ -26,13 +29,9 @@ impl Protocol {
         }
     }
 
-    pub fn record(self, seq: u64) -> Record {
-        Record::new(seq, self.pod(seq))
-    }
-
     pub fn send(self, address: SocketAddr, frames: &[Vec<u8>]) -> Result<()> {
         match self {
-            Self::Forward => forward::send_with_acks(address, frames),
+            Self::Forward => forward::send_with_acks(&http::connect(address)?, frames),
             Self::Message => forward::send_without_acks(address, frames),
             Self::Otlp => otlp::send(address, frames),
         }
@@ -40,23 +39,27 @@ impl Protocol {
 
     fn records_per_frame(self) -> u64 {
         match self {
-            Self::Forward | Self::Otlp => 500,
+            Self::Forward | Self::Otlp => RECORDS_PER_FRAME,
             Self::Message => 1,
         }
     }
 
-    /// The pods take turns, a frame each.
-    fn pod(self, seq: u64) -> &'static Pod {
-        &PODS[(seq / self.records_per_frame()) as usize % PODS.len()]
-    }
-
-    fn encode(self, records: &[Record]) -> Vec<u8> {
+    pub fn encode(self, records: &[Record]) -> Vec<u8> {
         match self {
-            Self::Forward => forward::forward_frame(records),
+            Self::Forward => forward::forward_frame(&records[0].pod.tag, records),
             Self::Message => forward::message_frame(&records[0]),
             Self::Otlp => otlp::request(records),
         }
     }
+}
+
+/// The pods take turns, a frame each.
+pub fn pod_of_frame(number: usize) -> &'static Pod {
+    &PODS[number % PODS.len()]
+}
+
+pub fn records(seqs: Range<u64>, pod: &'static Pod) -> Vec<Record> {
+    seqs.map(|seq| Record::new(seq, pod)).collect()
 }
 
 pub struct Traffic {
@@ -64,25 +67,42 @@ pub struct Traffic {
     pub records: u64,
     /// The frames of each sender, in order.
     pub senders: Vec<Vec<Vec<u8>>>,
+    /// The sequence numbers in each frame.
+    frames: Vec<Range<u64>>,
 }
 
 impl Traffic {
+    pub fn empty(protocol: Protocol, senders: usize) -> Self {
+        Self { protocol, records: 0, senders: vec![Vec::new(); senders], frames: Vec::new() }
+    }
+
     pub fn generate(protocol: Protocol, records: u64) -> Self {
-        let per_frame = protocol.records_per_frame();
-        let mut senders = vec![Vec::new(); NODE_COUNT];
-        for first in (0..records).step_by(per_frame as usize) {
-            let batch: Vec<Record> =
-                (first..records.min(first + per_frame)).map(|seq| protocol.record(seq)).collect();
-            senders[batch[0].pod.node].push(protocol.encode(&batch));
+        let mut traffic = Self::empty(protocol, NODE_COUNT);
+        while traffic.records < records {
+            let batch =
+                traffic.next_frame(protocol.records_per_frame().min(records - traffic.records));
+            traffic.senders[batch[0].pod.node].push(protocol.encode(&batch));
         }
-        Self { protocol, records, senders }
+        traffic
+    }
+
+    /// The records of one more frame, for the caller to encode and give to a sender.
+    pub fn next_frame(&mut self, len: u64) -> Vec<Record> {
+        let (seqs, pod) = (self.records..self.records + len, pod_of_frame(self.frames.len()));
+        self.records = seqs.end;
+        self.frames.push(seqs.clone());
+        records(seqs, pod)
+    }
+
+    pub fn record(&self, seq: u64) -> Record {
+        Record::new(seq, pod_of_frame(self.frames.partition_point(|seqs| seqs.end <= seq)))
     }
 
     pub fn records_by_namespace(&self) -> BTreeMap<String, u64> {
         let mut counts = BTreeMap::new();
-        for seq in 0..self.records {
-            let namespace = self.protocol.pod(seq).namespace;
-            *counts.entry(namespace.to_owned()).or_default() += 1;
+        for (number, seqs) in self.frames.iter().enumerate() {
+            let namespace = pod_of_frame(number).namespace;
+            *counts.entry(namespace.to_owned()).or_default() += seqs.end - seqs.start;
         }
         counts
     }
@@ -97,7 +117,7 @@ impl fmt::Display for Traffic {
             self.records,
             self.senders.len(),
             self.protocol,
-            self.protocol.records_per_frame(),
+            self.records / self.frames.len() as u64,
             bytes as u64 / self.records,
         )
     }

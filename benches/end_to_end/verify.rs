@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use crate::program::Program;
+use crate::record::Record;
 use crate::sink::{Sample, Tally};
 use crate::traffic::Traffic;
 use crate::workload::Workload;
@@ -17,7 +18,8 @@ use crate::{Result, http};
 /// Fluent Bit publishes its counters on a timer.
 const METRICS_DELAY_LIMIT: Duration = Duration::from_secs(10);
 
-pub fn each_arrived_once(tally: &Tally, records: u64) -> Result<()> {
+pub fn each_arrived_once(tally: &Tally) -> Result<()> {
+    let records = tally.expected;
     if let Some(fault) = &tally.fault {
         return Err(format!("at the sink: {fault}").into());
     }
@@ -27,9 +29,15 @@ pub fn each_arrived_once(tally: &Tally, records: u64) -> Result<()> {
     }
 }
 
-pub fn documents(samples: &[Sample], workload: &Workload, program: Program) -> Result<()> {
+/// `record` gives what was sent under a sequence number.
+pub fn documents(
+    samples: &[Sample],
+    record: impl Fn(u64) -> Record,
+    workload: &Workload,
+    program: Program,
+) -> Result<()> {
     samples.iter().try_for_each(|sample| {
-        document(sample, workload, program).map_err(|error| {
+        document(sample, &record(sample.seq), workload, program).map_err(|error| {
             let action = String::from_utf8_lossy(&sample.action);
             let document = String::from_utf8_lossy(&sample.document);
             format!("record {}: {error}\n  {action}\n  {document}", sample.seq).into()
@@ -37,9 +45,7 @@ pub fn documents(samples: &[Sample], workload: &Workload, program: Program) -> R
     })
 }
 
-fn document(sample: &Sample, workload: &Workload, program: Program) -> Result<()> {
-    let record = workload.protocol.record(sample.seq);
-
+fn document(sample: &Sample, record: &Record, workload: &Workload, program: Program) -> Result<()> {
     let action: Value = serde_json::from_slice(&sample.action)?;
     let index = record.time.strftime("logs-%Y.%m.%d").to_string();
     if action["create"]["_index"] != index {
@@ -53,7 +59,7 @@ fn document(sample: &Sample, workload: &Workload, program: Program) -> Result<()
         return Err(format!("@timestamp should be {}", record.time).into());
     }
 
-    let expected = (workload.document)(&record, program);
+    let expected = (workload.document)(record, program);
     if let Some(key) = actual.keys().find(|key| expected.get(key).is_none()) {
         return Err(format!("it should have no field {key}").into());
     }

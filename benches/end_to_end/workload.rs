@@ -17,6 +17,8 @@ pub struct Workload {
     pub script: Option<&'static str>,
     /// The steps before the output, as a YAML list.
     pub logweir_steps: &'static str,
+    /// The name of logweir's index, as a template.
+    pub logweir_index: &'static str,
     /// The same work as a YAML list of Fluent Bit's filters.
     pub fluent_bit_filters: &'static str,
     /// Whether the server must have counted the records of each namespace.
@@ -28,22 +30,21 @@ pub struct Workload {
 /// The combined log format. Configurations refer to it as `ACCESS_LOG`.
 pub const ACCESS_LOG: &str = r#"^(?<remote>\S+) \S+ (?<user>\S+) \[(?<request_time>[^\]]+)\] "(?<method>\S+) (?<path>\S+) (?<protocol>[^"]+)" (?<status>\d+) (?<size>\d+) "(?<referer>[^"]*)" "(?<agent>[^"]*)"$"#;
 
-const SHIP: Workload = Workload {
+pub const SHIP: Workload = Workload {
     name: "ship",
     protocol: Protocol::Forward,
     script: None,
     logweir_steps: "",
+    logweir_index: "logs-%Y.%m.%d",
     fluent_bit_filters: "",
     counts_streams: false,
     document: |record, _| shipped(record),
 };
 
-pub static WORKLOADS: &[Workload] = &[
-    SHIP,
-    Workload {
-        name: "mission",
-        script: Some(include_str!("mission.lua")),
-        logweir_steps: r#"
+pub const MISSION: Workload = Workload {
+    name: "mission",
+    script: Some(include_str!("mission.lua")),
+    logweir_steps: r#"
     - match: kube.**
       lua: { script: filter.lua, call: filter }
     - match: kube.**
@@ -51,9 +52,9 @@ pub static WORKLOADS: &[Workload] = &[
         - { field: $.kubernetes.namespace_name, pattern: "^(.+)$", tag: "app.$1" }
     - match: app.**
       volume: { labels: { namespace: $.kubernetes.namespace_name } }"#,
-        // By default the emitter keeps retagged records off the disk and, past 10 MB, leaves
-        // records under their old tag; and all counters are emitted again for every record.
-        fluent_bit_filters: r#"
+    // By default the emitter keeps retagged records off the disk and, past 10 MB, leaves
+    // records under their old tag; and all counters are emitted again for every record.
+    fluent_bit_filters: r#"
     - { name: lua, match: kube.*, script: filter.lua, call: filter }
     - name: rewrite_tag
       match: kube.*
@@ -70,10 +71,14 @@ pub static WORKLOADS: &[Workload] = &[
       metric_description: Records by namespace
       add_label: namespace $kubernetes['namespace_name']
       flush_interval_sec: 1"#,
-        counts_streams: true,
-        document: |record, _| enriched(record),
-        ..SHIP
-    },
+    counts_streams: true,
+    document: |record, _| enriched(record),
+    ..SHIP
+};
+
+pub static WORKLOADS: &[Workload] = &[
+    SHIP,
+    MISSION,
     Workload {
         name: "walk",
         script: Some(include_str!("walk.lua")),

@@ -1,0 +1,59 @@
+//! Scenarios put logweir, with its default settings, under one stress each, and print its memory
+//! and delays. They fail if a record is lost or repeated, and leave judging the figures to the reader.
+
+mod backlog;
+mod connections;
+mod isolation;
+mod lag;
+mod live;
+mod tags;
+
+use std::path::Path;
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use clap::value_parser;
+
+use crate::Result;
+use crate::report::{self, Measurement};
+
+/// Longer than the server takes to give back the memory and the files that it no longer uses.
+const SETTLING_TIME: Duration = Duration::from_secs(5);
+
+type Scenario = fn(binary: &Path, &Sizes) -> Result<()>;
+
+pub static SCENARIOS: &[(&str, Scenario)] = &[
+    ("backlog", backlog::run),
+    ("connections", connections::run),
+    ("tags", tags::run),
+    ("isolation", isolation::run),
+];
+
+#[derive(clap::Args)]
+pub struct Sizes {
+    /// backlog: its size on disk; twice as much must be free
+    #[arg(long, default_value = "10GB")]
+    backlog_size: ByteSize,
+    /// connections: how many send at once
+    #[arg(long, default_value_t = 5000, value_parser = value_parser!(u32).range(1..))]
+    connections: u32,
+    /// connections: the frames that each sends; they are held in memory, at about 50 kB each
+    #[arg(long, default_value_t = 4, value_parser = value_parser!(u32).range(1..))]
+    frames: u32,
+    /// tags: how many distinct ones are sent
+    #[arg(long, default_value_t = 100_000, value_parser = value_parser!(u32).range(1..))]
+    tags: u32,
+    /// backlog, isolation: records a second in each stream of live traffic
+    #[arg(long, default_value_t = 10_000, value_parser = value_parser!(u32).range(100..))]
+    rate: u32,
+    /// backlog, isolation: how long live traffic is sent
+    #[arg(long, default_value_t = 60, value_parser = value_parser!(u32).range(1..))]
+    seconds: u32,
+}
+
+fn report_run(measurement: &Measurement) {
+    report::figure("records, each delivered once", measurement.records);
+    report::time("first send to last arrival", measurement.wall);
+    report::time("CPU time", measurement.cpu);
+    report::size("peak memory", measurement.peak_memory);
+}
