@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use serde::Deserialize;
 use socket2::{Domain, SockAddr, SockRef, Socket, TcpKeepalive, Type};
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -197,11 +198,8 @@ impl Listener {
             };
             match stop.run_until_cancelled(next).await {
                 Some((slot, Ok((stream, peer)))) => {
-                    let connection = handle(stream, peer);
-                    connections.spawn(async move {
-                        connection.await;
-                        drop(slot);
-                    });
+                    // An `async` block around it would take twice the connection's size.
+                    connections.spawn(handle(stream, peer).map(|()| drop(slot)));
                 }
                 Some((_, Err(error))) => {
                     if log.allows() {
