@@ -1,6 +1,8 @@
 //! A connection's read buffer.
 //!
-//! - A few kilobytes cost nothing. Anything larger is drawn from the budget of all connections.
+//! - Enough to see a frame's tag costs nothing. A few kilobytes take one of a fixed number of slots,
+//!   which nobody waits for. Anything larger, or without a slot, is drawn from the budget of all
+//!   connections.
 //! - An inbox waits for the budget only while it holds none of it. When it cannot grow, or its
 //!   sender is slow, it reports `Full`, and its bytes go to a spool file.
 //! - While it waits for a sender with nothing to say, it holds no buffer at all.
@@ -23,9 +25,14 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::Instant;
 use twox_hash::XxHash3_128;
 
+use crate::event::MAX_TAG_BYTES;
 use crate::metrics::Throttle;
 
+/// Covers the longest tag and the headers before it, so that admission never needs a grant.
+const FREE_READ: usize = MAX_TAG_BYTES + 16;
 const SMALL_READ: usize = 8 << 10;
+/// Without a limit, 5,000 connections that wait for the budget would hold more than all of it.
+const SMALL_SLOTS: usize = 512;
 const LEAST_GRANT: usize = 256 << 10;
 /// Above Fluent Bit's chunks of about 2 MB.
 const LARGEST_GRANT: usize = 4 << 20;
@@ -34,6 +41,7 @@ const GRANT_TIME: Duration = Duration::from_secs(2);
 
 pub struct Memory {
     budget: Arc<Semaphore>,
+    slots: Arc<Semaphore>,
     largest_grant: usize,
     spool_folder: PathBuf,
     log: Throttle,
@@ -44,6 +52,7 @@ impl Memory {
         let bytes = bytes.clamp(LEAST_GRANT, Semaphore::MAX_PERMITS);
         Self {
             budget: Arc::new(Semaphore::new(bytes)),
+            slots: Arc::new(Semaphore::new(SMALL_SLOTS)),
             largest_grant: bytes.min(LARGEST_GRANT),
             spool_folder,
             log: Throttle::default(),
@@ -62,6 +71,7 @@ pub enum Arrival {
 pub struct Inbox {
     memory: Arc<Memory>,
     bytes: Vec<u8>,
+    slot: Option<OwnedSemaphorePermit>,
     /// With the time at which it must be given back.
     grant: Option<(OwnedSemaphorePermit, Instant)>,
     /// What precedes `bytes`, and its length.
@@ -70,7 +80,7 @@ pub struct Inbox {
 
 impl Inbox {
     pub(super) fn new(memory: Arc<Memory>) -> Self {
-        Self { memory, bytes: Vec::new(), grant: None, spool: None }
+        Self { memory, bytes: Vec::new(), slot: None, grant: None, spool: None }
     }
 
     /// What is in memory.
@@ -89,7 +99,12 @@ impl Inbox {
 
     /// Whether the next read has to wait for the budget first.
     pub fn waits_for_memory(&self) -> bool {
-        !self.is_large() && self.bytes.len() >= SMALL_READ
+        !self.is_large() && self.bytes.len() >= self.allowance()
+    }
+
+    /// Below this length it reads without a grant.
+    fn allowance(&self) -> usize {
+        if self.slot.is_some() { SMALL_READ } else { FREE_READ }
     }
 
     /// Reads at least one byte. `expected` is a guess at the size of the frame, and `read_ahead`
@@ -100,7 +115,7 @@ impl Inbox {
         expected: usize,
         read_ahead: bool,
     ) -> io::Result<Arrival> {
-        if self.grant.is_none() && self.bytes.len() < SMALL_READ {
+        if self.grant.is_none() && self.bytes.len() < self.allowance() {
             match self.read_small(stream).await? {
                 0 => return Ok(Arrival::End),
                 SMALL_READ if read_ahead && self.try_grow(expected) => {
@@ -144,12 +159,21 @@ impl Inbox {
     async fn read_small(&mut self, stream: &mut (impl AsyncRead + Unpin)) -> io::Result<usize> {
         std::future::poll_fn(|context| {
             let mut space = [MaybeUninit::uninit(); SMALL_READ];
-            let mut space = ReadBuf::uninit(&mut space);
+            let has_slot = self.slot.is_some() || self.memory.slots.available_permits() > 0;
+            let len = if has_slot { SMALL_READ } else { FREE_READ };
+            let mut space = ReadBuf::uninit(&mut space[..len]);
             ready!(Pin::new(&mut *stream).poll_read(context, &mut space))?;
             self.bytes.extend_from_slice(space.filled());
+            self.try_take_slot();
             Poll::Ready(Ok(space.filled().len()))
         })
         .await
+    }
+
+    fn try_take_slot(&mut self) {
+        if self.slot.is_none() && self.bytes.len() >= FREE_READ {
+            self.slot = self.memory.slots.clone().try_acquire_owned().ok();
+        }
     }
 
     fn grant_size(&self, expected: usize) -> usize {
@@ -168,6 +192,7 @@ impl Inbox {
     }
 
     fn add_grant(&mut self, more: OwnedSemaphorePermit) {
+        self.slot = None;
         match &mut self.grant {
             Some((permit, _)) => permit.merge(more),
             None => self.grant = Some((more, Instant::now() + GRANT_TIME)),
@@ -176,14 +201,16 @@ impl Inbox {
         self.bytes.reserve_exact(size - self.bytes.len());
     }
 
-    /// Splits off the first `count` bytes in memory, with the grant.
+    /// Splits off the first `count` bytes in memory, with the grant or the slot.
     fn split(&mut self, count: usize) -> Granted {
         let rest = self.bytes[count..].to_vec();
         self.bytes.truncate(count);
-        Granted {
+        let granted = Granted {
             bytes: std::mem::replace(&mut self.bytes, rest),
-            _permit: self.grant.take().map(|(permit, _)| permit),
-        }
+            _permit: self.grant.take().map(|(permit, _)| permit).or(self.slot.take()),
+        };
+        self.try_take_slot();
+        granted
     }
 
     /// Moves the first `count` bytes in memory to the spool file. It waits for as long as the disk
@@ -297,5 +324,37 @@ impl Read for FilePart<'_> {
         self.0
             .read_at(&mut buffer[..wanted], self.1.start as u64)
             .inspect(|read| self.1.start += read)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    async fn after_one_read(memory: &Arc<Memory>, mut stream: &[u8]) -> Inbox {
+        let mut inbox = Inbox::new(memory.clone());
+        assert_eq!(inbox.read(&mut stream, 0, false).await.unwrap(), Arrival::Data);
+        inbox
+    }
+
+    #[tokio::test]
+    async fn small_buffers_are_limited_and_the_rest_use_the_budget() {
+        let memory = Arc::new(Memory::new(LEAST_GRANT, PathBuf::new()));
+        let frame = [0; SMALL_READ / 2];
+        let mut holders = Vec::new();
+        for _ in 0..SMALL_SLOTS {
+            let mut inbox = after_one_read(&memory, &frame).await;
+            assert_eq!(inbox.bytes(), frame);
+            holders.push(inbox.take(frame.len()).await);
+        }
+
+        let mut late = after_one_read(&memory, &frame).await;
+        assert_eq!(late.bytes().len(), FREE_READ);
+        assert!(late.waits_for_memory());
+        late.read(&mut &frame[FREE_READ..], 0, false).await.unwrap();
+        assert_eq!(late.bytes(), frame);
+
+        holders.pop();
+        assert_eq!(after_one_read(&memory, &frame).await.bytes(), frame);
     }
 }
