@@ -39,6 +39,9 @@ const LAST_ACKS_IN_FRAME: Duration = Duration::from_secs(2);
 const SILENCE: Duration = Duration::from_secs(1);
 const SILENCE_IN_FRAME: Duration = Duration::from_secs(3);
 
+/// Acks, and what they wait for. It is boxed because each channel allocates 32 slots up front.
+type Owed = Box<(Receipt, Vec<u8>)>;
+
 /// How a connection ends, as the reason and cause of a refusal if that is inside a frame.
 type End = (&'static str, &'static str);
 const CUT_SHORT: End = ("cut_short", "the connection ended inside a frame");
@@ -170,10 +173,10 @@ async fn send(output: &mut (impl AsyncWrite + Unpin), bytes: &[u8]) -> io::Resul
 /// Writes acks in order as their records are synced, and half-closes after the last.
 async fn write_acks(
     mut output: impl AsyncWrite + Unpin,
-    mut owed: mpsc::Receiver<(Receipt, Vec<u8>)>,
+    mut owed: mpsc::Receiver<Owed>,
     patience: Duration,
 ) {
-    while let Some((receipt, acks)) = owed.recv().await {
+    while let Some((receipt, acks)) = owed.recv().await.map(|owed| *owed) {
         receipt.synced().await;
         if !matches!(tokio::time::timeout(patience, send(&mut output, &acks)).await, Ok(Ok(()))) {
             return;
@@ -192,7 +195,7 @@ struct Reader<'c> {
     passes_gate: bool,
     usual_size: usize,
     /// Dropping it half-closes the connection.
-    owed: Option<mpsc::Sender<(Receipt, Vec<u8>)>>,
+    owed: Option<mpsc::Sender<Owed>>,
     stopping_since: Option<Instant>,
     /// As of its last frames.
     asks_for_acks: bool,
@@ -377,7 +380,9 @@ impl Reader<'_> {
         self.asks_for_acks = !outcome.acks.is_empty();
         match &self.owed {
             // If the acks cannot be written, what arrives is stored all the same.
-            Some(owed) if self.asks_for_acks => drop(owed.send((receipt, outcome.acks)).await),
+            Some(owed) if self.asks_for_acks => {
+                drop(owed.send(Box::new((receipt, outcome.acks))).await)
+            }
             _ if len < SMALL_JOB_BYTES
                 && !self.port.under_pressure()
                 && !self.stop.is_cancelled() =>
