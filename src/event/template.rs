@@ -101,12 +101,15 @@ impl Template {
 fn literal_part(text: String, features: &Features) -> Result<Option<Part>, String> {
     match &features.time_zone {
         Some(zone) if text.contains('%') => {
-            // The formatted time is reused for a whole second.
-            if let Some(finer) = ["%f", "%N", "%L"].into_iter().find(|finer| text.contains(finer)) {
-                return Err(format!("in {text:?}: {finer} is finer than a second"));
+            let at = |nanos| {
+                let time = jiff::Timestamp::new(0, nanos).expect("within a second of 1970");
+                strtime::format(&text, &time.to_zoned_datetime(zone.clone()))
+                    .map_err(|error| format!("{text:?} is not a time format: {error}"))
+            };
+            // The formatted time is reused for a whole second. Fractions have many spellings.
+            if at(0)? != at(999_999_999)? {
+                return Err(format!("the time format {text:?} is finer than a second"));
             }
-            strtime::format(&text, &jiff::Timestamp::UNIX_EPOCH.to_zoned_datetime(zone.clone()))
-                .map_err(|error| format!("{text:?} is not a time format: {error}"))?;
             Ok(Some(Part::Time(text, zone.clone())))
         }
         _ => Ok((!text.is_empty()).then_some(Part::Text(text))),
@@ -223,8 +226,12 @@ mod tests {
             template.renderer().render(records.record(0), records.entries[0].time, None, &mut out);
             assert_eq!(out, expected);
         }
-        for wrong in ["$1", "${record}", "${tag", "$tag", "${$..a}", "${$[0]}", "%Y%", "%N"] {
+        for wrong in ["$1", "${record}", "${tag", "$tag", "${$..a}", "${$[0]}", "%Y%"] {
             assert!(Template::parse(wrong, &features).is_err(), "{wrong}");
         }
+        for finer in ["%N", "%L", "%f", "%3f", "%-f", "%S%.f", "%9N"] {
+            assert!(Template::parse(finer, &features).is_err(), "{finer}");
+        }
+        assert!(Template::parse("100%%full", &features).is_ok());
     }
 }
