@@ -19,9 +19,19 @@ pub struct Regex {
 #[derive(Debug, Clone)]
 enum Engine {
     /// `fancy_regex` would backtrack through any pattern with a `^`, only because in Ruby no line
-    /// starts after the last newline. The flag says that this has to be checked.
-    Linear(regex::Regex, bool),
+    /// starts after the last newline. So a match that reaches that place has to be checked.
+    Linear(regex::Regex, LineStart),
     Backtracking(fancy_regex::Regex),
+}
+
+/// Where a pattern has `^`.
+#[derive(Debug, Clone)]
+enum LineStart {
+    Nowhere,
+    /// A match is wrong just if it starts after the last newline.
+    First,
+    /// Only the other engine can tell.
+    Elsewhere(fancy_regex::Regex),
 }
 
 pub enum Captures<'t> {
@@ -55,7 +65,8 @@ impl Regex {
             .build()
             .map_err(|error| format!("{text:?} is not a regular expression: {error}"))?;
         let names = compiled.capture_names().map(|name| name.map(str::to_owned)).collect();
-        Ok(Self { engine: linear(&pattern).unwrap_or(Engine::Backtracking(compiled)), names })
+        let engine = linear(&pattern, &compiled).unwrap_or(Engine::Backtracking(compiled));
+        Ok(Self { engine, names })
     }
 
     pub fn is_match(&self, text: &str) -> Result<bool, String> {
@@ -66,23 +77,21 @@ impl Regex {
     }
 
     pub fn captures<'t>(&self, text: &'t str) -> Result<Option<Captures<'t>>, String> {
-        match &self.engine {
-            Engine::Linear(regex, has_line_start) => {
-                let past_last_line = |groups: &regex::Captures<'_>| {
-                    *has_line_start
-                        && text.ends_with('\n')
-                        && groups.get_match().start() == text.len()
-                };
-                Ok(regex
-                    .captures(text)
-                    .filter(|groups| !past_last_line(groups))
-                    .map(Captures::Linear))
+        let backtracking = match &self.engine {
+            Engine::Linear(regex, line_start) => {
+                let Some(groups) = regex.captures(text) else { return Ok(None) };
+                let is_past_last_line = |place| place == text.len() && text.ends_with('\n');
+                let found = groups.get_match();
+                match line_start {
+                    LineStart::First if is_past_last_line(found.start()) => return Ok(None),
+                    LineStart::Elsewhere(exact) if is_past_last_line(found.end()) => exact,
+                    _ => return Ok(Some(Captures::Linear(groups))),
+                }
             }
-            Engine::Backtracking(regex) => Ok(regex
-                .captures(text)
-                .map_err(|error| error.to_string())?
-                .map(Captures::Backtracking)),
-        }
+            Engine::Backtracking(regex) => regex,
+        };
+        let groups = backtracking.captures(text).map_err(|error| error.to_string())?;
+        Ok(groups.map(Captures::Backtracking))
     }
 
     /// The name of each group, if it has one, starting with the whole match.
@@ -91,7 +100,7 @@ impl Regex {
     }
 }
 
-fn linear(pattern: &str) -> Option<Engine> {
+fn linear(pattern: &str, compiled: &fancy_regex::Regex) -> Option<Engine> {
     let flags = FLAG_ONIGURUMA_MODE
         | FLAG_MULTI
         | FLAG_UNICODE
@@ -113,10 +122,17 @@ fn linear(pattern: &str) -> Option<Engine> {
     }
     let mut plain = String::new();
     tree.to_str(&mut plain, 0);
-    Some(Engine::Linear(
-        regex::Regex::new(&plain).ok()?,
-        tree.has_descendant_or_self(is_line_start),
-    ))
+    let has_none = |node: &Expr| !node.has_descendant_or_self(is_line_start);
+    let line_start = match &tree {
+        _ if has_none(&tree) => LineStart::Nowhere,
+        Expr::Concat(parts)
+            if parts.first().is_some_and(is_line_start) && parts[1..].iter().all(has_none) =>
+        {
+            LineStart::First
+        }
+        _ => LineStart::Elsewhere(compiled.clone()),
+    };
+    Some(Engine::Linear(regex::Regex::new(&plain).ok()?, line_start))
 }
 
 impl TryFrom<String> for Regex {
@@ -174,6 +190,8 @@ mod tests {
             (r"^b$", "a\nb\nc", true),
             (r"\Ab", "a\nb", false),
             (r"^$", "a\n", false),
+            (r"\n^", "a\n", false),
+            (r"^b|\z", "a\n", true),
             (r"^(a+)+$|\bx", &format!("{}b", "a".repeat(5000)), false),
             (r"a.b", "a\nb", false),
             (r"/a.b/m", "a\nb", true),
