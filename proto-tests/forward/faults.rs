@@ -170,6 +170,19 @@ fn a_message_with_text_for_its_time_is_one_dead_letter_with_its_record() {
 }
 
 #[test]
+fn a_message_with_text_for_its_time_is_acked_and_keeps_its_record_when_spooled() {
+    let server = Server::start(json!({ "buffer": { "max_memory": "256KiB" } }));
+    let records = [numbered(0..1), padded(1..2, 1 << 20)].concat();
+    let mut sender = server.connect();
+    for record in &records {
+        sender.write(&array(&[str("app"), str("noon"), pack(record)]));
+        sender.send(&Frame::of_parts("app", &[str("noon"), pack(record)], json!({})));
+    }
+    let kept = |letter: &Value| letter["record"]["entry"][2].clone();
+    assert_eq!(numbers(&server.dead_letters().iter().map(kept).collect::<Vec<_>>()), [0, 0, 1, 1]);
+}
+
+#[test]
 fn a_large_frame_that_fails_late_stores_nothing_that_a_resend_would_double() {
     let mut server = Server::start(json!({}));
     let coarse = |record| entry(pack(&json!(1_700_000_000)), record);

@@ -26,6 +26,9 @@ use crate::intake::{Feed, Source};
 
 type Result<T> = std::result::Result<T, FrameError>;
 
+/// This much of a frame's second element tells what it is, so a spooled frame is judged alike.
+const HEAD_BYTES: usize = 64;
+
 /// Frames that follow one another in `source`.
 pub struct Job {
     pub source: Source,
@@ -142,14 +145,23 @@ impl Decoder<'_, '_> {
                 .bytes()
                 .ok_or(FrameError::Malformed("its tag is not a string"))?,
         );
-        let head = load(second.start..second.end.min(second.start + 9))?;
-        let mode = Mode::of(head[0]);
+        let head = load(second.start..second.end.min(second.start + HEAD_BYTES))?;
+        // Text stands in the place of the time. Entries never are text: they start with an array.
+        let (mode, is_text) = match Mode::of(head[0]) {
+            mode @ Mode::Entries { header_bytes, packed: true } => {
+                let is_text = starts_as_text(&head[header_bytes..]);
+                // Only Message mode has four elements, and then the options are the last.
+                (if is_text && layout.elements == 4 { Mode::Message } else { mode }, is_text)
+            }
+            mode => (mode, false),
+        };
         let whole = start..start + layout.len;
         let options = element(mode.options_element());
         if options.as_ref().is_some_and(|options| options.len() > self.limits.held_bytes()) {
             return Err(FrameError::Malformed("its options are larger than a record may be"));
         }
-        if matches!((mode, source), (Mode::Message, Source::File(..)))
+        if (mode == Mode::Message || is_text)
+            && matches!(source, Source::File(..))
             && whole.len() <= self.limits.held_bytes()
         {
             let whole = load(whole)?.into_owned().into();
@@ -180,17 +192,12 @@ impl Decoder<'_, '_> {
                 self.message(&mut frame, bytes, body, whole, layout.may_be_too_deep, lists)?;
             }
             (Mode::Message, Source::File(..)) => {
-                for from in whole.clone().step_by(self.limits.held_bytes()) {
-                    let part = load(from..whole.end.min(from + self.limits.held_bytes()))?;
-                    self.reject(&tag, &part, EntryFault::PartOfTooLarge)?;
-                }
+                self.reject_in_parts(&frame, whole, EntryFault::PartOfTooLarge)?;
             }
-            // Text in the place of the time. Entries never are text: they start with an array.
-            (Mode::Entries { header_bytes, packed: true }, Source::Memory(bytes))
-                if is_text(&bytes[second.start + header_bytes..second.end])
-                    && options.compression(&head[header_bytes..]).is_ok() =>
+            (Mode::Entries { header_bytes, .. }, _)
+                if is_text && options.compression(&head[header_bytes..])? == Compression::None =>
             {
-                self.reject(&tag, &bytes[whole], EntryFault::Time)?;
+                self.reject_in_parts(&frame, whole, EntryFault::Time)?;
             }
             (Mode::Entries { header_bytes, packed }, _) => {
                 frame.payload.start += header_bytes;
@@ -305,6 +312,20 @@ impl Decoder<'_, '_> {
         Ok(())
     }
 
+    /// There is one part, unless `raw` is too large to hold.
+    fn reject_in_parts(
+        &mut self,
+        frame: &Frame<'_>,
+        raw: Range<usize>,
+        fault: EntryFault,
+    ) -> Result<()> {
+        let size = self.limits.held_bytes();
+        raw.clone().step_by(size).try_for_each(|from| {
+            let part = frame.source.view(from..raw.end.min(from + size));
+            self.reject(frame.tag, &part.map_err(FrameError::Unpacking)?, fault)
+        })
+    }
+
     /// Reads the entries from `start` on. Their `ends` count from `base`.
     fn entries(
         &mut self,
@@ -398,6 +419,7 @@ impl Frame<'_> {
     }
 }
 
-fn is_text(payload: &[u8]) -> bool {
-    !payload.is_empty() && str::from_utf8(payload).is_ok()
+/// The last character may be cut.
+fn starts_as_text(start: &[u8]) -> bool {
+    !start.is_empty() && str::from_utf8(start).err().is_none_or(|error| error.error_len().is_none())
 }
