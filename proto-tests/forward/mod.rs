@@ -3,4 +3,5 @@
 mod access;
 mod dialects;
 mod faults;
+mod limits;
 mod senders;

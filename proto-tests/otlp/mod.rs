@@ -1,4 +1,5 @@
 //! The OTLP/HTTP input.
 
 mod documents;
+mod limits;
 mod replies;

@@ -13,6 +13,7 @@ pub mod otlp;
 pub mod process;
 pub mod prometheus;
 pub mod records;
+mod refusals;
 pub mod server;
 pub mod tls;
 pub mod wait;

@@ -45,6 +45,11 @@ impl Refusal {
                 (StatusCode::UNSUPPORTED_MEDIA_TYPE, 3, "undecodable")
             }
             Self::TooLarge(_) => (StatusCode::PAYLOAD_TOO_LARGE, 8, "too_large"),
+            // A smaller request would not help, so these are not a 413.
+            Self::Undecodable(DecodeError::GroupTooLarge(_)) => {
+                (StatusCode::BAD_REQUEST, 3, "too_large")
+            }
+            Self::Undecodable(DecodeError::TooDeep) => (StatusCode::BAD_REQUEST, 3, "too_deep"),
             Self::Unpacking(_) | Self::Undecodable(_) => {
                 (StatusCode::BAD_REQUEST, 3, "undecodable")
             }
