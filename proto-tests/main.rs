@@ -5,9 +5,11 @@
 //! those programs, and `LOGWEIR` another binary to test.
 
 mod accounting;
+mod backlog;
 mod buffer_tools;
 mod check;
 mod commands;
+mod damage;
 mod dead_letters;
 mod durability;
 mod forward;

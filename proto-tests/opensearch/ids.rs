@@ -135,3 +135,14 @@ fn copies_and_splits_stay_apart_and_their_resend_is_indexed_once() {
         ["both", "both", "copied", "copied", "copied", "kept", "retagged", "split", "split"];
     assert_eq!(sorted_texts(&cluster.documents(), "tag"), expected);
 }
+
+#[test]
+fn a_frame_whose_sender_left_before_the_ack_is_indexed_once_however_often_it_returns() {
+    let Some(cluster) = OpenSearch::find() else { return };
+    let server = Server::with_output(cluster.output(json!({})));
+    let frame = Frame::new("app", &numbered(0..10));
+    server.connect().write(&frame.bytes);
+    (0..5).for_each(|_| server.connect().send(&frame));
+    server.await_metric(DUPLICATES, 50);
+    assert_each_once(&cluster.documents(), 0..10);
+}

@@ -1,6 +1,7 @@
 //! The OpenSearch output: against a real server, and against a mock for the faults that one
 //! does not show on demand.
 
+mod answers;
 mod failures;
 mod ids;
 mod indexing;

@@ -5,6 +5,7 @@ mod parse;
 mod rewrite_tag;
 mod steps;
 mod volume;
+mod workers;
 
 use serde_json::{Map, Value, json};
 

@@ -109,8 +109,13 @@ impl Server {
 
     /// Starts the server again after it has ended.
     pub fn restart(&mut self) {
+        self.restart_as(&mut self.twin());
+    }
+
+    /// The same, by a command that ends in running [`Self::twin`].
+    pub fn restart_as(&mut self, command: &mut Command) {
         assert!(self.process.has_ended());
-        (self.process, self.seen) = (Process::spawn(&mut self.twin()), 0);
+        (self.process, self.seen) = (Process::spawn(command), 0);
         self.wait_until_ready();
     }
 
