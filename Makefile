@@ -1,5 +1,5 @@
 .DEFAULT_GOAL := help
-.PHONY: help build run test soak services lint bench
+.PHONY: help build run test soak services lint fuzz bench
 
 help: ## List these commands
 	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "  make %-9s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -21,6 +21,9 @@ services: ## Keep the tests' services running, for cargo test by hand
 
 lint: ## Check Rust, shell and Python sources
 	@scripts/lint.sh
+
+fuzz: ## Fuzz each parser for FUZZ_SECONDS (30); FUZZ_CHECKS picks some
+	@scripts/fuzz.sh $(FUZZ_CHECKS)
 
 bench: ## Run the end-to-end benchmark; try BENCH_ARGS=--help
 	cargo bench --locked --bench end_to_end -- $(BENCH_ARGS)

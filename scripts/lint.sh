@@ -22,5 +22,6 @@ check() {
 check shellcheck --external-sources "${shell_scripts[@]}"
 check ruff check --no-cache --quiet
 check ruff format --no-cache --quiet --diff
-check cargo fmt --check
-check cargo clippy --all-targets --locked -- -D warnings
+check cargo fmt --all --check
+# The only default feature compiles libFuzzer.
+check cargo clippy --workspace --no-default-features --all-targets --locked -- -D warnings

@@ -2,6 +2,9 @@
 //!
 //! Modules are listed from the top down, and each uses only those after it.
 
+#[cfg(any(test, feature = "fuzz"))]
+pub mod fuzz;
+
 pub mod cli;
 
 pub mod server;

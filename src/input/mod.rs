@@ -1,10 +1,12 @@
 //! The contract of an input, and the built-in ones.
 
+mod consumer;
 pub mod forward;
 pub mod otlp;
 
 use std::pin::Pin;
 
+pub(crate) use consumer::Consumer;
 use tokio_util::sync::CancellationToken;
 
 use crate::intake::Port;

@@ -21,8 +21,8 @@ use crate::event::msgpack::Value;
 use crate::event::{
     Batch, ByTag, Entry, MAX_TAG_BYTES, RecordId, Slice, Store, Tag, TagError, Time,
 };
-use crate::input::SLICE_BYTES;
-use crate::intake::{Feed, Source};
+use crate::input::{Consumer, SLICE_BYTES};
+use crate::intake::Source;
 
 type Result<T> = std::result::Result<T, FrameError>;
 
@@ -45,7 +45,7 @@ pub struct Outcome {
     pub error: Option<FrameError>,
 }
 
-pub fn run(job: Job, feed: &mut Feed<'_>) -> Outcome {
+pub fn run(job: Job, feed: &mut impl Consumer) -> Outcome {
     let mut decoder = Decoder {
         feed,
         encoding: job.encoding,
@@ -60,8 +60,8 @@ pub fn run(job: Job, feed: &mut Feed<'_>) -> Outcome {
     Outcome { error: decoded.err(), ..decoder.outcome }
 }
 
-struct Decoder<'d, 'w> {
-    feed: &'d mut Feed<'w>,
+struct Decoder<'d, C> {
+    feed: &'d mut C,
     encoding: Encoding,
     limits: Limits,
     /// The next of the job's fresh ids.
@@ -82,7 +82,7 @@ struct Frame<'f> {
     group: Slice,
 }
 
-impl Decoder<'_, '_> {
+impl<C: Consumer> Decoder<'_, C> {
     /// Small frames of one tag share a batch.
     fn frames(&mut self, source: &Source, frames: &[Layout]) -> Result<()> {
         let (mut lists, mut start) = (ByTag::default(), 0);

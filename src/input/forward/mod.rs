@@ -1,7 +1,7 @@
 //! Receives the Forward protocol, from Fluent Bit, Fluentd, Docker and the logger libraries.
 
 mod connection;
-mod decode;
+pub(crate) mod decode;
 mod security;
 mod slicer;
 
@@ -47,9 +47,9 @@ pub struct Settings {
 }
 
 #[derive(Debug, Clone, Copy)]
-struct Limits {
-    frame_bytes: usize,
-    record_bytes: usize,
+pub(crate) struct Limits {
+    pub frame_bytes: usize,
+    pub record_bytes: usize,
 }
 
 impl Limits {

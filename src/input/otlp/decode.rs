@@ -10,8 +10,8 @@ use super::reply::{Format, Refusal};
 use crate::codec::Compression;
 use crate::codec::otlp::{self, DecodeError, Group, LogRecord, Visitor};
 use crate::event::{Batch, Entry, MAX_GROUP_BYTES, RecordId, Slice, Store, Time};
-use crate::input::SLICE_BYTES;
-use crate::intake::{Feed, Source};
+use crate::input::{Consumer, SLICE_BYTES};
+use crate::intake::Source;
 
 /// Counts the records that became dead letters.
 pub fn run(
@@ -19,7 +19,7 @@ pub fn run(
     format: Format,
     compression: Compression,
     endpoint: &Endpoint,
-    feed: &mut Feed<'_>,
+    feed: &mut impl Consumer,
 ) -> Result<u64, Refusal> {
     let mut request = source.view(source.all()).map_err(|_| Refusal::Unavailable)?;
     if compression != Compression::None && !request.is_empty() {
@@ -61,10 +61,10 @@ pub fn run(
     Ok(slices.rejected)
 }
 
-struct Slices<'s, 'w> {
+struct Slices<'s, C> {
     request: &'s [u8],
     endpoint: &'s Endpoint,
-    feed: &'s mut Feed<'w>,
+    feed: &'s mut C,
     bytes: Vec<u8>,
     entries: Vec<Entry>,
     /// In `bytes`.
@@ -75,7 +75,7 @@ struct Slices<'s, 'w> {
     rejected: u64,
 }
 
-impl Slices<'_, '_> {
+impl<C: Consumer> Slices<'_, C> {
     fn flush(&mut self) {
         let next = self.next_id.get_or_insert_with(|| {
             match self.first_time.filter(|_| self.has_fine_time) {
@@ -103,7 +103,7 @@ impl Slices<'_, '_> {
     }
 }
 
-impl Visitor for Slices<'_, '_> {
+impl<C: Consumer> Visitor for Slices<'_, C> {
     fn group(&mut self, group: Group<'_>) -> Result<(), DecodeError> {
         let start = self.bytes.len();
         group.write(&mut self.bytes)?;

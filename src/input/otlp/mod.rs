@@ -1,7 +1,7 @@
 //! Receives OTLP logs over HTTP.
 
-mod decode;
-mod reply;
+pub(crate) mod decode;
+pub(crate) mod reply;
 
 use std::io;
 use std::num::NonZeroUsize;
@@ -48,14 +48,14 @@ pub struct Settings {
     idle_timeout: Option<Period>,
 }
 
-struct Endpoint {
-    tls: Option<ServerTls>,
-    bearer_token: Option<Secret>,
-    tag: Tag,
-    body_key: String,
-    idle_timeout: Duration,
-    max_request_bytes: usize,
-    max_record_bytes: usize,
+pub(crate) struct Endpoint {
+    pub tls: Option<ServerTls>,
+    pub bearer_token: Option<Secret>,
+    pub tag: Tag,
+    pub body_key: String,
+    pub idle_timeout: Duration,
+    pub max_request_bytes: usize,
+    pub max_record_bytes: usize,
 }
 
 pub struct Otlp {

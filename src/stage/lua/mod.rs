@@ -3,7 +3,7 @@
 //! `analysis` decides from the source how much of a record the script can reach and whether it can
 //! keep state. `vm` loads it, `bridge` moves records in and out, and `filter` deals with runaways.
 
-mod analysis;
+pub(crate) mod analysis;
 mod bridge;
 mod coerce;
 mod deputy;

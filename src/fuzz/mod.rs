@@ -1,0 +1,41 @@
+//! What must hold for any input to the parsers that we wrote, besides that none panics.
+//!
+//! `make fuzz` runs these checks under libFuzzer, and `make test` on seeded edits of their seeds.
+
+mod chunk;
+mod config;
+mod forward;
+mod lua;
+mod otlp;
+mod patterns;
+mod records;
+#[cfg(test)]
+mod tests;
+mod values;
+
+pub struct Check {
+    pub name: &'static str,
+    /// Panics on a fault, and tells whether the parser accepted the input.
+    pub run: fn(&[u8]) -> bool,
+    /// Inputs that the parser accepts, to start from.
+    pub seeds: fn() -> Vec<Vec<u8>>,
+}
+
+pub static CHECKS: &[Check] = &[
+    values::MESSAGE_PACK,
+    values::JSON,
+    forward::STREAM,
+    otlp::PROTOBUF,
+    otlp::JSON,
+    patterns::TAG_PATTERN,
+    patterns::FIELD_PATH,
+    patterns::TEMPLATE,
+    patterns::REGEX,
+    lua::ANALYSIS,
+    config::YAML,
+    chunk::PAYLOAD,
+];
+
+fn texts(seeds: &[&str]) -> Vec<Vec<u8>> {
+    seeds.iter().map(|seed| seed.as_bytes().to_vec()).collect()
+}
