@@ -28,7 +28,7 @@ pub fn to_msgpack(text: &str, out: &mut Vec<u8>) -> serde_json::Result<()> {
 /// JSON but no character, and becomes U+FFFD.
 fn without_lone_surrogates(text: &str) -> Cow<'_, str> {
     static ESCAPES: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"(?i-u)\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(\\ud[89a-f][0-9a-f]{2})")
+        Regex::new(r"(?-u)\\\\|\\u(?i:d[89ab][0-9a-f]{2})\\u(?i:d[c-f][0-9a-f]{2})|(\\u(?i:d[89a-f][0-9a-f]{2}))")
             .expect("a constant")
     });
     ESCAPES.replace_all(text, |escape: &Captures<'_>| {

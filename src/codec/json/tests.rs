@@ -50,6 +50,7 @@ fn each_byte_is_escaped_at_each_place_of_a_short_string() {
 fn half_a_surrogate_pair_costs_one_character() {
     let json = r#"["cut \ud83d","\uDE00 \ud83d\ude00 \\ud83d"]"#;
     assert_eq!(text(Value::trusted(&packed(json))), "[\"cut \u{fffd}\",\"\u{fffd} 😀 \\\\ud83d\"]");
+    assert!(to_msgpack(r#""\Ud83d""#, &mut Vec::new()).is_err());
 }
 
 #[test]
