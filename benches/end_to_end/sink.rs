@@ -21,7 +21,7 @@ const ACCEPT_QUEUE: i32 = 1024;
 
 /// One item of a reply as OpenSearch words it, and as `filter_path` shortens it.
 const FULL_ITEM: &str = r#"{"create":{"_index":"logs-2025.06.15","_id":"q3vRdJcBx0mZ8aTfK1Lw","_version":1,"result":"created","_shards":{"total":2,"successful":1,"failed":0},"_seq_no":104729,"_primary_term":1,"status":201}},"#;
-const FILTERED_ITEM: &str = r#"{"create":{"status":201}},"#;
+const FILTERED_ITEM: &str = r#"{"create":{"_id":"q3vRdJcBx0mZ8aTfK1Lw7A","status":201}},"#;
 
 /// An index that refuses each of its documents.
 #[derive(Clone)]

@@ -153,3 +153,29 @@ fn records_wait_for_a_missing_pipeline_and_those_that_it_refuses_are_dead_letter
     cluster.call("DELETE", &cluster.name, Value::Null);
     cluster.call("DELETE", &pipeline, Value::Null);
 }
+
+#[test]
+fn records_that_a_pipeline_fails_and_drops_are_not_taken_for_each_other() {
+    let Some(cluster) = OpenSearch::find() else { return };
+    let pipeline = format!("_ingest/pipeline/{}", cluster.name);
+    let processors = json!([
+        { "grok": { "field": "log", "patterns": ["^%{INT:number}$"] } },
+        { "drop": { "if": "ctx.log == '0'" } },
+    ]);
+    cluster.call("PUT", &pipeline, json!({ "processors": processors }));
+    cluster.call("PUT", &cluster.name, json!({ "settings": { "default_pipeline": cluster.name } }));
+    let server = Server::with_output(cluster.output(json!({})));
+    let logs = ["text", "0", "1", "0", "text", "0"];
+    server.send(
+        "app",
+        &logs.iter().zip(0..).map(|(log, n)| json!({ "n": n, "log": log })).collect::<Vec<_>>(),
+    );
+    server.drain();
+    wait_until("the dead letters", || server.dead_letters().len() == 2);
+    let refused: Vec<_> =
+        server.dead_letters().iter_mut().map(|letter| letter["record"].take()).collect();
+    assert_each_once(&refused, [0, 4]);
+    assert_eq!(numbers(&cluster.documents()), [2]);
+    cluster.call("DELETE", &cluster.name, Value::Null);
+    cluster.call("DELETE", &pipeline, Value::Null);
+}

@@ -19,6 +19,7 @@ impl Server {
     pub fn expect_rejected_record(&self, input: &str, reason: &str, cause: &str) {
         let line = self.await_log_line(cause);
         assert!(line.contains("dead letter") && line.contains(input), "{line}");
+        assert!(line.contains("peer=127.0.0.1:"), "{line}");
         let selector = format!("logweir_dead_letters_total{{at={input:?},reason={reason:?}}}");
         assert_eq!(self.metric(&selector), 1);
     }

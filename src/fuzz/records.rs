@@ -88,7 +88,7 @@ impl Consumer for Received {
         self.records.extend(records.map(|(entry, text)| (batch.tag.clone(), entry.id, text)));
     }
 
-    fn reject(&mut self, tag: &Tag, raw: &[u8], reason: &str, _: impl ToString) {
+    fn reject(&mut self, tag: &Tag, raw: &[u8], reason: &'static str, _: impl ToString) {
         self.rejected.push((tag.clone(), raw.to_vec(), reason.to_owned()));
     }
 }

@@ -8,7 +8,7 @@ pub trait Consumer {
     fn now(&self) -> Time;
     fn sender_waits(&mut self);
     fn push(&mut self, batch: Batch);
-    fn reject(&mut self, tag: &Tag, raw: &[u8], reason: &str, detail: impl ToString);
+    fn reject(&mut self, tag: &Tag, raw: &[u8], reason: &'static str, detail: impl ToString);
 }
 
 impl Consumer for Feed<'_> {
@@ -25,7 +25,7 @@ impl Consumer for Feed<'_> {
         Feed::push(self, batch);
     }
 
-    fn reject(&mut self, tag: &Tag, raw: &[u8], reason: &str, detail: impl ToString) {
+    fn reject(&mut self, tag: &Tag, raw: &[u8], reason: &'static str, detail: impl ToString) {
         Feed::reject(self, tag, raw, reason, detail);
     }
 }

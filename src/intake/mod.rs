@@ -31,6 +31,7 @@ use self::inbox::Memory;
 use self::worker::Worker;
 use crate::buffer::{Budget, Queue, Ticket};
 use crate::metrics::{Counter, Histogram, Metrics, Throttle};
+use crate::net::Peer;
 use crate::output::Delivery;
 use crate::route::{RouteTable, Start};
 use crate::stage::Held;
@@ -134,7 +135,7 @@ impl Intake {
                 "Time from a whole frame to its being synced.",
                 labels,
             ),
-            log: Throttle::default(),
+            logs: Mutex::default(),
         }))
     }
 
@@ -197,7 +198,14 @@ struct Entrance {
     records: Counter,
     bytes: Counter,
     ack_seconds: Histogram,
-    log: Throttle,
+    /// By reason, so that a frequent one does not hide the others.
+    logs: Mutex<HashMap<&'static str, Throttle>>,
+}
+
+impl Entrance {
+    fn may_log(&self, reason: &'static str) -> bool {
+        self.logs.lock().entry(reason).or_default().allows()
+    }
 }
 
 /// One input's access to the intake.
@@ -235,11 +243,12 @@ impl Port {
     /// did not finish, and nothing may be acked.
     pub async fn submit<T: Send + 'static>(
         &self,
+        peer: Peer,
         decode: impl FnOnce(&mut Feed<'_>) -> T + Send + 'static,
     ) -> Option<(T, Receipt)> {
         let (entrance, started) = (self.0.clone(), Instant::now());
         let (result, tickets) =
-            self.0.shared.run(move |worker| worker.feed(&entrance, decode)).await?;
+            self.0.shared.run(move |worker| worker.feed(&entrance, peer, decode)).await?;
         Some((result, Receipt { tickets, started, seconds: self.0.ack_seconds.clone() }))
     }
 
@@ -259,7 +268,7 @@ impl Port {
                 labels,
             )
             .inc();
-        if self.0.log.allows() {
+        if self.0.may_log(reason) {
             tracing::warn!(input = self.name(), %peer, "refused: {cause}");
         }
     }

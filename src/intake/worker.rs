@@ -14,6 +14,7 @@ use super::{Entrance, Shared};
 use crate::buffer::{DeadLetter, FrameBuilder, Haste, Level, Queue, Ticket};
 use crate::event::msgpack::{self, MAX_DEPTH, write};
 use crate::event::{Batch, Entry, RecordId, Slice, Store, Tag, Time};
+use crate::net::Peer;
 use crate::route::{Destination, Router, Start};
 use crate::stage::{Held, HoldGroup};
 
@@ -73,9 +74,10 @@ impl Worker {
     pub(super) fn feed<T>(
         &mut self,
         entrance: &Entrance,
+        peer: Peer,
         decode: impl FnOnce(&mut Feed<'_>) -> T,
     ) -> (T, Vec<Ticket>) {
-        let result = decode(&mut Feed { worker: self, entrance, now: Time::now() });
+        let result = decode(&mut Feed { worker: self, entrance, peer, now: Time::now() });
         (result, self.packer.finish())
     }
 
@@ -241,6 +243,7 @@ impl Destination for Packer {
 pub struct Feed<'w> {
     worker: &'w mut Worker,
     entrance: &'w Entrance,
+    peer: Peer,
     now: Time,
 }
 
@@ -263,7 +266,7 @@ impl Feed<'_> {
 
     /// Makes a dead letter of something that should have been a record. It is kept in the field
     /// `entry`: as it is if it is MessagePack that a record can hold, and as bytes otherwise.
-    pub fn reject(&mut self, tag: &Tag, raw: &[u8], reason: &str, detail: impl ToString) {
+    pub fn reject(&mut self, tag: &Tag, raw: &[u8], reason: &'static str, detail: impl ToString) {
         let mut body = Vec::with_capacity(raw.len() + 16);
         write::map(&mut body, 1);
         write::str(&mut body, "entry");
@@ -274,9 +277,10 @@ impl Feed<'_> {
         let entry =
             Entry::new(RecordId::fresh(self.now), self.now, self.now, Slice::new(0, 0..body.len()));
         let letter = DeadLetter::new("input", &self.entrance.name, reason, &detail.to_string());
-        if self.entrance.log.allows() {
+        if self.entrance.may_log(reason) {
             tracing::warn!(
                 input = letter.at,
+                peer = %self.peer,
                 reason,
                 ?tag,
                 "an entry became a dead letter: {}",

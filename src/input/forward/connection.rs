@@ -367,7 +367,7 @@ impl Reader<'_> {
         };
         let (outcome, receipt) = self
             .port
-            .submit(|feed| decode::run(job, feed))
+            .submit(self.peer, |feed| decode::run(job, feed))
             .await
             .ok_or(FrameError::Malformed("decoding it did not finish"))?;
         for _ in 0..outcome.not_logs {

@@ -135,6 +135,7 @@ async fn respond(request: Request, peer: Peer, endpoint: Arc<Endpoint>, port: Po
             compression(&head.headers)?,
             &endpoint,
             &port,
+            peer,
         )
         .await
     };
@@ -164,6 +165,7 @@ async fn export(
     compression: Compression,
     endpoint: &Arc<Endpoint>,
     port: &Port,
+    peer: Peer,
 ) -> std::result::Result<u64, Refusal> {
     if body.size_hint().lower() > endpoint.max_request_bytes as u64 {
         return Err(Refusal::TooLarge(endpoint.max_request_bytes));
@@ -179,7 +181,7 @@ async fn export(
             .unwrap_or(Err(Refusal::Incomplete))?;
     let endpoint = endpoint.clone();
     let (rejected, receipt) = port
-        .submit(move |feed| decode::run(&source, format, compression, &endpoint, feed))
+        .submit(peer, move |feed| decode::run(&source, format, compression, &endpoint, feed))
         .await
         .ok_or(Refusal::Unavailable)?;
     let rejected = rejected?;

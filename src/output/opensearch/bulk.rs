@@ -69,7 +69,8 @@ impl Bulk {
 }
 
 impl Shared {
-    pub(super) async fn post(&self, mut body: Bytes, documents: usize) -> Commit {
+    pub(super) async fn post(&self, request: Bytes, documents: usize) -> Commit {
+        let mut body = request.clone();
         let mut headers = vec![(CONTENT_TYPE, "application/x-ndjson")];
         if self.compression == RequestCompression::Gzip {
             let mut encoder =
@@ -86,7 +87,7 @@ impl Shared {
         let path = format!("/_bulk?filter_path={}&timeout={patience}ms", reply::FILTER);
         match self.cluster.send(Method::Post, &path, &headers, Some(body)).await {
             Ok(reply) => {
-                let (answer, already_there) = reply::judge(&reply, documents);
+                let (answer, already_there) = reply::judge(&reply, &request, documents);
                 self.duplicates.inc_by(already_there);
                 Commit { retry_after: reply.retry_after, ..answer.into() }
             }

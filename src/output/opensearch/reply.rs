@@ -1,13 +1,16 @@
 //! What a reply to `_bulk` means. The status alone does not say: a 400 can be the record's fault
 //! or the cluster's.
 
+use std::collections::VecDeque;
+
+use foldhash::HashMap;
 use serde::Deserialize;
 
 use super::cluster::Reply;
 use crate::output::{Answer, Cause, Verdict};
 
-/// Keeps the items' positions, and drops most of the reply's bytes.
-pub const FILTER: &str = "errors,items.*.status,items.*.error,error";
+/// Drops most of the reply's bytes.
+pub const FILTER: &str = "errors,items.*._id,items.*.status,items.*.error,error";
 
 #[derive(Deserialize)]
 struct BulkReply {
@@ -21,6 +24,8 @@ struct Item {
 
 #[derive(Deserialize)]
 struct Outcome {
+    #[serde(rename = "_id")]
+    id: Option<String>,
     status: u16,
     error: Option<Box<Fault>>,
 }
@@ -58,8 +63,8 @@ impl Fault {
     }
 }
 
-/// Judges the reply to `documents` documents, and counts those that were already there.
-pub fn judge(reply: &Reply, documents: usize) -> (Answer, u64) {
+/// Judges the reply to a `request` of `documents`, and counts those that were already there.
+pub fn judge(reply: &Reply, request: &[u8], documents: usize) -> (Answer, u64) {
     if !reply.status.is_success() {
         return (judge_failure(reply), 0);
     }
@@ -81,10 +86,31 @@ pub fn judge(reply: &Reply, documents: usize) -> (Answer, u64) {
         if all_delivered {
             Answer::Delivered
         } else {
-            Answer::Each(outcomes.map(Outcome::verdict).collect())
+            Answer::Each(in_order_of(request, &bulk.items).map(Outcome::verdict).collect())
         },
         duplicates,
     )
+}
+
+/// Items that an ingest pipeline drops or fails can come back in each other's places, so they are
+/// matched by id. Those whose id a pipeline has changed fill the gaps in their order.
+fn in_order_of<'i>(request: &[u8], items: &'i [Item]) -> impl Iterator<Item = &'i Outcome> {
+    let mut places = HashMap::<String, VecDeque<usize>>::default();
+    for (place, action) in
+        request.split(|&byte| byte == b'\n').step_by(2).take(items.len()).enumerate()
+    {
+        let action: serde_json::Value = serde_json::from_slice(action).unwrap_or_default();
+        let id = action["create"]["_id"].as_str().unwrap_or_default();
+        places.entry(id.to_owned()).or_default().push_back(place);
+    }
+    let (mut ordered, mut strays) = (vec![None; items.len()], VecDeque::new());
+    for Item { create: outcome } in items {
+        match outcome.id.as_ref().and_then(|id| places.get_mut(id)?.pop_front()) {
+            Some(place) => ordered[place] = Some(outcome),
+            None => strays.push_back(outcome),
+        }
+    }
+    ordered.into_iter().filter_map(move |outcome| outcome.or_else(|| strays.pop_front()))
 }
 
 /// One item can fail a whole request with 400. So can a proxy that turns every request away, and
@@ -103,11 +129,15 @@ fn judge_failure(reply: &Reply) -> Answer {
 
 /// Recognises the usual reply by comparing bytes. Any other spelling is left to the parser.
 fn is_all_created(body: &[u8], documents: usize) -> bool {
-    const ITEM: &[u8; 26] = br#"{"create":{"status":201}},"#;
-    let items = body.strip_prefix(br#"{"errors":false,"items":["#);
-    let items = items.and_then(|items| items.strip_suffix(br#"{"create":{"status":201}}]}"#));
+    const ITEM_BYTES: usize = br#",{"create":{"_id":"","status":201}}"#.len() + 22;
+    let is_created = |item: &[u8; ITEM_BYTES]| {
+        item[1..].starts_with(br#"{"create":{"_id":""#) && item.ends_with(br#"","status":201}}"#)
+    };
+    // Each item has a bracket or a comma before it.
+    let items =
+        body.strip_prefix(br#"{"errors":false,"items":"#).and_then(|rest| rest.strip_suffix(b"]}"));
     items.map(<[u8]>::as_chunks).is_some_and(|(items, rest)| {
-        rest.is_empty() && items.len() + 1 == documents && items.iter().all(|item| item == ITEM)
+        rest.is_empty() && items.len() == documents && items.iter().all(is_created)
     })
 }
 
