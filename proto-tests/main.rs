@@ -5,10 +5,12 @@
 //! those programs, and `LOGWEIR` another binary to test.
 
 mod accounting;
+mod backlog;
 mod buffer_tools;
 mod check;
 mod commands;
 mod config_tests;
+mod damage;
 mod dead_letters;
 mod durability;
 mod fluent_bit;

@@ -6,6 +6,7 @@ mod privacy;
 mod rewrite_tag;
 mod steps;
 mod volume;
+mod workers;
 
 use serde_json::{Map, Value, json};
 

@@ -100,7 +100,7 @@ fn literal_part(text: String, features: &Features) -> Result<Option<Part>, Strin
         Some(zone) if text.contains('%') => {
             let printer = TimePrinter::new(&text, zone.clone())?;
             // A rendered name is reused for a whole second.
-            if printer.has_fraction() || text.contains("%f") {
+            if printer.has_fraction() {
                 return Err(format!("{text:?} is finer than a second"));
             }
             Ok(Some(Part::Time(text, printer)))
@@ -210,8 +210,12 @@ mod tests {
             template.renderer().render(records.record(0), records.entries[0].time, None, &mut out);
             assert_eq!(out, expected);
         }
-        for wrong in ["$1", "${record}", "${tag", "$tag", "${$..a}", "${$[0]}", "%Y%", "%N"] {
+        for wrong in ["$1", "${record}", "${tag", "$tag", "${$..a}", "${$[0]}", "%Y%"] {
             assert!(Template::parse(wrong, &features).is_err(), "{wrong}");
         }
+        for finer in ["%N", "%L", "%f", "%3f", "%-f", "%S%.f", "%9N"] {
+            assert!(Template::parse(finer, &features).is_err(), "{finer}");
+        }
+        assert!(Template::parse("100%%full", &features).is_ok());
     }
 }

@@ -38,10 +38,17 @@ impl TimePrinter {
             rest = &after[taken..];
         }
         pieces.push((piece + rest, 0));
-        let sample = jiff::Timestamp::UNIX_EPOCH.to_zoned_datetime(zone.clone());
         for (piece, _) in &pieces {
-            strtime::format(piece, &sample)
-                .map_err(|error| format!("{format:?} is not a time format: {error}"))?;
+            let at = |nanos| {
+                let time = jiff::Timestamp::new(0, nanos).expect("within a second of 1970");
+                strtime::format(piece, &time.to_zoned_datetime(zone.clone()))
+                    .map_err(|error| format!("{format:?} is not a time format: {error}"))
+            };
+            if at(0)? != at(999_999_999)? {
+                return Err(format!(
+                    "in {format:?}: write what is finer than a second as %L or %N"
+                ));
+            }
         }
         Ok(Self { printed: vec![String::new(); pieces.len()], pieces, zone, second: None })
     }

@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use serde::Deserialize;
 use socket2::{Domain, SockAddr, SockRef, Socket, TcpKeepalive, Type};
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -145,6 +146,12 @@ pub struct Listener {
     address: Address,
 }
 
+/// Each connection may need a spool file too, and the buffer must keep some descriptors.
+pub fn connection_limit(wanted: usize) -> usize {
+    let descriptors = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;
+    wanted.min((descriptors.unwrap_or(1 << 20) as usize * 3 / 8).max(1))
+}
+
 impl Listener {
     pub fn bind(address: &Address) -> io::Result<Self> {
         let bound = match address {
@@ -181,12 +188,7 @@ impl Listener {
     ) where
         F: Future<Output = ()> + Send + 'static,
     {
-        // Each connection may need a spool file too, and the buffer must keep some descriptors.
-        let descriptors = rustix::process::getrlimit(rustix::process::Resource::Nofile)
-            .current
-            .unwrap_or(1 << 20);
-        let slots =
-            Arc::new(Semaphore::new(max_connections.min((descriptors as usize * 3 / 8).max(1))));
+        let slots = Arc::new(Semaphore::new(connection_limit(max_connections)));
         let connections = TaskTracker::new();
         let log = Throttle::default();
         loop {
@@ -196,11 +198,8 @@ impl Listener {
             };
             match stop.run_until_cancelled(next).await {
                 Some((slot, Ok((stream, peer)))) => {
-                    let connection = handle(stream, peer);
-                    connections.spawn(async move {
-                        connection.await;
-                        drop(slot);
-                    });
+                    // An `async` block around it would take twice the connection's size.
+                    connections.spawn(handle(stream, peer).map(|()| drop(slot)));
                 }
                 Some((_, Err(error))) => {
                     if log.allows() {

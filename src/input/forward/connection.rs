@@ -39,6 +39,9 @@ const LAST_ACKS_IN_FRAME: Duration = Duration::from_secs(2);
 const SILENCE: Duration = Duration::from_secs(1);
 const SILENCE_IN_FRAME: Duration = Duration::from_secs(3);
 
+/// Acks, and what they wait for. It is boxed because each channel allocates 32 slots up front.
+type Owed = Box<(Receipt, Vec<u8>)>;
+
 /// How a connection ends, as the reason and cause of a refusal if that is inside a frame.
 type End = (&'static str, &'static str);
 const CUT_SHORT: End = ("cut_short", "the connection ended inside a frame");
@@ -48,12 +51,14 @@ const IDLE: End = ("idle", "the sender was silent inside a frame for longer than
 pub struct Gauges {
     open: Gauge,
     paused: Gauge,
+    limit: usize,
 }
 
 impl Gauges {
-    pub fn new(port: &Port) -> Self {
+    pub fn new(port: &Port, max_connections: usize) -> Self {
         let labels = &[("input", port.name())];
         Self {
+            limit: crate::net::connection_limit(max_connections),
             open: port.metrics().gauge("logweir_input_connections", "Open connections.", labels),
             paused: port.metrics().gauge(
                 "logweir_input_paused_connections",
@@ -88,7 +93,7 @@ pub async fn serve(
                 asks_for_acks: false,
                 protocol: &protocol,
                 port: &port,
-                paused: &gauges.paused,
+                gauges: &gauges,
                 stop: &stop,
                 peer,
             };
@@ -168,10 +173,10 @@ async fn send(output: &mut (impl AsyncWrite + Unpin), bytes: &[u8]) -> io::Resul
 /// Writes acks in order as their records are synced, and half-closes after the last.
 async fn write_acks(
     mut output: impl AsyncWrite + Unpin,
-    mut owed: mpsc::Receiver<(Receipt, Vec<u8>)>,
+    mut owed: mpsc::Receiver<Owed>,
     patience: Duration,
 ) {
-    while let Some((receipt, acks)) = owed.recv().await {
+    while let Some((receipt, acks)) = owed.recv().await.map(|owed| *owed) {
         receipt.synced().await;
         if !matches!(tokio::time::timeout(patience, send(&mut output, &acks)).await, Ok(Ok(()))) {
             return;
@@ -190,13 +195,13 @@ struct Reader<'c> {
     passes_gate: bool,
     usual_size: usize,
     /// Dropping it half-closes the connection.
-    owed: Option<mpsc::Sender<(Receipt, Vec<u8>)>>,
+    owed: Option<mpsc::Sender<Owed>>,
     stopping_since: Option<Instant>,
     /// As of its last frames.
     asks_for_acks: bool,
     protocol: &'c Protocol,
     port: &'c Port,
-    paused: &'c Gauge,
+    gauges: &'c Gauges,
     stop: &'c CancellationToken,
     peer: Peer,
 }
@@ -264,6 +269,11 @@ impl Reader<'_> {
                 None if stopping && self.owed.is_none() => return Err(CUT_SHORT),
                 None if self.stop.is_cancelled() => {}
                 None if in_frame || self.asks_for_acks => return Err(IDLE),
+                None if self.owed.is_none()
+                    && self.gauges.open.get() >= self.gauges.limit as i64 =>
+                {
+                    return Err(IDLE);
+                }
                 None => self.owed = None,
             }
         }
@@ -357,7 +367,7 @@ impl Reader<'_> {
         };
         let (outcome, receipt) = self
             .port
-            .submit(|feed| decode::run(job, feed))
+            .submit(self.peer, |feed| decode::run(job, feed))
             .await
             .ok_or(FrameError::Malformed("decoding it did not finish"))?;
         for _ in 0..outcome.not_logs {
@@ -370,7 +380,9 @@ impl Reader<'_> {
         self.asks_for_acks = !outcome.acks.is_empty();
         match &self.owed {
             // If the acks cannot be written, what arrives is stored all the same.
-            Some(owed) if self.asks_for_acks => drop(owed.send((receipt, outcome.acks)).await),
+            Some(owed) if self.asks_for_acks => {
+                drop(owed.send(Box::new((receipt, outcome.acks))).await)
+            }
             _ if len < SMALL_JOB_BYTES
                 && !self.port.under_pressure()
                 && !self.stop.is_cancelled() =>
@@ -386,9 +398,9 @@ impl Reader<'_> {
         if self.inbox.is_large() {
             self.spill().await;
         }
-        self.paused.inc();
+        self.gauges.paused.inc();
         self.port.admission(tag).await;
-        self.paused.dec();
+        self.gauges.paused.dec();
         self.admitted = true;
     }
 }

@@ -1,7 +1,7 @@
 //! Receives the Forward protocol, from Fluent Bit, Fluentd, Docker and the logger libraries.
 
 mod connection;
-mod decode;
+pub(crate) mod decode;
 mod security;
 mod slicer;
 
@@ -47,9 +47,9 @@ pub struct Settings {
 }
 
 #[derive(Debug, Clone, Copy)]
-struct Limits {
-    frame_bytes: usize,
-    record_bytes: usize,
+pub(crate) struct Limits {
+    pub frame_bytes: usize,
+    pub record_bytes: usize,
 }
 
 impl Limits {
@@ -110,7 +110,8 @@ impl Input for Forward {
                 stop.clone().run_until_cancelled_owned(answer_heartbeats(address.clone())),
             );
         }
-        let (protocol, gauges) = (self.protocol.clone(), connection::Gauges::new(&port));
+        let (protocol, gauges) =
+            (self.protocol.clone(), connection::Gauges::new(&port, self.max_connections));
         let serving = listener.serve(self.max_connections, stop.clone(), move |stream, peer| {
             connection::serve(
                 stream,
