@@ -43,6 +43,8 @@ pub fn parse_strictly(json: &[u8]) -> serde_json::Value {
 /// The documents of a batch, once its records are seen to be what later steps take on trust.
 pub fn documents(batch: &Batch) -> Vec<String> {
     let shape = DocumentShape {
+        time_format: crate::output::TimeFormat::default(),
+        with_otel: true,
         time_key: DocumentShape::TIME_KEY.to_owned(),
         tag_key: Some("tag".to_owned()),
         metadata_key: Some("metadata".to_owned()),
