@@ -1,6 +1,7 @@
 //! Records and batches, and the ways to read and rewrite them.
 
 mod batch;
+mod draft;
 mod editor;
 mod id;
 pub mod msgpack;
@@ -12,9 +13,10 @@ mod time;
 mod time_format;
 
 pub use batch::{Batch, ByTag, Entry, MAX_GROUP_BYTES, Record, Slice, Store};
+pub use draft::{Draft, EditError, Member, Piece};
 pub use editor::MapEditor;
 pub use id::RecordId;
-pub use path::{FieldPath, FieldReader};
+pub use path::{FieldPath, FieldReader, PathPart};
 pub use regex::{Captures, Regex};
 pub use tag::{MAX_TAG_BYTES, Tag, TagError};
 pub use template::{Features, Renderer, Template};

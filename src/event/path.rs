@@ -9,39 +9,76 @@ use super::msgpack::{Token, Value};
 #[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
 #[serde(try_from = "String")]
 pub struct FieldPath {
-    first: Box<[u8]>,
-    rest: Vec<Part>,
+    /// Never empty, and the first is a key.
+    parts: Vec<PathPart>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-enum Part {
+pub enum PathPart {
     Key(Box<[u8]>),
     /// Negative positions count from the end.
     Item(isize),
 }
 
+impl PathPart {
+    pub fn key(&self) -> Option<&[u8]> {
+        match self {
+            Self::Key(key) => Some(key),
+            Self::Item(_) => None,
+        }
+    }
+
+    /// The place of this item in a list of `len`.
+    pub(super) fn position(&self, len: usize) -> Option<usize> {
+        let Self::Item(position) = *self else { return None };
+        let from = if position < 0 { len } else { 0 };
+        from.checked_add_signed(position).filter(|&position| position < len)
+    }
+}
+
 impl FieldPath {
     pub fn find<'a>(&self, body: Value<'a>) -> Option<Value<'a>> {
-        self.descend(body.get(&self.first)?)
+        self.descend(body.get(self.first_key())?)
     }
 
     /// The key, when the field is at the top of the record.
     pub fn top_level_key(&self) -> Option<&[u8]> {
-        self.rest.is_empty().then_some(&self.first)
+        (self.parts.len() == 1).then(|| self.first_key())
+    }
+
+    pub fn parts(&self) -> &[PathPart] {
+        &self.parts
+    }
+
+    /// The way to the map or list that holds the field, and its place in there.
+    pub fn split(&self) -> (&[PathPart], &PathPart) {
+        let (last, parents) = self.parts.split_last().expect("a path has a part");
+        (parents, last)
+    }
+
+    /// The field `key` of the innermost map on this path.
+    #[must_use]
+    pub fn beside(&self, key: &str) -> Self {
+        let parents = self.parts.iter().rposition(|part| part.key().is_some()).unwrap_or(0);
+        Self { parts: [&self.parts[..parents], &[PathPart::Key(key.as_bytes().into())]].concat() }
     }
 
     /// A reader for the records of one batch.
     pub fn reader<'a>(&self) -> FieldReader<'_, 'a> {
-        FieldReader { path: self, previous: None }
+        FieldReader { path: self, first_key: self.first_key(), previous: None }
     }
 
-    fn descend<'a>(&self, top: Value<'a>) -> Option<Value<'a>> {
-        self.rest.iter().try_fold(top, |value, part| match part {
-            Part::Key(key) => value.get(key),
-            Part::Item(position) => {
+    fn first_key(&self) -> &[u8] {
+        self.parts[0].key().expect("a path starts with a key")
+    }
+
+    /// Goes on from the value of the first key.
+    pub(super) fn descend<'a>(&self, top: Value<'a>) -> Option<Value<'a>> {
+        self.parts[1..].iter().try_fold(top, |value, part| match part {
+            PathPart::Key(key) => value.get(key),
+            PathPart::Item(_) => {
                 let mut items = value.items();
-                let from = if *position < 0 { items.len() } else { 0 };
-                items.nth(from.checked_add_signed(*position)?)
+                items.nth(part.position(items.len())?)
             }
         })
     }
@@ -51,6 +88,7 @@ impl FieldPath {
 /// the last answer is reused without a walk.
 pub struct FieldReader<'p, 'a> {
     path: &'p FieldPath,
+    first_key: &'p [u8],
     previous: Option<(Value<'a>, Option<Value<'a>>)>,
 }
 
@@ -61,7 +99,7 @@ impl<'a> FieldReader<'_, 'a> {
         let Token::Map(members) = reader.token() else { return None };
         let mut found = None;
         for _ in 0..members {
-            if !reader.value().is_key(&self.path.first) {
+            if !reader.value().is_key(self.first_key) {
                 reader.value();
                 continue;
             }
@@ -86,7 +124,7 @@ impl FromStr for FieldPath {
             return if text.is_empty() {
                 Err(wrong())
             } else {
-                Ok(Self { first: text.as_bytes().into(), rest: Vec::new() })
+                Ok(Self { parts: vec![PathPart::Key(text.as_bytes().into())] })
             };
         };
         let mut parts = Vec::new();
@@ -95,26 +133,25 @@ impl FromStr for FieldPath {
             parts.push(part);
             rest = after;
         }
-        let mut parts = parts.into_iter();
-        match parts.next() {
-            Some(Part::Key(first)) => Ok(Self { first, rest: parts.collect() }),
+        match parts.first() {
+            Some(PathPart::Key(_)) => Ok(Self { parts }),
             _ => Err(wrong()),
         }
     }
 }
 
-fn next_part(text: &str) -> Option<(Part, &str)> {
+fn next_part(text: &str) -> Option<(PathPart, &str)> {
     if let Some(text) = text.strip_prefix('.') {
         let (key, rest) = text.split_at(text.find(['.', '[']).unwrap_or(text.len()));
-        return (!key.is_empty()).then(|| (Part::Key(key.as_bytes().into()), rest));
+        return (!key.is_empty()).then(|| (PathPart::Key(key.as_bytes().into()), rest));
     }
     let text = text.strip_prefix('[')?;
     if let Some(quote) = text.chars().next().filter(|c| matches!(c, '\'' | '"')) {
         let (key, rest) = text[1..].split_once(quote)?;
-        return Some((Part::Key(key.as_bytes().into()), rest.strip_prefix(']')?));
+        return Some((PathPart::Key(key.as_bytes().into()), rest.strip_prefix(']')?));
     }
     let (position, rest) = text.split_once(']')?;
-    Some((Part::Item(position.parse().ok()?), rest))
+    Some((PathPart::Item(position.parse().ok()?), rest))
 }
 
 impl TryFrom<String> for FieldPath {

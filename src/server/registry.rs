@@ -26,6 +26,12 @@ impl Registry {
         Self { inputs: BTreeMap::new(), stages: BTreeMap::new(), outputs: BTreeMap::new() }
             .input("forward", input::forward::build)
             .input("otlp", input::otlp::build)
+            .stage("convert", stage::edit::convert::build)
+            .stage("dedot", stage::edit::dedot::build)
+            .stage("grep", stage::grep::build)
+            .stage("lift", stage::edit::nest::build_lift)
+            .stage("modify", stage::edit::modify::build)
+            .stage("nest", stage::edit::nest::build)
             .stage("lua", stage::lua::build)
             .stage("parse", stage::parse::build)
             .stage("rewrite_tag", stage::rewrite_tag::build)

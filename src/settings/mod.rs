@@ -7,10 +7,12 @@ mod de;
 mod error;
 mod node;
 mod secret;
+mod shapes;
 mod units;
 
 pub use de::Spanned;
 pub use error::{Error, Result, suggestion};
 pub use node::{Content, Node, Span};
 pub use secret::Secret;
+pub use shapes::{Pairs, TextOr};
 pub use units::{FilePath, Period, Size, read_text};

@@ -1,9 +1,13 @@
 //! The contract of a stage, and the built-in ones.
 
+pub mod condition;
+pub mod edit;
 mod emitter;
+pub mod grep;
 pub mod lua;
 pub mod parse;
 pub mod rewrite_tag;
+mod selection;
 pub mod volume;
 
 use std::time::Instant;

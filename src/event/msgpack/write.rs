@@ -37,11 +37,16 @@ pub fn float(out: &mut Vec<u8>, value: f64) {
 #[inline]
 pub fn str(out: &mut Vec<u8>, text: impl AsRef<[u8]>) {
     let text = text.as_ref();
-    match text.len() {
-        len @ 0..32 => out.push(0xa0 | len as u8),
-        len => _ = encode::write_str_len(out, length(len)).expect(IN_MEMORY),
-    }
+    str_header(out, text.len());
     out.extend_from_slice(text);
+}
+
+#[inline]
+pub fn str_header(out: &mut Vec<u8>, len: usize) {
+    match len {
+        0..32 => out.push(0xa0 | len as u8),
+        _ => _ = encode::write_str_len(out, length(len)).expect(IN_MEMORY),
+    }
 }
 
 #[inline]

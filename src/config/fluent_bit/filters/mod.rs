@@ -1,8 +1,16 @@
 //! Filters and processors. Any filter can stand among an input's or an output's processors.
 
+mod condition;
+mod content_modifier;
+mod fields;
+mod grep;
 mod lua;
+mod modify;
+mod nest;
+mod record_modifier;
 mod rewrite_tag;
 mod stdout;
+mod type_converter;
 
 use super::document::Kind;
 use super::section::Section;
@@ -12,8 +20,17 @@ use crate::config::build::Map;
 /// Gives the plugin's steps, each without its `match`. After an error it may give none.
 type Lower = fn(&mut Section<'_>, &mut Context<'_>) -> Vec<Map>;
 
-const PLUGINS: &[(&str, Lower)] =
-    &[("lua", lua::lower), ("rewrite_tag", rewrite_tag::lower), ("stdout", stdout::lower)];
+const PLUGINS: &[(&str, Lower)] = &[
+    ("content_modifier", content_modifier::lower),
+    ("grep", grep::lower),
+    ("lua", lua::lower),
+    ("modify", modify::lower),
+    ("nest", nest::lower),
+    ("record_modifier", record_modifier::lower),
+    ("rewrite_tag", rewrite_tag::lower),
+    ("stdout", stdout::lower),
+    ("type_converter", type_converter::lower),
+];
 
 pub fn lower_all(context: &mut Context<'_>) -> Vec<Map> {
     let mut steps = Vec::new();

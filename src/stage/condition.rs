@@ -1,0 +1,298 @@
+//! Questions about a record, which `grep` and every `if` ask.
+
+use serde::Deserialize;
+
+use super::Failure;
+use super::edit::numbers::leading_float;
+use super::selection::{KeyTest, Selector, is_any};
+use crate::event::msgpack::{Token, Value};
+use crate::event::{FieldPath, FieldReader, Record, Regex, lossy};
+
+/// One of the maps of a record.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Place {
+    #[default]
+    Body,
+    Metadata,
+    Group,
+}
+
+impl Place {
+    #[inline]
+    pub fn of(self, record: Record<'_>) -> Value<'_> {
+        match self {
+            Self::Body => record.body(),
+            Self::Metadata => record.metadata().unwrap_or(Value::EMPTY_MAP),
+            Self::Group => record.group().unwrap_or(Value::EMPTY_MAP),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    String,
+    Int,
+    Float,
+    Bool,
+    Null,
+    Map,
+    List,
+}
+
+impl Kind {
+    pub fn of(token: Token<'_>) -> Option<Self> {
+        Some(match token {
+            Token::Str(_) | Token::Bin(_) => Self::String,
+            Token::Uint(_) | Token::Int(_) => Self::Int,
+            Token::F32(_) | Token::F64(_) => Self::Float,
+            Token::Bool(_) => Self::Bool,
+            Token::Nil => Self::Null,
+            Token::Map(_) => Self::Map,
+            Token::Array(_) => Self::List,
+            Token::Ext(..) => return None,
+        })
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Settings {
+    all: Option<Vec<Condition>>,
+    any: Option<Vec<Condition>>,
+    not: Option<Box<Condition>>,
+    field: Option<Selector>,
+    every_field: Option<Selector>,
+    #[serde(rename = "in")]
+    place: Option<Place>,
+    exists: Option<bool>,
+    #[serde(rename = "type")]
+    kinds: Option<Vec<Kind>>,
+    equals: Option<Vec<String>>,
+    matches: Option<Regex>,
+    above: Option<f64>,
+    below: Option<f64>,
+    at_least: Option<f64>,
+    at_most: Option<f64>,
+}
+
+#[derive(Deserialize)]
+#[serde(try_from = "Settings")]
+pub enum Condition {
+    All(Vec<Condition>),
+    Any(Vec<Condition>),
+    Not(Box<Condition>),
+    Fields(Box<Question>),
+}
+
+/// Whether some of the selected fields pass all the tests, or every one does.
+pub struct Question {
+    place: Place,
+    selector: Selector,
+    of_every_field: bool,
+    tests: Vec<Test>,
+}
+
+enum Test {
+    Kind(Vec<Kind>),
+    Equals(Vec<String>),
+    Matches(Regex),
+    Compares(fn(&f64, &f64) -> bool, f64),
+}
+
+impl TryFrom<Settings> for Condition {
+    type Error = &'static str;
+
+    fn try_from(it: Settings) -> Result<Self, Self::Error> {
+        let lists = [
+            it.all.as_ref().map(Vec::len),
+            it.any.as_ref().map(Vec::len),
+            it.kinds.as_ref().map(Vec::len),
+            it.equals.as_ref().map(Vec::len),
+        ];
+        if lists.contains(&Some(0)) {
+            return Err("a list of this condition is empty; the word null needs quotes");
+        }
+        let tests = [
+            it.kinds.map(Test::Kind),
+            it.equals.map(Test::Equals),
+            it.above.map(|limit| Test::Compares(f64::gt, limit)),
+            it.below.map(|limit| Test::Compares(f64::lt, limit)),
+            it.at_least.map(|limit| Test::Compares(f64::ge, limit)),
+            it.at_most.map(|limit| Test::Compares(f64::le, limit)),
+            it.matches.map(Test::Matches),
+        ];
+        let tests: Vec<_> = tests.into_iter().flatten().collect();
+        let is_bare = tests.is_empty() && it.exists.is_none() && it.place.is_none();
+        let (selector, of_every_field) = match (it.all, it.any, it.not, it.field, it.every_field) {
+            (Some(all), None, None, None, None) if is_bare => return Ok(Self::All(all)),
+            (None, Some(any), None, None, None) if is_bare => return Ok(Self::Any(any)),
+            (None, None, Some(not), None, None) if is_bare => return Ok(Self::Not(not)),
+            (None, None, None, Some(selector), None) => (selector, false),
+            (None, None, None, None, Some(selector)) => (selector, true),
+            _ => {
+                return Err(
+                    "expected `field` or `every_field` with tests, or one of `all`, `any` and `not` alone",
+                );
+            }
+        };
+        if it.exists.is_some() != tests.is_empty() {
+            return Err(
+                "expected `exists` alone, or tests: `equals`, `matches`, `type`, `above`, `below`, `at_least`, `at_most`",
+            );
+        }
+        if of_every_field && (tests.is_empty() || matches!(selector, Selector::Field(_))) {
+            return Err(
+                "`every_field` needs a `prefix` or `matches` for keys, and a test of their values",
+            );
+        }
+        let place = it.place.unwrap_or_default();
+        let fields = Self::Fields(Box::new(Question { place, selector, of_every_field, tests }));
+        Ok(if it.exists == Some(false) { Self::Not(Box::new(fields)) } else { fields })
+    }
+}
+
+/// Conditions that must all hold. The default holds for every record.
+#[derive(Default, Deserialize)]
+#[serde(try_from = "Vec<Condition>")]
+pub struct Conditions(Vec<Condition>);
+
+impl TryFrom<Vec<Condition>> for Conditions {
+    type Error = &'static str;
+
+    fn try_from(all: Vec<Condition>) -> Result<Self, Self::Error> {
+        if all.is_empty() { Err("expected a condition") } else { Ok(Self(all)) }
+    }
+}
+
+impl Conditions {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Tells for the records of one batch whether all of them hold.
+    pub fn all(&self) -> Judge<'_> {
+        Judge(Step::All(self.0.iter().map(Step::new).collect()))
+    }
+
+    /// Tells for the records of one batch whether any of them holds.
+    pub fn any(&self) -> Judge<'_> {
+        Judge(Step::Any(self.0.iter().map(Step::new).collect()))
+    }
+}
+
+pub struct Judge<'a>(Step<'a>);
+
+impl<'a> Judge<'a> {
+    #[inline]
+    pub fn holds(&mut self, record: Record<'a>) -> Result<bool, Failure> {
+        self.0.holds(record)
+    }
+}
+
+enum Step<'a> {
+    All(Vec<Step<'a>>),
+    Any(Vec<Step<'a>>),
+    Not(Box<Step<'a>>),
+    Fields(Asker<'a>),
+}
+
+impl<'a> Step<'a> {
+    fn new(condition: &'a Condition) -> Self {
+        match condition {
+            Condition::All(all) => Self::All(all.iter().map(Self::new).collect()),
+            Condition::Any(any) => Self::Any(any.iter().map(Self::new).collect()),
+            Condition::Not(inner) => Self::Not(Box::new(Self::new(inner))),
+            Condition::Fields(question) => {
+                let (path, keys) = match &question.selector {
+                    Selector::Field(field) => (Some(field), None),
+                    Selector::Keys { under, test } => (under.as_ref(), Some(test)),
+                };
+                let reader = path.map(FieldPath::reader);
+                Self::Fields(Asker { question, reader, keys, previous: None, text: String::new() })
+            }
+        }
+    }
+
+    fn holds(&mut self, record: Record<'a>) -> Result<bool, Failure> {
+        match self {
+            Self::All(all) => is_any(all, |step| Ok(!step.holds(record)?)).map(|fails| !fails),
+            Self::Any(any) => is_any(any, |step| step.holds(record)),
+            Self::Not(inner) => inner.holds(record).map(|holds| !holds),
+            Self::Fields(asker) => asker.ask(record),
+        }
+    }
+}
+
+struct Asker<'a> {
+    question: &'a Question,
+    /// Finds the field, or the map in which `keys` picks.
+    reader: Option<FieldReader<'a, 'a>>,
+    keys: Option<&'a KeyTest>,
+    /// What was found last, and the answer. Neighbours tend to repeat it.
+    previous: Option<(Value<'a>, bool)>,
+    text: String,
+}
+
+impl<'a> Asker<'a> {
+    fn ask(&mut self, record: Record<'a>) -> Result<bool, Failure> {
+        let (map, of_every_field) = (self.question.place.of(record), self.question.of_every_field);
+        let Some(found) = self.reader.as_mut().map_or(Some(map), |reader| reader.find(map)) else {
+            return Ok(of_every_field);
+        };
+        if let Some((_, answer)) = self.previous.filter(|(previous, _)| *previous == found) {
+            return Ok(answer);
+        }
+        let answer = match self.keys {
+            None => self.passes(found)?,
+            Some(keys) => {
+                // One field that passes settles "some", and one that fails settles "every".
+                let is_settled = is_any(found.members(), |(key, value)| {
+                    let is_picked =
+                        key.token().bytes().map_or(Ok(false), |name| keys.picks(name))?;
+                    Ok(is_picked && self.passes(value)? != of_every_field)
+                })?;
+                is_settled != of_every_field
+            }
+        };
+        self.previous = Some((found, answer));
+        Ok(answer)
+    }
+
+    fn passes(&mut self, value: Value<'_>) -> Result<bool, Failure> {
+        let fails = |test: &Test| Ok(!test.passes(value.token(), &mut self.text)?);
+        is_any(&self.question.tests, fails).map(|fails| !fails)
+    }
+}
+
+impl Test {
+    fn passes(&self, token: Token<'_>, scratch: &mut String) -> Result<bool, Failure> {
+        Ok(match self {
+            Self::Kind(kinds) => Kind::of(token).is_some_and(|kind| kinds.contains(&kind)),
+            Self::Equals(choices) => text(token, scratch)
+                .is_some_and(|text| choices.iter().any(|choice| choice.as_bytes() == text)),
+            Self::Matches(pattern) => text(token, scratch)
+                .map_or(Ok(false), |text| pattern.is_match(&lossy(text)))
+                .map_err(|error| Failure::new("regex", error))?,
+            Self::Compares(holds, limit) => number(token).is_some_and(|value| holds(&value, limit)),
+        })
+    }
+}
+
+fn text<'t>(token: Token<'t>, scratch: &'t mut String) -> Option<&'t [u8]> {
+    token.bytes().or_else(|| {
+        scratch.clear();
+        token.write_text(scratch).then_some(scratch.as_bytes())
+    })
+}
+
+fn number(token: Token<'_>) -> Option<f64> {
+    match token {
+        Token::Uint(value) => Some(value as f64),
+        Token::Int(value) => Some(value as f64),
+        Token::F32(value) => Some(value.into()),
+        Token::F64(value) => Some(value),
+        _ => leading_float(token.bytes()?).map(|(value, _)| value),
+    }
+}

@@ -1,0 +1,57 @@
+//! Drops records by what they hold.
+
+use std::sync::Arc;
+
+use serde::Deserialize;
+
+use super::condition::Conditions;
+use super::{Emitter, Failure, Stage, StageContext, StageFactory};
+use crate::event::Batch;
+use crate::settings::{Error, Result};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Settings {
+    /// Other records pass.
+    #[serde(default, rename = "if")]
+    applies: Conditions,
+    #[serde(default)]
+    keep: Conditions,
+    #[serde(default)]
+    drop: Conditions,
+}
+
+#[derive(Clone)]
+pub struct Grep(Arc<Settings>);
+
+pub fn build(settings: Settings, _: &StageContext<'_>) -> Result<Grep> {
+    if settings.keep.is_empty() && settings.drop.is_empty() {
+        return Err(Error::new("grep needs `keep` or `drop`"));
+    }
+    Ok(Grep(Arc::new(settings)))
+}
+
+impl StageFactory for Grep {
+    fn instantiate(&self) -> Result<Box<dyn Stage>> {
+        Ok(Box::new(self.clone()))
+    }
+}
+
+impl Stage for Grep {
+    fn process(&mut self, batch: &Batch, out: &mut Emitter<'_>) {
+        let (mut applies, mut keep, mut drop) =
+            (self.0.applies.all(), self.0.keep.all(), self.0.drop.any());
+        let mut is_dropped = |record| {
+            Ok::<_, Failure>(
+                applies.holds(record)? && (drop.holds(record)? || !keep.holds(record)?),
+            )
+        };
+        for record in batch.records() {
+            match is_dropped(record) {
+                Ok(true) => out.discard("filtered"),
+                Ok(false) => out.pass(*record.entry),
+                Err(failure) => out.fail(record, failure),
+            }
+        }
+    }
+}
