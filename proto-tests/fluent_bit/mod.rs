@@ -1,3 +1,4 @@
 //! Fluent Bit's files.
 
 mod differential;
+mod groups;

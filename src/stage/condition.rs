@@ -270,9 +270,9 @@ impl Test {
     fn passes(&self, token: Token<'_>, scratch: &mut String) -> Result<bool, Failure> {
         Ok(match self {
             Self::Kind(kinds) => Kind::of(token).is_some_and(|kind| kinds.contains(&kind)),
-            Self::Equals(choices) => text(token, scratch)
+            Self::Equals(choices) => plain_text(token, scratch)
                 .is_some_and(|text| choices.iter().any(|choice| choice.as_bytes() == text)),
-            Self::Matches(pattern) => text(token, scratch)
+            Self::Matches(pattern) => plain_text(token, scratch)
                 .map_or(Ok(false), |text| pattern.is_match(&lossy(text)))
                 .map_err(|error| Failure::new("regex", error))?,
             Self::Compares(holds, limit) => number(token).is_some_and(|value| holds(&value, limit)),
@@ -280,7 +280,8 @@ impl Test {
     }
 }
 
-fn text<'t>(token: Token<'t>, scratch: &'t mut String) -> Option<&'t [u8]> {
+/// The bytes of a string, or the text of a number or a boolean.
+pub(super) fn plain_text<'t>(token: Token<'t>, scratch: &'t mut String) -> Option<&'t [u8]> {
     token.bytes().or_else(|| {
         scratch.clear();
         token.write_text(scratch).then_some(scratch.as_bytes())

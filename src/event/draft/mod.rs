@@ -162,7 +162,7 @@ impl<'a> Draft<'a> {
             return Ok(());
         }
         let mut kept = self.level.first;
-        for position in kept..self.members.len() {
+        for position in self.level.first..self.members.len() {
             let member = self.members[position];
             if picks(self.name(member), self.value(member.value))? {
                 taken.push(member);

@@ -8,6 +8,7 @@ use serde::Deserialize;
 use super::numbers::{leading_float, leading_integer, print_general};
 use crate::codec::json::Encoder;
 use crate::event::msgpack::{Token, Value, write};
+use crate::stage::condition::plain_text;
 
 #[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -103,10 +104,6 @@ impl Caster {
     }
 }
 
-fn plain_text<'t>(token: Token<'t>, scratch: &'t mut String) -> Option<&'t [u8]> {
-    token.bytes().or_else(|| token.write_text(scratch).then_some(scratch.as_bytes()))
-}
-
 /// Text must be one number or one word, with nothing but spaces around it.
 fn exactly(value: Scalar<'_>, target: Target) -> Option<Scalar<'_>> {
     fn alone<T>(found: Option<(T, &[u8])>) -> Option<T> {
@@ -196,7 +193,6 @@ fn like_content_modifier(value: Scalar<'_>, target: Target) -> Option<Scalar<'_>
     })
 }
 
-/// `scratch` must be empty.
 pub fn content_modifier_text<'t>(token: Token<'t>, scratch: &'t mut String) -> Option<&'t [u8]> {
     match Scalar::of(token)? {
         Null => Some(b"null"),

@@ -35,6 +35,15 @@ fn step(section: &mut Section<'_>) -> Option<Map> {
     let target = section.choice("converted_type", &["string", "boolean", "int", "double"]);
 
     let action = needed(section, action, "action")?;
+    for (name, is_unused) in [
+        ("value", value.is_some() && !matches!(action, "insert" | "upsert" | "rename")),
+        ("pattern", pattern.is_some() && action != "extract"),
+        ("converted_type", target.is_some() && action != "convert"),
+    ] {
+        if is_unused {
+            section.report.notice(&section.span, format!("`{action}` has no use for `{name}`"));
+        }
+    }
     let key = match context.strip_prefix("otel_scope_").filter(|&name| name != "attributes") {
         Some(name) => Some(scope_key(section, name, key, action)),
         None => needed(section, key, "key"),
