@@ -7,6 +7,7 @@
 //!
 //! It reads `/proc`, so it runs on Linux only.
 
+mod editing;
 mod forward;
 mod http;
 mod line;

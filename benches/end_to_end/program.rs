@@ -95,6 +95,7 @@ fn fluent_bit(workload: &Workload, addresses: Addresses) -> String {
         "" => String::new(),
         filters => format!("\n  filters:{filters}"),
     };
+    let output = workload.fluent_bit_output;
     let exporter = if workload.counts_streams {
         let port = addresses.metrics.port();
         format!("- {{ name: prometheus_exporter, match: metrics, host: 127.0.0.1, port: {port} }}")
@@ -135,6 +136,7 @@ pipeline:
       # A reply that does not fit is cut, and its chunk may be sent again.
       buffer_size: 4M
       retry_limit: no_limits
+      {output}
     {exporter}
 "#
     )

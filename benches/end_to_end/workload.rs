@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 use serde_json::{Map, Value, json};
 
+use crate::editing;
 use crate::otlp;
 use crate::program::Program;
 use crate::record::Record;
@@ -19,6 +20,8 @@ pub struct Workload {
     pub logweir_steps: &'static str,
     /// The same work as a YAML list of Fluent Bit's filters.
     pub fluent_bit_filters: &'static str,
+    /// One more line for Fluent Bit's output.
+    pub fluent_bit_output: &'static str,
     /// Whether the server must have counted the records of each namespace.
     pub counts_streams: bool,
     /// The document that a record must become, without its `@timestamp`.
@@ -28,12 +31,13 @@ pub struct Workload {
 /// The combined log format. Configurations refer to it as `ACCESS_LOG`.
 pub const ACCESS_LOG: &str = r#"^(?<remote>\S+) \S+ (?<user>\S+) \[(?<request_time>[^\]]+)\] "(?<method>\S+) (?<path>\S+) (?<protocol>[^"]+)" (?<status>\d+) (?<size>\d+) "(?<referer>[^"]*)" "(?<agent>[^"]*)"$"#;
 
-const SHIP: Workload = Workload {
+pub const SHIP: Workload = Workload {
     name: "ship",
     protocol: Protocol::Forward,
     script: None,
     logweir_steps: "",
     fluent_bit_filters: "",
+    fluent_bit_output: "",
     counts_streams: false,
     document: |record, _| shipped(record),
 };
@@ -99,11 +103,17 @@ pub static WORKLOADS: &[Workload] = &[
         document: |record, _| parsed(record),
         ..SHIP
     },
+    editing::GREP,
+    editing::MODIFY,
+    editing::NEST,
+    editing::LIFT,
+    editing::CONVERT,
+    editing::DEDOT,
     Workload { name: "single", protocol: Protocol::Message, ..SHIP },
     Workload { name: "otlp", protocol: Protocol::Otlp, document: exported, ..SHIP },
 ];
 
-fn shipped(record: &Record) -> Value {
+pub fn shipped(record: &Record) -> Value {
     let mut document = record.fields();
     document["tag"] = record.pod.tag.as_str().into();
     document
