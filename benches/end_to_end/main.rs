@@ -10,6 +10,7 @@
 //! It reads `/proc`, so it runs on Linux only.
 
 mod disk;
+mod editing;
 mod forward;
 mod http;
 mod line;

@@ -3,11 +3,16 @@
 mod digest;
 mod emitter;
 pub mod fingerprint;
+pub mod condition;
+pub mod edit;
+mod emitter;
+pub mod grep;
 pub mod lua;
 pub mod parse;
 pub mod redact;
 pub mod rewrite_tag;
 pub mod sample;
+mod selection;
 pub mod volume;
 
 use std::time::Instant;
