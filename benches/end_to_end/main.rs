@@ -15,6 +15,7 @@ mod forward;
 mod http;
 mod line;
 mod otlp;
+mod privacy;
 mod program;
 mod record;
 mod report;

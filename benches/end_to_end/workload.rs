@@ -7,6 +7,7 @@ use serde_json::{Map, Value, json};
 
 use crate::editing;
 use crate::otlp;
+use crate::privacy;
 use crate::program::Program;
 use crate::record::Record;
 use crate::traffic::Protocol;
@@ -114,6 +115,9 @@ pub static WORKLOADS: &[Workload] = &[
     editing::LIFT,
     editing::CONVERT,
     editing::DEDOT,
+    privacy::REDACT,
+    privacy::FINGERPRINT,
+    privacy::SAMPLE,
     Workload { name: "single", protocol: Protocol::Message, ..SHIP },
     Workload { name: "otlp", protocol: Protocol::Otlp, document: exported, ..SHIP },
 ];

@@ -1,5 +1,5 @@
 //! Fluent Bit's files.
 
 mod differential;
-mod loading;
 mod groups;
+mod loading;

@@ -6,22 +6,22 @@ use serde::Deserialize;
 
 use super::digest::{CanonicalJson, Digest};
 use super::{Emitter, Stage, StageContext, StageFactory};
-use crate::event::msgpack::{Value, write};
-use crate::event::{Batch, Entry, FieldPath, MapEditor};
-use crate::settings::{Error, Result, Secret, Spanned};
+use crate::event::msgpack::write;
+use crate::event::{Batch, Draft, Entry, FieldPath};
+use crate::settings::{Error, Result, Secret};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Settings {
     fields: Vec<FieldPath>,
-    target: Option<Spanned<FieldPath>>,
+    target: Option<FieldPath>,
     key: Option<Secret>,
 }
 
 #[derive(Clone)]
 pub struct Fingerprint {
     fields: Arc<[FieldPath]>,
-    target: Arc<[u8]>,
+    target: FieldPath,
     digest: Digest,
 }
 
@@ -29,15 +29,9 @@ pub fn build(settings: Settings, _: &StageContext<'_>) -> Result<Fingerprint> {
     if settings.fields.is_empty() {
         return Err(Error::new("fingerprint needs at least one field"));
     }
-    let target = match &settings.target {
-        Some(target) => target
-            .value
-            .top_level_key()
-            .ok_or_else(|| target.span.error("the target must be a top-level field"))?,
-        None => b"fingerprint",
-    };
+    let target = settings.target.map_or_else(|| "fingerprint".parse(), Ok).map_err(Error::new)?;
     Ok(Fingerprint {
-        target: target.into(),
+        target,
         fields: settings.fields.into(),
         digest: Digest::new(settings.key.as_ref()),
     })
@@ -53,7 +47,8 @@ impl Stage for Fingerprint {
     fn process(&mut self, batch: &Batch, out: &mut Emitter<'_>) {
         out.expect_edits();
         let mut fields: Vec<_> = self.fields.iter().map(FieldPath::reader).collect();
-        let (mut json, mut text, mut added) = (CanonicalJson::default(), Vec::new(), Vec::new());
+        let (mut json, mut text, mut draft) =
+            (CanonicalJson::default(), Vec::new(), Draft::default());
         for record in batch.records() {
             text.clear();
             for field in &mut fields {
@@ -64,13 +59,15 @@ impl Stage for Fingerprint {
                 }
             }
             text.push(b']');
-            added.clear();
-            write::map(&mut added, 1);
-            write::str(&mut added, &self.target);
-            write::str(&mut added, self.digest.hex(&text));
-            let editor = MapEditor::new(record.body()).without([&*self.target]);
-            let body = out.write(|body| _ = editor.filled_from(Value::trusted(&added)).write(body));
-            out.pass(Entry { body, ..*record.entry });
+            draft.open(record.body());
+            let hash = draft.store(|out| write::str(out, self.digest.hex(&text)));
+            match draft.set(&self.target, hash) {
+                Ok(()) => {
+                    let body = out.write(|body| draft.write(body));
+                    out.pass(Entry { body, ..*record.entry });
+                }
+                Err(error) => out.fail(record, error.into()),
+            }
         }
     }
 }

@@ -1,11 +1,10 @@
 //! The contract of a stage, and the built-in ones.
 
-mod digest;
-mod emitter;
-pub mod fingerprint;
 pub mod condition;
+mod digest;
 pub mod edit;
 mod emitter;
+pub mod fingerprint;
 pub mod grep;
 pub mod lua;
 pub mod parse;

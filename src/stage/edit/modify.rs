@@ -1,6 +1,5 @@
 //! Applies a list of rules to each record. A rule sees what those before it did.
 
-use aws_lc_rs::digest::{SHA256, digest};
 use serde::Deserialize;
 use twox_hash::{XxHash3_64, XxHash3_128};
 
@@ -10,6 +9,7 @@ use crate::event::msgpack::{self, MAX_DEPTH, write};
 use crate::event::{Draft, Features, FieldPath, Member, Piece, Record, Regex, Renderer, Template};
 use crate::settings::{Error, Node, Pairs, Result, Spanned, TextOr};
 use crate::stage::condition::Place;
+use crate::stage::digest::Digest;
 use crate::stage::selection::Selection;
 use crate::stage::{Failure, StageContext};
 
@@ -264,8 +264,7 @@ impl Scratch {
         if text.is_empty() {
             return Ok(value);
         }
-        let mut digits = [0; 64];
-        hex::encode_to_slice(digest(&SHA256, text), &mut digits).expect("two digits for each byte");
+        let digits = Digest::new(None).hex(text);
         Ok(draft.store(|out| write::str(out, digits)))
     }
 }
