@@ -1,0 +1,230 @@
+//! Regular expressions in Ruby's syntax, which both Fluentd and Fluent Bit use.
+
+mod shortcut;
+mod syntax;
+#[cfg(test)]
+mod tests;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use fancy_regex::internal::{
+    FLAG_IGNORE_NUMBERED_GROUPS_WHEN_NAMED_GROUPS_EXIST, FLAG_MULTI, FLAG_ONIGURUMA_MODE,
+    FLAG_UNICODE,
+};
+use fancy_regex::{Assertion, Expr};
+use regex_automata::util::primitives::NonMaxUsize;
+use regex_automata::{Input, meta};
+use serde::Deserialize;
+use smallvec::{SmallVec, smallvec};
+
+use self::shortcut::Shortcut;
+
+/// Plain patterns run in linear time. Look-around and back-references run under a budget, and
+/// exceeding it is an error of the match.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Regex {
+    engine: Engine,
+    names: Vec<Option<String>>,
+}
+
+#[derive(Debug, Clone)]
+enum Engine {
+    Linear(Linear),
+    Backtracking(fancy_regex::Regex),
+}
+
+#[derive(Debug, Clone)]
+struct Linear {
+    regex: meta::Regex,
+    shortcut: Option<Arc<Shortcut>>,
+    /// `fancy_regex` would backtrack through any pattern with a `^`, only because in Ruby no line
+    /// starts after the last newline. Here that is checked afterwards.
+    has_line_start: bool,
+}
+
+/// Where a group starts or ends. Each group has two.
+type Slot = Option<NonMaxUsize>;
+
+pub struct Captures<'t> {
+    text: &'t str,
+    slots: SmallVec<[Slot; 64]>,
+}
+
+impl<'t> Captures<'t> {
+    #[inline]
+    pub fn get(&self, group: usize) -> Option<&'t str> {
+        self.range(group).map(|range| &self.text[range])
+    }
+
+    #[inline]
+    pub fn range(&self, group: usize) -> Option<Range<usize>> {
+        let [start, end] = *self.slots.get(group * 2..)?.first_chunk()?;
+        Some(start?.get()..end?.get())
+    }
+}
+
+impl Regex {
+    /// Takes a bare pattern, or `/pattern/` followed by any of the flags `i`, `m` and `x`.
+    pub fn new(text: &str) -> Result<Self, String> {
+        let wrong = |error| format!("{text:?} is not a regular expression: {error}");
+        let pattern = syntax::translate(&Self::bare(text));
+        let compiled = fancy_regex::RegexBuilder::new(&pattern)
+            .oniguruma_mode(true)
+            .ignore_numbered_groups_when_named_groups_exist(true)
+            .multi_line(true)
+            .build()
+            .map_err(wrong)?;
+        let flags = FLAG_ONIGURUMA_MODE
+            | FLAG_MULTI
+            | FLAG_UNICODE
+            | FLAG_IGNORE_NUMBERED_GROUPS_WHEN_NAMED_GROUPS_EXIST;
+        let tree = Expr::parse_tree_with_flags(&pattern, flags).map_err(wrong)?;
+        let mut names = vec![None; compiled.captures_len()];
+        for (name, groups) in &tree.named_groups {
+            for &group in groups {
+                names.resize(names.len().max(group + 1), None);
+                names[group] = Some(name.clone());
+            }
+        }
+        let engine = Linear::new(&tree.expr).map_or(Engine::Backtracking(compiled), Engine::Linear);
+        Ok(Self { engine, names })
+    }
+
+    /// The pattern without its slashes, and with their flags inside it.
+    pub fn bare(text: &str) -> String {
+        let slashed = text.strip_prefix('/').and_then(|inner| inner.rsplit_once('/'));
+        match slashed.filter(|(_, flags)| flags.chars().all(|flag| "imx".contains(flag))) {
+            Some((pattern, "")) => pattern.to_owned(),
+            Some((pattern, flags)) => format!("(?{flags}){pattern}"),
+            None => text.to_owned(),
+        }
+    }
+
+    pub fn is_match(&self, text: &str) -> Result<bool, String> {
+        match &self.engine {
+            Engine::Linear(linear) if linear.may_match_past_last_line(text) => {
+                Ok(linear.regex.find(text).is_some_and(|found| found.start() < text.len()))
+            }
+            Engine::Linear(linear) => Ok(linear.regex.is_match(text)),
+            Engine::Backtracking(regex) => regex.is_match(text).map_err(|error| error.to_string()),
+        }
+    }
+
+    #[inline]
+    pub fn captures<'t>(&self, text: &'t str) -> Result<Option<Captures<'t>>, String> {
+        let mut slots = smallvec![None; self.names.len() * 2];
+        let matched = match &self.engine {
+            Engine::Linear(linear) => linear.capture(text, &mut slots),
+            Engine::Backtracking(regex) => capture_by_backtracking(regex, text, &mut slots)?,
+        };
+        Ok(matched.then_some(Captures { text, slots }))
+    }
+
+    /// Visits each match: its first group that took part, or else all of it.
+    pub fn for_each_match(
+        &self,
+        text: &str,
+        mut visit: impl FnMut(Range<usize>),
+    ) -> Result<(), String> {
+        let groups = || (1..self.names.len()).chain([0]);
+        match &self.engine {
+            Engine::Linear(Linear { regex, .. }) if self.names.len() == 1 => {
+                regex.find_iter(text).for_each(|found| visit(found.range()));
+            }
+            Engine::Linear(Linear { regex, .. }) if !regex.is_match(text) => {}
+            Engine::Linear(Linear { regex, .. }) => {
+                let parts = regex
+                    .captures_iter(text)
+                    .filter_map(|found| groups().find_map(|group| found.get_group(group)));
+                parts.for_each(|part| visit(part.range()));
+            }
+            Engine::Backtracking(regex) => {
+                for found in regex.captures_iter(text) {
+                    let found = found.map_err(|error| error.to_string())?;
+                    if let Some(part) = groups().find_map(|group| found.get(group)) {
+                        visit(part.range());
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The name of each group, if it has one, starting with the whole match. Names may repeat.
+    pub fn group_names(&self) -> impl Iterator<Item = Option<&str>> {
+        self.names.iter().map(Option::as_deref)
+    }
+}
+
+fn capture_by_backtracking(
+    regex: &fancy_regex::Regex,
+    text: &str,
+    slots: &mut [Slot],
+) -> Result<bool, String> {
+    let Some(groups) = regex.captures(text).map_err(|error| error.to_string())? else {
+        return Ok(false);
+    };
+    for (pair, group) in slots.chunks_exact_mut(2).zip(groups.iter()) {
+        if let Some(found) = group {
+            pair.copy_from_slice(&[found.start(), found.end()].map(NonMaxUsize::new));
+        }
+    }
+    Ok(true)
+}
+
+impl Linear {
+    fn new(tree: &Expr) -> Option<Self> {
+        let is_line_start =
+            |node: &Expr| matches!(node, Expr::Assertion(Assertion::StartLineOniguruma { .. }));
+        let is_plain = |node: &Expr| match node {
+            Expr::Empty | Expr::Any { .. } | Expr::Literal { .. } | Expr::Delegate { .. } => true,
+            Expr::Concat(_) | Expr::Alt(_) | Expr::Group(_) | Expr::Repeat { .. } => true,
+            Expr::Assertion(Assertion::StartText | Assertion::EndText) => true,
+            Expr::Assertion(Assertion::EndLine { .. }) => true,
+            Expr::Assertion(Assertion::WordBoundary | Assertion::NotWordBoundary) => true,
+            other => is_line_start(other),
+        };
+        if tree.has_descendant_or_self(|node| !is_plain(node)) {
+            return None;
+        }
+        let mut plain = String::new();
+        tree.to_str(&mut plain, 0);
+        let parsed = regex_syntax::parse(&plain).ok()?;
+        Some(Self {
+            regex: meta::Builder::new().build_from_hir(&parsed).ok()?,
+            shortcut: Shortcut::new(&parsed).map(Arc::new),
+            has_line_start: tree.has_descendant_or_self(is_line_start),
+        })
+    }
+
+    fn may_match_past_last_line(&self, text: &str) -> bool {
+        self.has_line_start && text.ends_with('\n')
+    }
+
+    fn capture(&self, text: &str, slots: &mut [Slot]) -> bool {
+        let quick = self.shortcut.as_ref().and_then(|shortcut| {
+            // Without an anchor, the automaton is faster at saying no.
+            if shortcut.is_anchored() || self.regex.is_match(text) {
+                shortcut.capture(text, slots)
+            } else {
+                Some(false)
+            }
+        });
+        let matched = quick.unwrap_or_else(|| {
+            slots.fill(None);
+            self.regex.search_slots(&Input::new(text), slots).is_some()
+        });
+        matched
+            && !(self.may_match_past_last_line(text) && slots[0] == NonMaxUsize::new(text.len()))
+    }
+}
+
+impl TryFrom<String> for Regex {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        Self::new(&text)
+    }
+}

@@ -1,0 +1,112 @@
+use proptest::prelude::*;
+
+use super::*;
+use crate::testing::seeded;
+
+#[test]
+fn patterns_mean_what_they_mean_in_ruby() {
+    for (pattern, text, expected) in [
+        (r"^b$", "a\nb\nc", true),
+        (r"\Ab", "a\nb", false),
+        (r"^$", "a\n", false),
+        (r"^(a+)+$|\bx", &format!("{}b", "a".repeat(5000)), false),
+        (r"^(a+)+$", &format!("{}b", "a".repeat(5000)), false),
+        (r"a.b", "a\nb", false),
+        (r"/a.b/m", "a\nb", true),
+        (r"(?m)a.b", "a\nb", true),
+        (r"/ERROR/i", "error", true),
+        (r"/var/log", "/var/log/x", true),
+        (r"^\d$", "٣", false),
+        (r"^[\w-]+$", "a-b_1", true),
+        (r"^[^\s]+$", "a\u{a0}b", true),
+        (r"^\h+$", "0aF", true),
+        (r"^{.*}$", "{\"a\":1}", true),
+        (r"^(?!kube-)", "kube-system", false),
+        (r"a\Z", "a\n", true),
+        (r"a\Z", "a\n\n", false),
+        (r"^[[:alpha:]]+[[:^alpha:]]$", "zoë1", true),
+        (r"^[]a]+\y$", "]ay", true),
+        (r"^[+--~~]+$", ",~", true),
+    ] {
+        let regex = Regex::new(pattern).unwrap();
+        assert_eq!(regex.is_match(text), Ok(expected), "{pattern} on {text:?}");
+        assert_eq!(regex.captures(text).unwrap().is_some(), expected, "{pattern} on {text:?}");
+    }
+}
+
+#[test]
+fn names_may_repeat_and_hold_any_sign() {
+    let regex = Regex::new(r"(?<a.b>x)(y)|(?<@t>z)(?<a.b>w)").unwrap();
+    let names: Vec<_> = regex.group_names().collect();
+    assert_eq!(names, [None, Some("a.b"), Some("@t"), Some("a.b")]);
+    let groups = regex.captures("-zw").unwrap().unwrap();
+    let found = [0, 1, 2, 3, 4].map(|group| groups.get(group));
+    assert_eq!(found, [Some("zw"), None, Some("z"), Some("w"), None]);
+}
+
+#[test]
+fn endless_backtracking_is_an_error() {
+    let regex = Regex::new(r"^(?<a>(?:a+(?!c))+)+\k<a>b").unwrap();
+    assert!(regex.captures(&"a".repeat(200)).is_err());
+}
+
+fn any_pattern() -> impl Strategy<Value = String> {
+    let atom = prop::sample::select(
+        &[
+            "a",
+            "b",
+            "ab",
+            "é",
+            " ",
+            ".",
+            "[^a]",
+            "[^ ]",
+            "[ab]",
+            r"\S",
+            r"\w",
+            "[aé]",
+            "(?m:.)",
+            r"(?:\b|b)",
+            r"(?:\Ba)",
+            "(?:^a)",
+            "(?:b$)",
+            r"(?:\A.)",
+            r"(?:.\z)",
+            r"\n",
+            "(?:$|a)",
+        ][..],
+    );
+    let times =
+        || prop::sample::select(&["", "", "*", "+", "?", "*?", "+?", "??", "{2}", "{1,3}"][..]);
+    let piece = (atom, times()).prop_map(|(atom, times)| format!("{atom}{times}"));
+    let body = piece.prop_recursive(3, 12, 4, move |inner| {
+        prop_oneof![
+            prop::collection::vec(inner.clone(), 2..5).prop_map(|parts| parts.concat()),
+            (inner.clone(), inner.clone()).prop_map(|(a, b)| format!("({a}|{b})")),
+            (inner, times()).prop_map(|(inner, times)| format!("({inner}){times}")),
+        ]
+    });
+    (prop::sample::select(&["", "^", r"\A"][..]), body)
+        .prop_map(|(start, body)| format!("{start}{body}"))
+}
+
+proptest! {
+    #![proptest_config(seeded(1500))]
+
+    #[test]
+    fn the_shortcut_gives_the_groups_of_the_linear_engine(
+        pattern in any_pattern(),
+        texts in prop::collection::vec("[aab é🍮\n]{0,12}", 12),
+    ) {
+        let regex = Regex::new(&pattern).unwrap();
+        let Engine::Linear(linear) = &regex.engine else { panic!("{pattern} is plain") };
+        let shortcut = linear.shortcut.as_ref().unwrap();
+        for text in &texts {
+            let [mut quick, mut slow] = [(); 2].map(|()| vec![None; regex.names.len() * 2]);
+            let expected = linear.regex.search_slots(&Input::new(text), &mut slow).is_some();
+            if let Some(matched) = shortcut.capture(text, &mut quick) {
+                prop_assert_eq!(matched.then_some(quick), expected.then_some(slow), "{:?}", text);
+            }
+        }
+    }
+}
