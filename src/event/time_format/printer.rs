@@ -1,11 +1,9 @@
-//! Time formats in Ruby's notation, which Fluentd and Fluent Bit both use.
-
 use std::fmt::Write;
 
 use jiff::fmt::strtime;
 use jiff::tz::TimeZone;
 
-use super::Time;
+use crate::event::Time;
 
 /// Prints times. Neighbours share their second, so only the fractions are worked out each time.
 #[derive(Debug, Clone)]

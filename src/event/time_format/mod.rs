@@ -1,0 +1,10 @@
+//! Time formats in Ruby's notation, which Fluentd and Fluent Bit both use.
+
+mod parser;
+mod printer;
+mod reading;
+mod zone;
+
+pub use parser::{TimeParser, TimeRules};
+pub use printer::TimePrinter;
+pub use zone::Zone;

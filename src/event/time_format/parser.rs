@@ -1,0 +1,170 @@
+use jiff::SignedDuration;
+use jiff::civil::{Date, DateTime};
+
+use super::Zone;
+use super::reading::{self, Item, Reading};
+use crate::event::Time;
+
+const DAY: i64 = 86_400;
+const START_OF_1970: DateTime = DateTime::constant(1970, 1, 1, 0, 0, 0, 0);
+/// How far in the future a time without a year may lie, before it counts as last year's.
+const LEEWAY: i64 = 7 * DAY;
+
+#[derive(Debug, Clone, Default)]
+pub struct TimeRules {
+    pub zone: Zone,
+    /// Takes a text that stops fitting the format somewhere after the day.
+    pub partial: bool,
+    /// Reads as Fluent Bit does. Text after the time is ignored, a missing year is the present one,
+    /// the zone also shifts `%s`, a local zone beats a written offset, and the fraction passes
+    /// through a float.
+    pub like_fluent_bit: bool,
+}
+
+#[derive(Debug, Clone)]
+pub struct TimeParser {
+    items: Vec<Item>,
+    rules: TimeRules,
+}
+
+impl TimeParser {
+    /// Takes a format with `%`, or `iso8601`, `unix`, `unix_ms`, `unix_us` or `unix_ns`.
+    pub fn new(format: &str, rules: TimeRules) -> Result<Self, String> {
+        Ok(Self { items: reading::items(format)?, rules })
+    }
+
+    /// `now` supplies the year or the day, if the format has none.
+    pub fn parse(&self, text: &[u8], now: Time) -> Option<Time> {
+        let TimeRules { partial, like_fluent_bit, .. } = self.rules;
+        let mut reading = Reading::new(text);
+        let is_whole = self.items.iter().all(|&item| reading.take(item).is_some())
+            && (like_fluent_bit || reading.rest.trim_ascii().is_empty());
+        let has_date = reading.epoch.is_some() || reading.month.and(reading.day).is_some();
+        if !(is_whole || partial && has_date) {
+            return None;
+        }
+        let seconds = match (reading.epoch, reading.year()) {
+            (Some(seconds), _) if like_fluent_bit => self.without_zone(seconds, &reading)?,
+            (Some(seconds), _) => seconds,
+            (None, Some(year)) => self.in_year(year, &reading)?,
+            (None, None) => self.near(now, &reading)?,
+        };
+        let through_float = || (f64::from(reading.nanos) / 1e9 * 1e9) as u32;
+        let time =
+            Time::new(seconds, if like_fluent_bit { through_float() } else { reading.nanos });
+        time.timestamp().map(|_| time)
+    }
+
+    fn near(&self, now: Time, reading: &Reading<'_>) -> Option<i64> {
+        let today = self.rules.zone.rules.to_datetime(now.timestamp()?).date();
+        if reading.month.or(reading.day_of_year).is_none() {
+            return self.on(
+                today.first_of_month(),
+                reading.day.unwrap_or(today.day().into()),
+                reading,
+            );
+        }
+        if self.rules.like_fluent_bit {
+            return self.in_year(today.year(), reading);
+        }
+        let years = (today.year() - 1..=today.year() + 1).rev();
+        years
+            .filter_map(|year| self.in_year(year, reading))
+            .find(|&time| time <= now.seconds() + LEEWAY)
+    }
+
+    fn in_year(&self, year: i16, reading: &Reading<'_>) -> Option<i64> {
+        let (month, day) = match (reading.month, reading.day_of_year) {
+            (None, Some(day)) => (1, day),
+            (month, _) => (month.unwrap_or(1), reading.day.unwrap_or(1)),
+        };
+        self.on(Date::new(year, month as i8, 1).ok()?, day, reading)
+    }
+
+    /// As in Ruby and C, a day past the month's end and a leap second roll over.
+    fn on(&self, month: Date, day: i16, reading: &Reading<'_>) -> Option<i64> {
+        let start = month.duration_since(START_OF_1970.date()).as_secs();
+        self.without_zone(start + i64::from(day - 1) * DAY + reading.second_of_day(), reading)
+    }
+
+    /// Turns the seconds that a wall clock has counted since 1970 into true ones.
+    fn without_zone(&self, seconds: i64, reading: &Reading<'_>) -> Option<i64> {
+        let TimeRules { zone, like_fluent_bit, .. } = &self.rules;
+        if let Some(offset) = reading.offset.filter(|_| !(*like_fluent_bit && zone.is_local)) {
+            return seconds.checked_sub(offset.into());
+        }
+        let clock = START_OF_1970.checked_add(SignedDuration::from_secs(seconds)).ok()?;
+        Some(zone.rules.to_timestamp(clock).ok()?.as_second())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// 2027-01-01T00:00:10Z.
+    const NOW: i64 = 1_798_761_610;
+
+    fn parsed(format: &str, text: &str, rules: &TimeRules) -> String {
+        let parser = TimeParser::new(format, rules.clone()).unwrap();
+        let time = parser.parse(text.as_bytes(), Time::new(NOW, 0));
+        time.map_or("none".to_owned(), |time| time.timestamp().unwrap().to_string())
+    }
+
+    #[test]
+    fn formats_read_what_ruby_would() {
+        for (format, text, expected) in [
+            ("%d/%b/%Y:%T %z", "10/oct/2023:13:55:36 -0730", "2023-10-10T21:25:36Z"),
+            (
+                "%FT%T.%N%:z",
+                "2023-10-10T13:55:36.1234567891+02:00",
+                "2023-10-10T11:55:36.123456789Z",
+            ),
+            ("%Y%m%d%H%M%S%L", "20231010135536257", "2023-10-10T13:55:36.257Z"),
+            ("%A, %B %-d %y %l:%M %p %Z", "Sun, March 5 23 12:01 AM CET", "2023-03-04T23:01:00Z"),
+            ("%Y %j", "2024 366", "2024-12-31T00:00:00Z"),
+            ("%F %T", "2016-12-31 23:59:60", "2017-01-01T00:00:00Z"),
+            ("%s.%L", "1700000000.5", "2023-11-14T22:13:20.5Z"),
+            ("unix_ms", "1700000000123.5", "2023-11-14T22:13:20.1235Z"),
+            ("unix_ns", "1700000000123456789", "2023-11-14T22:13:20.123456789Z"),
+            ("iso8601", "2023-10-10 13:55:36,5", "2023-10-10T13:55:36.5Z"),
+            ("iso8601", "2023-10-10T13:55:36+02", "2023-10-10T11:55:36Z"),
+            ("%b %e %T", "Dec 31 23:59:59", "2026-12-31T23:59:59Z"),
+            ("%b %e %T", "Jan  1 00:01:00", "2027-01-01T00:01:00Z"),
+            ("%T", "08:00:00", "2027-01-01T08:00:00Z"),
+            ("%F", "2023-10-10 and more", "none"),
+            ("%F", "2023-13-10", "none"),
+            ("%F%z", "2023-10-10+021", "none"),
+            ("unix", "1700000000123456", "none"),
+            ("unix", "99999999999999999999", "none"),
+            ("iso8601", "", "none"),
+        ] {
+            assert_eq!(parsed(format, text, &TimeRules::default()), expected, "{format}");
+        }
+        for wrong in ["%Y-%f", "%Y%", "yyyy-MM-dd"] {
+            assert!(TimeParser::new(wrong, TimeRules::default()).is_err(), "{wrong}");
+        }
+    }
+
+    #[test]
+    fn the_zone_counts_only_where_the_text_has_none() {
+        let zone = |name: &str| TimeRules {
+            zone: name.to_owned().try_into().unwrap(),
+            ..TimeRules::default()
+        };
+        for (name, text, expected) in [
+            ("Europe/Berlin", "2023-07-01T12:00:00", "2023-07-01T10:00:00Z"),
+            ("Europe/Berlin", "2023-01-01T12:00:00", "2023-01-01T11:00:00Z"),
+            ("Europe/Berlin", "2023-01-01T12:00:00Z", "2023-01-01T12:00:00Z"),
+            ("-03:30", "2023-01-01T12:00:00", "2023-01-01T15:30:00Z"),
+        ] {
+            assert_eq!(parsed("iso8601", text, &zone(name)), expected);
+        }
+    }
+
+    #[test]
+    fn fluent_bit_takes_the_present_year_even_at_its_start() {
+        let rules = TimeRules { like_fluent_bit: true, ..TimeRules::default() };
+        assert_eq!(parsed("%b %d %T", "Dec 31 23:59:59 x", &rules), "2027-12-31T23:59:59Z");
+    }
+}
