@@ -56,3 +56,49 @@ fn keep_field_keeps_the_text_even_of_a_nested_field() {
     let settings = json!({ "field": "$.event.raw", "parsers": ["json"], "keep_field": true });
     assert_parses(settings, &[(record, parsed)]);
 }
+
+#[test]
+fn a_nested_field_is_taken_out_of_its_map_or_list() {
+    let record = json!({ "a": { "b": ["k=1", { "raw": "k=2", "c": 3.0 }], "d": {} }, "e": null });
+    for (field, rest, parsed) in [
+        ("$.a.b[0]", json!([{ "raw": "k=2", "c": 3.0 }]), "1"),
+        ("$.a.b[-1].raw", json!(["k=1", { "c": 3.0 }]), "2"),
+    ] {
+        let expected = json!({ "a": { "b": rest, "d": {} }, "e": null, "k": parsed });
+        assert_parses(
+            json!({ "field": field, "parsers": "logfmt" }),
+            &[(record.clone(), expected)],
+        );
+    }
+}
+
+#[test]
+fn the_settings_say_what_stays_and_who_wins() {
+    let line = "ns=bank k=1";
+    for (settings, expected) in [
+        (json!({ "on_clash": "line_wins" }), json!({ "pod": "a", "ns": "bank", "k": "1" })),
+        (json!({ "on_clash": "record_wins" }), json!({ "ns": "shop", "pod": "a", "k": "1" })),
+        (json!({ "keep_others": false }), json!({ "ns": "bank", "k": "1" })),
+        (
+            json!({ "into": "log" }),
+            json!({ "ns": "shop", "pod": "a", "log": { "ns": "bank", "k": "1" } }),
+        ),
+    ] {
+        let settings = merged(settings, &json!({ "field": "log", "parsers": "logfmt" }));
+        assert_parses(settings, &[(json!({ "ns": "shop", "log": line, "pod": "a" }), expected)]);
+    }
+}
+
+#[test]
+fn the_line_gives_the_time_and_one_that_does_not_fit_is_counted() {
+    let parse = json!({ "field": "log", "parsers": { "format": "logfmt", "time": {} } });
+    let mut server = Server::with_route(json!([{ "parse": parse }, { "to": ["out"] }]));
+    let time = "2020-01-02T03:04:05.123456789Z";
+    server.send("app", &[json!({ "log": format!("time={time}") }), json!({ "log": "time=soon" })]);
+    let expected = [
+        json!({ "@timestamp": time, "tag": "app" }),
+        json!({ "@timestamp": TIMESTAMP, "tag": "app", "time": "soon" }),
+    ];
+    assert_eq!(server.printed(), expected);
+    assert_eq!(server.metric("logweir_parse_bad_time_records_total"), 1);
+}

@@ -4,5 +4,6 @@ mod compression;
 pub mod forward;
 pub mod json;
 pub mod otlp;
+pub mod text;
 
 pub use compression::Compression;

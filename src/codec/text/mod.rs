@@ -1,0 +1,140 @@
+//! Parsers that turn a line of text into a map of fields, and perhaps a time.
+//!
+//! A format writes the fields as MessagePack. Types, the time and decoders then each rewrite that
+//! map, if they are set. What comes out is a checked map that nests no deeper than was asked.
+
+mod csv;
+mod decoders;
+mod escapes;
+mod format;
+mod grok;
+mod json;
+mod pairs;
+mod refine;
+mod settings;
+mod stock;
+#[cfg(test)]
+mod tests;
+mod types;
+
+use std::mem::swap;
+
+use self::decoders::Decoders;
+use self::format::Format;
+use self::refine::{Refiner, Stamp};
+pub use self::settings::ParserSettings;
+pub use self::stock::names as stock_names;
+use crate::event::msgpack::{Value, nests_within};
+use crate::event::{Time, lossy};
+use crate::settings::{Error, Result};
+
+/// Tried in turn.
+#[derive(Clone)]
+pub struct Parsers {
+    all: Vec<Parser>,
+    levels: usize,
+}
+
+#[derive(Clone)]
+struct Parser {
+    format: Format,
+    refiner: Option<Refiner>,
+    decoders: Option<Decoders>,
+    quirks: Quirks,
+}
+
+/// Whose oddities a parser shares, so that an imported file gives the documents that it always did.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Quirks {
+    #[default]
+    None,
+    FluentBit,
+}
+
+/// Buffers that one line leaves to the next.
+#[derive(Default)]
+pub struct Scratch {
+    fields: Vec<u8>,
+    rewritten: Vec<u8>,
+    text: Vec<u8>,
+    decoding: decoders::Scratch,
+}
+
+pub struct Parsed<'s> {
+    pub fields: Value<'s>,
+    pub time: Option<Time>,
+    /// The line had a time that did not fit its format.
+    pub has_bad_time: bool,
+}
+
+impl Parsers {
+    /// Fields that nest more than `levels` deep, their own map included, do not match.
+    pub fn new(settings: Vec<ParserSettings>, levels: usize) -> Result<Self> {
+        if settings.is_empty() {
+            return Err(Error::new("at least one parser is needed"));
+        }
+        let all = settings.into_iter().map(ParserSettings::build).collect::<Result<_>>()?;
+        Ok(Self { all, levels })
+    }
+
+    /// `now` supplies a missing year. The error is that of a regex that ran out of its budget.
+    pub fn parse<'s>(
+        &self,
+        line: &[u8],
+        now: Time,
+        scratch: &'s mut Scratch,
+    ) -> std::result::Result<Option<Parsed<'s>>, String> {
+        let line = lossy(line);
+        for parser in &self.all {
+            if let Some(Stamp { time, is_bad }) = parser.parse(&line, now, scratch)?
+                && (!parser.may_nest()
+                    || nests_within(Value::trusted(&scratch.fields), self.levels))
+            {
+                let fields = Value::trusted(&scratch.fields);
+                return Ok(Some(Parsed { fields, time, has_bad_time: is_bad }));
+            }
+        }
+        Ok(None)
+    }
+}
+
+impl Parser {
+    fn may_nest(&self) -> bool {
+        matches!(self.format, Format::Json) || self.decoders.is_some()
+    }
+
+    fn parse(
+        &self,
+        line: &str,
+        now: Time,
+        scratch: &mut Scratch,
+    ) -> std::result::Result<Option<Stamp>, String> {
+        scratch.fields.clear();
+        if !self.format.parse(line, self.quirks, &mut scratch.text, &mut scratch.fields)? {
+            return Ok(None);
+        }
+        let decodes_last = self.quirks == Quirks::FluentBit && !matches!(self.format, Format::Json);
+        if !decodes_last {
+            self.decode(scratch);
+        }
+        let mut stamp = Some(Stamp::default());
+        if let Some(refiner) = &self.refiner {
+            scratch.rewritten.clear();
+            stamp = refiner.write(Value::trusted(&scratch.fields), now, &mut scratch.rewritten);
+            swap(&mut scratch.fields, &mut scratch.rewritten);
+        }
+        if decodes_last && stamp.is_some() {
+            self.decode(scratch);
+        }
+        Ok(stamp)
+    }
+
+    fn decode(&self, Scratch { fields, rewritten, decoding, .. }: &mut Scratch) {
+        if let Some(decoders) = &self.decoders {
+            rewritten.clear();
+            decoders.write(Value::trusted(fields), self.quirks, decoding, rewritten);
+            swap(fields, rewritten);
+        }
+    }
+}

@@ -1,0 +1,206 @@
+//! A parser as it is written in a configuration.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+
+use super::csv::Csv;
+use super::decoders::{Decoder, Decoders, Encoding};
+use super::format::{EmptyValues, Format};
+use super::pairs::Logfmt;
+use super::refine::{Refiner, TimeField};
+use super::stock::{self, Layout, StockTime};
+use super::types::Type;
+use super::{Parser, Quirks, grok};
+use crate::event::{Regex, TimeParser, TimeRules, Zone};
+use crate::settings::{Node, Result, Span, Spanned, suggestion};
+
+/// The name of a format, or a map of settings.
+#[derive(Deserialize)]
+#[serde(transparent)]
+pub struct ParserSettings(Node);
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Keys {
+    format: Option<Spanned<String>>,
+    regex: Option<Spanned<String>>,
+    grok: Option<Spanned<String>>,
+    csv: Option<Spanned<Vec<String>>>,
+    patterns: Option<Spanned<BTreeMap<String, String>>>,
+    delimiter: Option<Spanned<String>>,
+    empty_values: Option<Spanned<EmptyValues>>,
+    bare_keys: Option<Spanned<bool>>,
+    types: BTreeMap<String, Spanned<Type>>,
+    time: Option<Spanned<TimeKeys>>,
+    decode: Vec<Spanned<Decoder>>,
+    quirks: Quirks,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct TimeKeys {
+    field: Option<String>,
+    format: Option<Vec<Spanned<String>>>,
+    zone: Zone,
+    keep: Option<bool>,
+    strict: Option<bool>,
+}
+
+impl ParserSettings {
+    pub(super) fn build(self) -> Result<Parser> {
+        let Self(node) = self;
+        let mut keys = match node.text() {
+            Some(_) => Keys { format: Some(node.parse()?), ..Keys::default() },
+            None => node.parse()?,
+        };
+        let mut types = Vec::new();
+        let (format, stock_time) = keys.take_format(&node.span, &mut types)?;
+        keys.refuse_leftovers()?;
+
+        // Fluent Bit's files often name fields that their patterns lack, to no effect.
+        let (quirks, is_open) = (keys.quirks, !keys.decode.is_empty());
+        let check = |field: &str, span: &Span| {
+            if quirks == Quirks::FluentBit || is_open || format.may_give(field) {
+                return Ok(());
+            }
+            Err(span.error(format!("this parser gives no field {field:?}")))
+        };
+        for (field, kind) in keys.types {
+            check(&field, &kind.span)?;
+            types.insert(0, (field, kind.value));
+        }
+        let unwritten = || Spanned { value: TimeKeys::default(), span: node.span.clone() };
+        let time = keys.time.or_else(|| stock_time.map(|_| unwritten())).map(|time| {
+            let field = time.value.build(stock_time, quirks, &time.span)?;
+            check(&field.name, &time.span).map(|()| field)
+        });
+        let refiner = Refiner::new(types, time.transpose()?, &format, quirks);
+        Ok(Parser { decoders: decoders(keys.decode, &format, quirks)?, format, refiner, quirks })
+    }
+}
+
+impl Keys {
+    /// Takes the keys that have a meaning for the format. A grok pattern may add to `types`.
+    fn take_format(
+        &mut self,
+        span: &Span,
+        types: &mut Vec<(String, Type)>,
+    ) -> Result<(Format, Option<StockTime>)> {
+        let format =
+            match (self.format.take(), self.regex.take(), self.grok.take(), self.csv.take()) {
+                (Some(name), None, None, None) => return self.named(&name),
+                (None, Some(pattern), None, None) => {
+                    self.pattern(&pattern.value, &pattern.span, EmptyValues::Keep)
+                }
+                (None, None, Some(text), None) => {
+                    let own = self.patterns.take().map(|own| own.value).unwrap_or_default();
+                    let pattern = grok::expand(&text.value, &own, types)
+                        .map_err(|cause| text.span.error(cause))?;
+                    self.pattern(&pattern, &text.span, EmptyValues::Skip)
+                }
+                (None, None, None, Some(columns)) => self.columns(columns),
+                _ => {
+                    Err(span
+                        .error("a parser needs just one of `format`, `regex`, `grok` and `csv`"))
+                }
+            };
+        Ok((format?, None))
+    }
+
+    fn named(&mut self, name: &Spanned<String>) -> Result<(Format, Option<StockTime>)> {
+        let Some((layout, time)) = stock::find(&name.value) else {
+            let hint = match name.value.as_str() {
+                "regex" | "grok" => format!("write {{ {}: PATTERN }}", name.value),
+                "csv" => "write { csv: [COLUMN, ...] }".to_owned(),
+                other => suggestion(other, &stock::names()),
+            };
+            return Err(name.span.error(format!("unknown format {:?}; {hint}", name.value)));
+        };
+        let format = match layout {
+            Layout::Json => Format::Json,
+            Layout::Ltsv => Format::Ltsv,
+            Layout::Logfmt => Format::Logfmt(Logfmt {
+                bare_keys: self.bare_keys.take().is_none_or(|allowed| allowed.value),
+                is_raw: self.quirks == Quirks::FluentBit && !self.types.is_empty(),
+            }),
+            Layout::Pattern(pattern) => self.pattern(&pattern, &name.span, EmptyValues::Skip)?,
+        };
+        Ok((format, time))
+    }
+
+    fn pattern(&mut self, pattern: &str, span: &Span, default: EmptyValues) -> Result<Format> {
+        let regex = Regex::new(pattern).map_err(|cause| span.error(cause))?;
+        if regex.group_names().flatten().next().is_none() {
+            return Err(span.error(
+                "the pattern has no named group, such as (?<level>\\w+) or grok's %{WORD:level}, so it gives no fields",
+            ));
+        }
+        Ok(Format::Regex(regex, self.empty_values.take().map_or(default, |empty| empty.value)))
+    }
+
+    fn columns(&mut self, columns: Spanned<Vec<String>>) -> Result<Format> {
+        if columns.value.is_empty() {
+            return Err(columns.span.error("name at least one column"));
+        }
+        let delimiter =
+            self.delimiter.take().map_or(Ok(b','), |text| match *text.value.as_bytes() {
+                [byte] if byte != b'"' => Ok(byte),
+                _ => Err(text.span.error("expected one ASCII character, other than a quote")),
+            })?;
+        let skips_empty =
+            self.empty_values.take().is_some_and(|empty| empty.value == EmptyValues::Skip);
+        Ok(Format::Csv(Csv { columns: columns.value, delimiter, skips_empty }))
+    }
+
+    fn refuse_leftovers(&self) -> Result<()> {
+        fn refuse<T>(key: &Option<Spanned<T>>, message: &str) -> Result<()> {
+            key.as_ref().map_or(Ok(()), |key| Err(key.span.error(message)))
+        }
+        refuse(&self.patterns, "`patterns` is only for grok")?;
+        refuse(&self.delimiter, "`delimiter` is only for CSV")?;
+        refuse(&self.empty_values, "`empty_values` is only for patterns and CSV")?;
+        refuse(&self.bare_keys, "`bare_keys` is only for logfmt")
+    }
+}
+
+impl TimeKeys {
+    fn build(self, stock: Option<StockTime>, quirks: Quirks, span: &Span) -> Result<TimeField> {
+        let stock = stock.unwrap_or(StockTime::PLAIN);
+        let (partial, like_fluent_bit) = (self.strict == Some(false), quirks == Quirks::FluentBit);
+        let rules = TimeRules { zone: self.zone, partial, like_fluent_bit };
+        let parser = |format: &str, span: &Span| {
+            TimeParser::new(format, rules.clone()).map_err(|cause| span.error(cause))
+        };
+        let parsers: Result<Vec<_>> = match self.format {
+            Some(formats) if formats.is_empty() => Err(span.error("name at least one time format")),
+            Some(formats) => {
+                formats.iter().map(|format| parser(&format.value, &format.span)).collect()
+            }
+            None => stock.formats.iter().map(|format| parser(format, span)).collect(),
+        };
+        Ok(TimeField {
+            name: self.field.unwrap_or_else(|| stock.field.to_owned()),
+            parsers: parsers?,
+            keep: self.keep.unwrap_or(stock.keep),
+            is_lenient: partial && like_fluent_bit,
+        })
+    }
+}
+
+fn decoders(
+    written: Vec<Spanned<Decoder>>,
+    format: &Format,
+    quirks: Quirks,
+) -> Result<Option<Decoders>> {
+    for Spanned { value: decoder, span } in written.iter().filter(|_| quirks != Quirks::FluentBit) {
+        if decoder.merge && decoder.encoding != Encoding::Json {
+            return Err(span.error("only JSON has members to merge"));
+        }
+        if !format.may_give(&decoder.field) {
+            return Err(span.error(format!("this parser gives no field {:?}", decoder.field)));
+        }
+    }
+    let all: Vec<_> = written.into_iter().map(|decoder| decoder.value).collect();
+    Ok((!all.is_empty()).then_some(Decoders(all)))
+}
