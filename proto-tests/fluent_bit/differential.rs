@@ -217,6 +217,12 @@ fn each_case_gives_the_same_once_it_is_converted() {
     });
 }
 
+/// Where Fluent Bit has its own `parsers.conf`. logweir is not told, and uses its built-in parsers.
+fn stock_folder(program: &Path) -> Option<PathBuf> {
+    let places = |above: &Path| ["conf", "etc", "etc/fluent-bit"].map(|folder| above.join(folder));
+    program.ancestors().flat_map(places).find(|folder| folder.join("parsers.conf").exists())
+}
+
 #[test]
 fn the_recordings_are_what_fluent_bit_gives() {
     let Some(program) = peer("FLUENT_BIT") else { return };
@@ -226,7 +232,9 @@ fn the_recordings_are_what_fluent_bit_gives() {
             .filter(|_| variable_value("RECORD").is_none())
             .map_or(1, |lines| lines.len());
         let is_done = |count, quiet| quiet > if count >= least { QUIET } else { 5 * QUIET };
-        let found = Bench::new(case).documents(Command::new(&program), is_done);
+        let mut command = Command::new(&program);
+        command.envs(stock_folder(program.as_ref()).map(|folder| ("STOCK_FOLDER", folder)));
+        let found = Bench::new(case).documents(command, is_done);
         if variable_value("RECORD").is_some() {
             std::fs::write(&file, found.join("\n") + "\n").unwrap();
         }

@@ -10,6 +10,7 @@ mod filters;
 mod inputs;
 mod matching;
 mod outputs;
+mod parsers;
 mod section;
 mod service;
 mod yaml;
