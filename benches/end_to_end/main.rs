@@ -11,6 +11,7 @@ mod forward;
 mod http;
 mod line;
 mod otlp;
+mod parse;
 mod program;
 mod record;
 mod report;

@@ -4,6 +4,7 @@ use std::fmt;
 use std::net::SocketAddr;
 
 use crate::http;
+use crate::parse::PARSERS;
 use crate::traffic::Protocol;
 use crate::workload::{ACCESS_LOG, Workload};
 
@@ -114,7 +115,7 @@ fn fluent_bit(workload: &Workload, addresses: Addresses) -> String {
   storage.max_chunks_up: 1024
 parsers:
   - {{ name: json, format: json }}
-  - {{ name: access_log, format: regex, regex: 'ACCESS_LOG' }}
+  - {{ name: access_log, format: regex, regex: 'ACCESS_LOG' }}{PARSERS}
 pipeline:
   inputs:
     - {input}

@@ -28,7 +28,7 @@ pub struct Workload {
 /// The combined log format. Configurations refer to it as `ACCESS_LOG`.
 pub const ACCESS_LOG: &str = r#"^(?<remote>\S+) \S+ (?<user>\S+) \[(?<request_time>[^\]]+)\] "(?<method>\S+) (?<path>\S+) (?<protocol>[^"]+)" (?<status>\d+) (?<size>\d+) "(?<referer>[^"]*)" "(?<agent>[^"]*)"$"#;
 
-const SHIP: Workload = Workload {
+pub const SHIP: Workload = Workload {
     name: "ship",
     protocol: Protocol::Forward,
     script: None,
@@ -99,11 +99,12 @@ pub static WORKLOADS: &[Workload] = &[
         document: |record, _| parsed(record),
         ..SHIP
     },
+    crate::parse::STOCK,
     Workload { name: "single", protocol: Protocol::Message, ..SHIP },
     Workload { name: "otlp", protocol: Protocol::Otlp, document: exported, ..SHIP },
 ];
 
-fn shipped(record: &Record) -> Value {
+pub fn shipped(record: &Record) -> Value {
     let mut document = record.fields();
     document["tag"] = record.pod.tag.as_str().into();
     document
@@ -150,7 +151,7 @@ fn parsed(record: &Record) -> Value {
     document
 }
 
-fn access_log_fields(line: &str) -> Option<Map<String, Value>> {
+pub fn access_log_fields(line: &str) -> Option<Map<String, Value>> {
     static REGEX: LazyLock<Regex> = LazyLock::new(|| Regex::new(ACCESS_LOG).expect("a regex"));
     let captures = REGEX.captures(line)?;
     let field = |name: &str| (name.to_owned(), captures[name].into());
