@@ -118,6 +118,7 @@ pub static WORKLOADS: &[Workload] = &[
     privacy::REDACT,
     privacy::FINGERPRINT,
     privacy::SAMPLE,
+    crate::parse::STOCK,
     Workload { name: "single", protocol: Protocol::Message, ..SHIP },
     Workload { name: "otlp", protocol: Protocol::Otlp, document: exported, ..SHIP },
 ];
@@ -169,7 +170,7 @@ fn parsed(record: &Record) -> Value {
     document
 }
 
-fn access_log_fields(line: &str) -> Option<Map<String, Value>> {
+pub fn access_log_fields(line: &str) -> Option<Map<String, Value>> {
     static REGEX: LazyLock<Regex> = LazyLock::new(|| Regex::new(ACCESS_LOG).expect("a regex"));
     let captures = REGEX.captures(line)?;
     let field = |name: &str| (name.to_owned(), captures[name].into());

@@ -65,6 +65,11 @@ pub fn read_data<T: serde::de::DeserializeOwned>(path: &Path) -> Result<T> {
     yaml::deserialize(&read_text(path)?, path, Repeats::Refuse)
 }
 
+#[cfg(test)]
+pub fn node_of(yaml: &str) -> Result<Node> {
+    yaml::parse(yaml, Path::new("test.yaml"), Repeats::Refuse)
+}
+
 impl Config {
     /// The dialect is told by what the file holds.
     pub fn load(path: &Path) -> Result<Self> {

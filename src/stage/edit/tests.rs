@@ -11,10 +11,7 @@ use crate::testing::{
 /// `step` is a kind, a colon and its settings.
 fn stage(step: &str) -> settings::Result<Box<dyn Stage>> {
     let (kind, settings) = step.split_once(':').unwrap();
-    let folder = tempfile::tempdir().unwrap();
-    let file = folder.path().join("test.yaml");
-    std::fs::write(&file, settings).unwrap();
-    let node = crate::config::read_yaml(&file)?;
+    let node = crate::config::node_of(settings)?;
     let context = StageContext { name: "test", metrics: &Metrics::default() };
     match kind {
         "grep" => grep::build(node.parse()?, &context)?.instantiate(),

@@ -7,6 +7,7 @@ mod grep;
 mod lua;
 mod modify;
 mod nest;
+mod parser;
 mod record_modifier;
 mod rewrite_tag;
 mod stdout;
@@ -26,6 +27,7 @@ const PLUGINS: &[(&str, Lower)] = &[
     ("lua", lua::lower),
     ("modify", modify::lower),
     ("nest", nest::lower),
+    ("parser", parser::lower),
     ("record_modifier", record_modifier::lower),
     ("rewrite_tag", rewrite_tag::lower),
     ("stdout", stdout::lower),
