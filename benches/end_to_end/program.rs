@@ -37,14 +37,6 @@ impl Program {
             Self::FluentBit => http::connect(addresses.input).is_ok(),
         }
     }
-
-    /// The counter of records by namespace.
-    pub fn stream_metric(self) -> &'static str {
-        match self {
-            Self::Logweir => "logweir_stream_records_total",
-            Self::FluentBit => "fluentbit_stream_records_total",
-        }
-    }
 }
 
 impl fmt::Display for Program {

@@ -32,7 +32,7 @@ pub fn measure(
         server.wait_until_ready(|| program.is_ready(addresses))?;
         let measurement = send_and_time(&mut server, traffic, addresses, &sink)?;
         if workload.counts_streams {
-            verify::stream_counts(program, addresses.metrics, traffic)?;
+            verify::stream_counts(addresses.metrics, traffic)?;
         }
         // What a server sends again as it stops is a duplicate too.
         server.stop()?;

@@ -14,6 +14,8 @@ use crate::traffic::Traffic;
 use crate::workload::Workload;
 use crate::{Result, http};
 
+/// How the name of the counter of records by namespace ends.
+const STREAM_METRIC: &str = "stream_records_total";
 /// Fluent Bit publishes its counters on a timer.
 const METRICS_DELAY_LIMIT: Duration = Duration::from_secs(10);
 
@@ -77,8 +79,8 @@ fn includes(actual: &Value, expected: &Value, path: &str) -> Result<()> {
 }
 
 /// The server's counter must show, for each namespace, as many records as were sent.
-pub fn stream_counts(program: Program, address: SocketAddr, traffic: &Traffic) -> Result<()> {
-    let (metric, expected) = (program.stream_metric(), traffic.records_by_namespace());
+pub fn stream_counts(address: SocketAddr, traffic: &Traffic) -> Result<()> {
+    let (metric, expected) = (STREAM_METRIC, traffic.records_by_namespace());
     let start = Instant::now();
     loop {
         let actual = http::get(address, "/metrics").map(|page| by_namespace(&page, metric));
@@ -94,7 +96,7 @@ pub fn stream_counts(program: Program, address: SocketAddr, traffic: &Traffic) -
 
 fn by_namespace(page: &str, metric: &str) -> BTreeMap<String, u64> {
     let series = |line: &str| {
-        let (labels, rest) = line.strip_prefix(metric)?.strip_prefix('{')?.split_once('}')?;
+        let (labels, rest) = line.split_once(metric)?.1.strip_prefix('{')?.split_once('}')?;
         let namespace = labels.split(',').find_map(|l| l.strip_prefix("namespace="))?;
         let count: f64 = rest.split_whitespace().next()?.parse().ok()?;
         Some((namespace.trim_matches('"').to_owned(), count as u64))

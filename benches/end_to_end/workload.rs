@@ -28,7 +28,7 @@ pub struct Workload {
 /// The combined log format. Configurations refer to it as `ACCESS_LOG`.
 pub const ACCESS_LOG: &str = r#"^(?<remote>\S+) \S+ (?<user>\S+) \[(?<request_time>[^\]]+)\] "(?<method>\S+) (?<path>\S+) (?<protocol>[^"]+)" (?<status>\d+) (?<size>\d+) "(?<referer>[^"]*)" "(?<agent>[^"]*)"$"#;
 
-const SHIP: Workload = Workload {
+pub const SHIP: Workload = Workload {
     name: "ship",
     protocol: Protocol::Forward,
     script: None,
@@ -99,6 +99,7 @@ pub static WORKLOADS: &[Workload] = &[
         document: |record, _| parsed(record),
         ..SHIP
     },
+    crate::log_metrics::LOG_TO_METRICS,
     Workload { name: "single", protocol: Protocol::Message, ..SHIP },
     Workload { name: "otlp", protocol: Protocol::Otlp, document: exported, ..SHIP },
 ];

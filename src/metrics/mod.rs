@@ -1,5 +1,7 @@
-//! The server's own metrics, and the bounded table of per-stream series.
+//! The server's own metrics, and the bounded ones whose labels come from records.
 
+mod custom;
+mod series;
 mod streams;
 mod throttle;
 
@@ -12,7 +14,9 @@ use prometheus::proto::{LabelPair, MetricFamily};
 pub use prometheus::{Histogram, IntCounter as Counter, IntGauge as Gauge};
 use prometheus::{HistogramOpts, Opts, TextEncoder};
 
-pub use streams::{LabelValues, StreamTable};
+pub use custom::{CustomMetric, Definition, Kind};
+pub use series::{LabelName, LabelValues, Limits};
+pub use streams::StreamTable;
 pub use throttle::Throttle;
 
 pub type Labels<'a> = &'a [(&'static str, &'a str)];
@@ -39,7 +43,11 @@ struct Registered {
     histograms: BTreeMap<Key, Histogram>,
     readings: BTreeMap<Key, (prometheus::Gauge, Reading)>,
     streams: BTreeMap<String, Arc<StreamTable>>,
+    custom: Vec<Arc<CustomMetric>>,
 }
+
+/// Scripts can make up names.
+const MAX_CUSTOM_METRICS: usize = 1000;
 
 const WELL_FORMED: &str = "metric and label names are constants";
 
@@ -80,6 +88,28 @@ impl Metrics {
         self.0.lock().streams.insert(table.step().to_owned(), table);
     }
 
+    /// Steps and VMs that define a metric alike share it.
+    pub fn define(&self, wanted: Definition) -> Result<Arc<CustomMetric>, String> {
+        wanted.check()?;
+        let custom = &mut self.0.lock().custom;
+        let clashes = |known: &Definition| known.claims(&wanted.name) || wanted.claims(&known.name);
+        match custom.iter().find(|known| clashes(&known.definition)) {
+            Some(known) if known.definition.agrees_with(&wanted) => Ok(known.clone()),
+            Some(known) => Err(format!(
+                "there already is a metric {:?}, with another type, or other labels or limits",
+                known.definition.name
+            )),
+            None if custom.len() >= MAX_CUSTOM_METRICS => {
+                Err(format!("there are {MAX_CUSTOM_METRICS} metrics already, which is the limit"))
+            }
+            None => {
+                let metric = Arc::new(CustomMetric::new(wanted));
+                custom.push(metric.clone());
+                Ok(metric)
+            }
+        }
+    }
+
     /// All metrics in the Prometheus text format.
     pub fn render(&self) -> String {
         let mut families = BTreeMap::<String, MetricFamily>::new();
@@ -92,7 +122,7 @@ impl Metrics {
                 }
             }
         };
-        let tables: Vec<_> = {
+        let (tables, custom): (Vec<_>, _) = {
             let registered = self.0.lock();
             registered.counters.values().for_each(|metric| merge(metric.collect()));
             registered.gauges.values().for_each(|metric| merge(metric.collect()));
@@ -101,14 +131,19 @@ impl Metrics {
                 gauge.set(read());
                 merge(gauge.collect());
             }
-            registered.streams.values().cloned().collect()
+            (registered.streams.values().cloned().collect(), registered.custom.clone())
         };
         for table in tables {
             merge(table.collect());
         }
         let families: Vec<_> =
             families.into_values().filter(|family| !family.get_metric().is_empty()).collect();
-        TextEncoder::new().encode_to_string(&families).expect("every family has a series")
+        let mut text =
+            TextEncoder::new().encode_to_string(&families).expect("every family has a series");
+        for metric in custom {
+            metric.render(&mut text).expect("writing to a string cannot fail");
+        }
+        text
     }
 }
 

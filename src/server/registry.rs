@@ -26,6 +26,7 @@ impl Registry {
         Self { inputs: BTreeMap::new(), stages: BTreeMap::new(), outputs: BTreeMap::new() }
             .input("forward", input::forward::build)
             .input("otlp", input::otlp::build)
+            .stage("log_to_metrics", stage::log_to_metrics::build)
             .stage("lua", stage::lua::build)
             .stage("parse", stage::parse::build)
             .stage("rewrite_tag", stage::rewrite_tag::build)

@@ -1,6 +1,8 @@
 //! The contract of a stage, and the built-in ones.
 
 mod emitter;
+mod labels;
+pub mod log_to_metrics;
 pub mod lua;
 pub mod parse;
 pub mod rewrite_tag;
@@ -42,6 +44,11 @@ pub trait StageFactory: Send + Sync {
 
     /// The routes that it may send records to. [`Resume::Route`] counts in this list.
     fn routes(&self) -> Vec<Spanned<String>> {
+        Vec::new()
+    }
+
+    /// What `logweir check` says about it, a line each.
+    fn remarks(&self) -> Vec<String> {
         Vec::new()
     }
 }

@@ -1,5 +1,6 @@
 //! Filters and processors. Any filter can stand among an input's or an output's processors.
 
+mod log_to_metrics;
 mod lua;
 mod rewrite_tag;
 mod stdout;
@@ -12,8 +13,12 @@ use crate::config::build::Map;
 /// Gives the plugin's steps, each without its `match`. After an error it may give none.
 type Lower = fn(&mut Section<'_>, &mut Context<'_>) -> Vec<Map>;
 
-const PLUGINS: &[(&str, Lower)] =
-    &[("lua", lua::lower), ("rewrite_tag", rewrite_tag::lower), ("stdout", stdout::lower)];
+const PLUGINS: &[(&str, Lower)] = &[
+    ("log_to_metrics", log_to_metrics::lower),
+    ("lua", lua::lower),
+    ("rewrite_tag", rewrite_tag::lower),
+    ("stdout", stdout::lower),
+];
 
 pub fn lower_all(context: &mut Context<'_>) -> Vec<Map> {
     let mut steps = Vec::new();
