@@ -137,7 +137,8 @@ fn start_logging(level: tracing::Level) {
 
 fn check(file: Option<PathBuf>, registry: &Registry) -> Result {
     let file = file.unwrap_or_else(|| wrong_usage("name the file to check: logweir check FILE"));
-    Pipeline::compile(&Config::load(&file)?, registry, &Metrics::default())?;
+    let pipeline = Pipeline::compile(&Config::load(&file)?, registry, &Metrics::default())?;
+    pipeline.remarks().try_for_each(|remark| writeln!(io::stdout(), "{remark}"))?;
     println!("{} is valid", file.display());
     Ok(())
 }

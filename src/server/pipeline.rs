@@ -127,6 +127,14 @@ impl Pipeline {
     pub fn workers(&self) -> usize {
         self.workers
     }
+
+    /// What the stages have to say, each line after the name of its step.
+    pub fn remarks(&self) -> impl Iterator<Item = String> {
+        self.table.stages().flat_map(|(route, step, stage)| {
+            let name = &self.table.routes[route].steps[step].name;
+            stage.factory.remarks().into_iter().map(move |remark| format!("{name}: {remark}"))
+        })
+    }
 }
 
 fn compile_inputs(

@@ -70,10 +70,9 @@ impl Filter {
         ran.map_err(|stuck| self.script.abandoned.add(stuck, Some(&batch.tag))).ok()
     }
 
-    fn timeout(&self, tag: &Tag, cause: &str) -> Failure {
+    fn note_timeout(&self, tag: &Tag, cause: &str) {
         self.note_loss_of_state(cause);
         self.script.cooling.note_timeout(tag, Instant::now());
-        Failure::new("timeout", format!("the script ran for over {:?}", self.script.timeout))
     }
 
     fn note_loss_of_state(&self, cause: &str) {
@@ -98,6 +97,10 @@ fn load(script: &Arc<Script>) -> Result<Vm> {
 impl Stage for Filter {
     fn process(&mut self, batch: &Batch, out: &mut Emitter<'_>) {
         const TOO_LONG: &str = "it ran past `timeout`";
+        // The script has seen these, and gave them their tag.
+        if out.is_own_output() {
+            return batch.entries.iter().for_each(|entry| out.pass(*entry));
+        }
         out.expect_edits();
         while out.settled() < batch.len() {
             let mut vm = match self.vm_for(&batch.tag) {
@@ -109,10 +112,14 @@ impl Stage for Filter {
             };
             vm.keep_headroom();
             let failure = match self.run(vm, batch, out) {
-                None => Some(self.timeout(&batch.tag, "it is stuck in a C function")),
+                None => {
+                    self.note_timeout(&batch.tag, "it is stuck in a C function");
+                    Some(self.script.timed_out(&self.script.name[1..], &batch.tag))
+                }
                 Some((mut vm, failure)) => match vm.watch.interruption() {
                     Some(Interruption::ThisCall) if failure.is_some() => {
-                        Some(self.timeout(&batch.tag, TOO_LONG))
+                        self.note_timeout(&batch.tag, TOO_LONG);
+                        failure
                     }
                     Some(_) => {
                         self.note_loss_of_state(TOO_LONG);

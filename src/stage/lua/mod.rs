@@ -2,18 +2,23 @@
 //!
 //! `analysis` decides from the source how much of a record the script can reach and whether it can
 //! keep state. `vm` loads it, `bridge` moves records in and out, and `filter` deals with runaways.
+//! `modules` has what a script can `require` without a file, and `search` finds the others.
 
 mod analysis;
 mod bridge;
 mod coerce;
 mod deputy;
 mod filter;
+mod modules;
+mod remarks;
+mod search;
 #[cfg(test)]
 mod tests;
 mod vm;
 mod watchdog;
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -25,8 +30,9 @@ use self::coerce::Coercions;
 use self::deputy::Abandoned;
 use self::filter::Filter;
 use self::watchdog::Cooling;
-use super::{Stage, StageContext, StageFactory};
-use crate::metrics::Throttle;
+use super::{Failure, Stage, StageContext, StageFactory};
+use crate::event::Tag;
+use crate::metrics::{Metrics, Throttle};
 use crate::settings::{Error, FilePath, Period, Result, Secret, Size, Span, Spanned};
 
 #[derive(Deserialize)]
@@ -34,7 +40,9 @@ use crate::settings::{Error, FilePath, Period, Result, Secret, Size, Span, Spann
 pub struct Settings {
     script: Option<FilePath>,
     code: Option<Spanned<String>>,
-    call: Spanned<String>,
+    call: Option<Spanned<String>>,
+    /// In place of `call`: a function for each OTLP resource and scope.
+    call_group: Option<Spanned<String>>,
     #[serde(default)]
     time_as_table: bool,
     #[serde(default)]
@@ -63,6 +71,7 @@ struct Script {
     folder: PathBuf,
     span: Span,
     call: Spanned<String>,
+    per_group: bool,
     env: BTreeMap<String, Secret>,
     sandbox: bool,
     max_memory: usize,
@@ -72,6 +81,9 @@ struct Script {
     can_stick: bool,
     abandoned: Arc<Abandoned>,
     log: Throttle,
+    failure_log: Throttle,
+    own_log: modules::Log,
+    metrics: Metrics,
     time_as_table: bool,
     null_sentinel: bool,
     coercions: Coercions,
@@ -79,9 +91,24 @@ struct Script {
     stateless: bool,
 }
 
+impl Script {
+    /// `what` may quote the record, so only the place and the tag are logged.
+    fn failure(&self, reason: &'static str, place: &str, what: impl Display, tag: &Tag) -> Failure {
+        if self.failure_log.allows() {
+            tracing::warn!(at = place, ?tag, reason, "a script failed on a record");
+        }
+        Failure::new(reason, format!("{place}: {what} (tag {tag:?})"))
+    }
+
+    fn timed_out(&self, place: &str, tag: &Tag) -> Failure {
+        self.failure("timeout", place, format!("the script ran for over {:?}", self.timeout), tag)
+    }
+}
+
 pub struct Lua {
     script: Arc<Script>,
     parallel: bool,
+    remarks: Vec<String>,
 }
 
 pub fn build(settings: Settings, context: &StageContext<'_>) -> Result<Lua> {
@@ -99,20 +126,18 @@ pub fn build(settings: Settings, context: &StageContext<'_>) -> Result<Lua> {
         _ => return Err(Error::new("lua needs either `script` or `code`")),
     };
     let source = source.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&source).to_vec();
-    let analysis = analysis::analyse(&source, &settings.call.value);
-    for (obstacle, effect) in [
-        (analysis.projection.as_ref().err(), "the script gets whole records"),
-        (analysis.stateless.as_ref().err(), "the script may keep state"),
-    ] {
-        if let Some(obstacle) = obstacle {
-            tracing::debug!(
-                step = context.name,
-                line = obstacle.line,
-                reason = obstacle.reason,
-                "{effect}"
-            );
+    let (call, per_group) = match (settings.call, settings.call_group) {
+        (Some(call), None) => (call, false),
+        (None, Some(call)) => (call, true),
+        (None, None) => return Err(Error::new("lua needs `call`, or `call_group`")),
+        (Some(_), Some(call)) => {
+            return Err(call.span.error("a step has one function; give this one its own step"));
         }
-    }
+    };
+    let analysis = analysis::analyse(&source, &call.value);
+    let file = name.strip_prefix('@');
+    let mut remarks = remarks::on_cores(&analysis, file, settings.parallel);
+    remarks.extend((!per_group).then(|| remarks::on_projection(&analysis, file)));
     let (sandbox, abandoned) = (settings.sandbox.unwrap_or(true), Arc::<Abandoned>::default());
     let counted = abandoned.clone();
     context.metrics.reading(
@@ -122,35 +147,41 @@ pub fn build(settings: Settings, context: &StageContext<'_>) -> Result<Lua> {
         move || counted.count(None).0 as f64,
     );
     let script = Script {
-        can_stick: !sandbox || may_match_patterns(&source),
+        can_stick: !sandbox || mentions(&source, &MAY_MATCH_PATTERNS),
         abandoned,
         source,
         name,
         folder: std::path::absolute(folder.join(".")).map_err(Error::new)?,
         span,
-        call: settings.call,
+        call,
+        per_group,
         env: settings.env,
         sandbox,
         max_memory: settings.max_memory.unwrap_or(Size::mib(128)).bytes(),
         timeout: settings.timeout.unwrap_or(Period::seconds(2)).0,
         cooling: Cooling::default(),
         log: Throttle::default(),
+        failure_log: Throttle::default(),
+        own_log: modules::Log::default(),
+        metrics: context.metrics.clone(),
         time_as_table: settings.time_as_table,
         null_sentinel: settings.enable_flb_null,
         coercions: Coercions::new(&settings.type_int_key, &settings.type_array_key),
         projection: analysis.projection.unwrap_or(Projection::Whole),
         stateless: analysis.stateless.is_ok(),
     };
-    Ok(Lua { parallel: settings.parallel.unwrap_or(script.stateless), script: Arc::new(script) })
+    let parallel = settings.parallel.unwrap_or(script.stateless);
+    Ok(Lua { script: Arc::new(script), parallel, remarks })
 }
 
 /// In the sandbox, only pattern matching can take for ever. Code that is loaded later may do it too.
-fn may_match_patterns(source: &[u8]) -> bool {
-    const WORDS: [&[u8]; 8] =
-        [b"find", b"match", b"gmatch", b"gfind", b"gsub", b"require", b"load", b"loadstring"];
+const MAY_MATCH_PATTERNS: [&str; 8] =
+    ["find", "match", "gmatch", "gfind", "gsub", "require", "load", "loadstring"];
+
+fn mentions(source: &[u8], words: &[&str]) -> bool {
     source
         .split(|byte| !byte.is_ascii_alphanumeric() && *byte != b'_')
-        .any(|word| WORDS.contains(&word))
+        .any(|found| words.iter().any(|word| word.as_bytes() == found))
 }
 
 impl StageFactory for Lua {
@@ -160,5 +191,13 @@ impl StageFactory for Lua {
 
     fn is_shared(&self) -> bool {
         !self.parallel
+    }
+
+    fn retags(&self) -> bool {
+        mentions(&self.script.source, &["set_tag"])
+    }
+
+    fn remarks(&self) -> Vec<String> {
+        self.remarks.clone()
     }
 }

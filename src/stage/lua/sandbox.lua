@@ -1,6 +1,6 @@
 -- Takes away what reaches files, processes or C. `read_module` gives the source and path of a
--- module in the script's folder.
-local read_module = ...
+-- module that the script may read, and `preload` has logweir's own.
+local read_module, path, preload = ...
 local load, error, tostring = load, error, tostring
 
 local function only(library, members)
@@ -12,7 +12,7 @@ local function only(library, members)
 end
 
 local built_in = debug.getregistry()._PRELOAD
-local preload = { ["table.new"] = built_in["table.new"], ["table.clear"] = built_in["table.clear"] }
+preload["table.new"], preload["table.clear"] = built_in["table.new"], built_in["table.clear"]
 
 dofile, loadfile, newproxy = nil, nil, nil
 jit.attach = nil
@@ -32,15 +32,16 @@ loadstring = _G.load
 local loaded = {
   _G = _G, bit = bit, coroutine = coroutine, jit = jit, math = math, os = os, string = string, table = table,
 }
-package = { loaded = loaded, preload = preload, path = "", cpath = "" }
+local package = { loaded = loaded, preload = preload, path = path, cpath = "" }
+_G.package = package
 
 function require(name)
   if loaded[name] == nil then
     local chunk = preload[name]
     if not chunk then
-      local source, path = read_module(name)
+      local source, path = read_module(tostring(name), tostring(package.path))
       if not source then
-        error("module '" .. tostring(name) .. "' is not in the script's folder;"
+        error("module '" .. tostring(name) .. "' is not in the script's folder or on LUA_PATH;"
           .. " others need `sandbox: false`", 2)
       end
       local problem

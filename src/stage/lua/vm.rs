@@ -1,13 +1,14 @@
 //! One Lua state with its script loaded.
 
-use std::path::Path;
 use std::sync::Arc;
 
 use mlua::chunk::ChunkMode;
-use mlua::{Function, LightUserData, Lua, LuaString, Table, Value, Variadic};
+use mlua::{Function, LightUserData, Lua, Table, Value, Variadic};
 
 use super::Script;
 use super::bridge::{self, Interrupter, Shape};
+use super::modules::{self, Current};
+use super::search::Search;
 use super::watchdog::Watch;
 use crate::settings::{Error, Result};
 
@@ -19,6 +20,11 @@ pub struct Vm {
     pub(super) lua: Lua,
     pub(super) watch: Arc<Watch>,
     pub(super) callback: Function,
+    /// The file and line of the callback.
+    pub(super) place: String,
+    /// Turns an error into text that starts with its file and line.
+    pub(super) on_error: Function,
+    pub(super) current: Arc<Current>,
     /// Whether the callback also takes the group and the metadata.
     pub(super) extended: bool,
     /// The part of the record that is converted. `None` is all of it.
@@ -37,7 +43,10 @@ impl Vm {
     pub fn load(script: Arc<Script>) -> Result<Self> {
         let failed = |error: mlua::Error| script.span.error(message(&error));
         let lua = bridge::new_state(script.sandbox);
-        let parameters = prepare(&lua, &script).map_err(failed)?;
+        let current = Arc::<Current>::default();
+        let on_error = lua.load(include_str!("on_error.lua")).set_name("=logweir");
+        let on_error = on_error.call(script.name.as_str()).map_err(failed)?;
+        let parameters = prepare(&lua, &script, &current).map_err(failed)?;
         let watch =
             Watch::new(Interrupter::new(&lua).map_err(failed)?, script.timeout * LOADING_TIMEOUTS);
         let chunk = lua.load(&script.source).set_name(&script.name).set_mode(ChunkMode::Text);
@@ -54,7 +63,9 @@ impl Vm {
                 .span
                 .error(format!("the script defines no global function {:?}", call.value)));
         };
-        let mut keys = Vec::new();
+        let (info, mut keys) = (callback.info(), Vec::new());
+        let place =
+            format!("{}:{}", info.short_src.unwrap_or_default(), info.line_defined.unwrap_or(0));
         let shape = Shape::new(&script.projection, &mut keys);
         let finish = || {
             Ok(Self {
@@ -67,6 +78,9 @@ impl Vm {
                 lua: lua.clone(),
                 watch,
                 callback,
+                place,
+                on_error,
+                current,
                 shape,
             })
         };
@@ -101,7 +115,7 @@ impl Vm {
 }
 
 /// Sets up the script's surroundings, and gives a function that counts a function's parameters.
-fn prepare(lua: &Lua, script: &Script) -> mlua::Result<Function> {
+fn prepare(lua: &Lua, script: &Arc<Script>, current: &Arc<Current>) -> mlua::Result<Function> {
     let parameters = lua
         .load(
             "local getinfo = debug.getinfo; return function(f) return getinfo(f, 'u').nparams end",
@@ -126,15 +140,21 @@ fn prepare(lua: &Lua, script: &Script) -> mlua::Result<Function> {
         Ok(())
     };
     globals.set("print", lua.create_function(print)?)?;
+    let (modules, search) = (modules::load(lua, script, current)?, Search::new(&script.folder));
     if script.sandbox {
-        let folder = script.folder.clone();
-        let read_module =
-            lua.create_function(move |lua, name: String| read_module(lua, &folder, &name))?;
-        lua.load(include_str!("sandbox.lua")).set_name("=sandbox").call::<()>(read_module)?;
+        let path = search.sandbox_path();
+        let read_module = lua.create_function(move |lua, (name, path): (String, String)| {
+            let Some((source, file)) = search.read(&name, &path) else { return Ok((None, None)) };
+            Ok((Some(lua.create_string(source)?), Some(file.display().to_string())))
+        })?;
+        let sandbox = lua.load(include_str!("sandbox.lua")).set_name("=sandbox");
+        sandbox.call::<()>((read_module, path, modules))?;
     } else {
+        // LuaJIT has read `LUA_PATH` itself.
         let package: Table = globals.get("package")?;
-        let (folder, path) = (script.folder.display(), package.get::<String>("path")?);
-        package.set("path", format!("{folder}/?.lua;{folder}/?/init.lua;{path}"))?;
+        package.set("path", search.before(&package.get::<String>("path")?))?;
+        let preload: Table = package.get("preload")?;
+        modules.for_each(|name: Value, open: Value| preload.set(name, open))?;
     }
     globals.set(
         "FLB_ENV",
@@ -147,20 +167,6 @@ fn prepare(lua: &Lua, script: &Script) -> mlua::Result<Function> {
     }
     lua.set_memory_limit(script.max_memory)?;
     Ok(parameters)
-}
-
-/// Dots become folders, so a name cannot climb out of `folder`.
-fn read_module(lua: &Lua, folder: &Path, name: &str) -> mlua::Result<(Option<LuaString>, String)> {
-    let stem = name.replace('.', "/");
-    let stem = stem.trim_start_matches('/');
-    for path in [format!("{stem}.lua"), format!("{stem}/init.lua")]
-        .map(|file| folder.join(file.trim_start_matches('/')))
-    {
-        if let Ok(source) = std::fs::read(&path) {
-            return Ok((Some(lua.create_string(source)?), path.display().to_string()));
-        }
-    }
-    Ok((None, String::new()))
 }
 
 /// The error's own text, which names script and line, without the stack.

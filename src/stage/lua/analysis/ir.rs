@@ -46,6 +46,8 @@ pub(super) struct Program<'a> {
     pub globals: BTreeMap<&'a str, Node>,
     /// Globals, and locals that an inner function uses.
     pub shared: HashMap<Node, Variable<'a>>,
+    /// The nodes of string literals that name a built-in module.
+    pub modules: HashMap<Node, &'static str>,
 }
 
 pub(super) struct Function {

@@ -23,8 +23,15 @@ pub(super) enum Model {
     Pure,
     /// Like `Pure`, but not repeatable, so the top level must not call it.
     Volatile,
+    /// Like `Pure`, and may return new tables.
+    Decode,
     /// Like `Volatile`, and may return a new table.
     Date,
+    /// Changes how its library behaves, which is state unless the top level does it.
+    Configure,
+    /// Returns a library of this name.
+    Open(&'static str),
+    Require,
     Type,
     Gsub,
     Gmatch,
@@ -64,13 +71,22 @@ pub(super) fn global(name: &str) -> Option<Model> {
         "next" => Model::Next,
         "select" | "assert" | "error" => Model::Relay,
         "pcall" => Model::Pcall,
+        "require" => Model::Require,
         "unpack" => Model::Unpack,
         "_G" | "_VERSION" | "coroutine" | "debug" | "dofile" | "ffi" | "getfenv"
         | "getmetatable" | "jit" | "load" | "loadfile" | "loadstring" | "module" | "newproxy"
-        | "package" | "rawequal" | "rawget" | "rawlen" | "rawset" | "require" | "setfenv"
-        | "setmetatable" | "xpcall" => Model::Unknown,
+        | "package" | "rawequal" | "rawget" | "rawlen" | "rawset" | "setfenv" | "setmetatable"
+        | "xpcall" => Model::Unknown,
         _ => return None,
     })
+}
+
+/// The library that `require` gives for this name without reading a file.
+pub(super) fn module(name: &str) -> Option<&'static str> {
+    let name = if name == "cjson.safe" { "cjson" } else { name };
+    ["bit", "cjson", "logweir", "math", "os", "string", "table"]
+        .into_iter()
+        .find(|&own| own == name)
 }
 
 /// A library's member, or any of them when `key` is not known.
@@ -100,6 +116,25 @@ pub(super) fn member<'a>(library: &'a str, key: Option<&'a str>) -> Option<Built
         ("os", Some("time" | "clock")) => Model::Volatile,
         ("os", Some("date")) => Model::Date,
         ("os", _) => Model::Effect,
+        ("cjson", Some(name)) => match name {
+            "encode" | "null" | "_NAME" | "_VERSION" => Model::Pure,
+            "decode" => Model::Decode,
+            "new" => Model::Open("cjson"),
+            "empty_array" => Model::Library,
+            _ if name.starts_with("encode_") || name.starts_with("decode_") => Model::Configure,
+            _ => Model::Unknown,
+        },
+        ("logweir", Some(name)) => match name {
+            "DROP" | "KEEP" | "REPLACE" | "REPLACE_RECORD" => Model::Pure,
+            "format_time" | "nanoseconds" | "hash" | "hmac" => Model::Pure,
+            "parse_time" => Model::Decode,
+            "now" | "received" => Model::Date,
+            "log" | "set_tag" => Model::Volatile,
+            "counter" => Model::Open("counter"),
+            _ => Model::Unknown,
+        },
+        // A script cannot read a counter, so counting is no state.
+        ("counter", Some("inc" | "add")) => Model::Volatile,
         _ => Model::Unknown,
     };
     Some(Builtin { model, library: Some(library), name: key.unwrap_or("*") })

@@ -6,7 +6,7 @@
 //! - Every table passed to a call is new, and `flb_null` is not a table.
 //! - Only the named callback is called in this VM.
 //! - The VM holds LuaJIT's libraries, or fewer, and no global or library member beyond those that
-//!   `library` lists.
+//!   `library` lists. `require` finds the built-in modules before any file.
 //!
 //! `syntax` parses, `lower` flattens the tree into the operations of `ir`, `flow` finds what each
 //! of them may see, and `scratch` tells scratch variables from those that carry state.

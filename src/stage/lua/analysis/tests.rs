@@ -212,8 +212,13 @@ fn state_is_an_obstacle() {
 
 #[rustfmt::skip]
 const DEFEATING: &[(&str, &str)] = &[
-    ("json = require('cjson')", ""),
-    ("pcall(require, 'cjson')", ""),
+    ("json = require('dkjson')", ""),
+    ("pcall(require, 'dkjson')", ""),
+    ("local name = 'cjson' require(name)", ""),
+    ("require('other', 'cjson')", ""),
+    ("string.gsub('other', '.+', require, 'cjson')", ""),
+    ("pcall(string.gsub, 'cjson', 'j', require)", ""),
+    ("package.loaded.cjson = {} require('cjson')", ""),
     ("setmetatable(_G, {})", ""),
     ("local l = load load = nil l('')", ""),
     ("tostring = function() end", ""),
@@ -311,4 +316,34 @@ fn long_scripts_are_followed_and_tangled_ones_end() {
 
     let tangle = "x = {} x[x] = x x = x[x] ".repeat(3000);
     assert_defeated(&run("", &tangle), "tangle");
+}
+
+#[test]
+fn the_built_in_modules_cost_neither_projection_nor_cores() {
+    let analysis = run(
+        "json = require 'cjson.safe' local ok, lw = pcall(require, 'logweir') \
+         local own = json.new() own.encode_sparse_array(true) \
+         local seen = lw.counter('seen', { labels = { 'a' } })",
+        "local parsed = json.decode(r.log) parsed.k.x = json.null r.p = parsed \
+         r.t = lw.format_time(lw.now()) .. own.encode(r.k.l) seen:inc(r.ns) \
+         require('logweir').set_tag(lw.hash(tag)) if r.a then return lw.DROP end",
+    );
+    assert_eq!(analysis.stateless, Ok(()));
+    assert_eq!(render(&analysis.projection.unwrap()), "a k(l*) log* ns* p t");
+}
+
+#[test]
+fn the_built_in_modules_hide_no_state_and_no_whole_record() {
+    let top = "local json, lw = require('cjson'), require('logweir') local t = json.decode('{}')";
+    for body in [
+        "t.a.b = 1",
+        "json.last = tag",
+        "require('cjson.safe').last = tag",
+        "json.encode_max_depth(#tag)",
+        "r.a = json.empty_array r.a[1] = 1",
+    ] {
+        assert!(run(top, body).stateless.is_err(), "{body}");
+    }
+    assert!(run(&format!("{top} start = lw.now()"), "").stateless.is_err());
+    assert!(run(top, "r.all = json.encode(r)").projection.is_err());
 }

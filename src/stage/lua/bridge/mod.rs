@@ -5,6 +5,8 @@
 //! comparing it with that (`pull`). A projected record must give the same result as a whole one,
 //! so nothing written may depend on the order in which Lua iterates a table.
 
+mod group;
+pub mod plain;
 mod pull;
 mod push;
 mod stack;
@@ -20,15 +22,18 @@ pub use self::push::Shape;
 use self::stack::{CallError, Index, Item, Stack, TOP, TableId};
 pub use self::stack::{Interrupter, new_state};
 use super::Script;
+use super::modules::Current;
 use super::vm::{Vm, message};
-use super::watchdog::Watch;
+use super::watchdog::{Interruption, Watch};
 use crate::event::msgpack::{Token, Value};
-use crate::event::{Batch, Entry, Record, Slice, Time};
-use crate::stage::{Emitter, Failure, To};
+use crate::event::{Batch, Entry, Record, Slice, Tag, Time, lossy};
+use crate::stage::{Emitter, Failure, Resume, To};
 
 /// The `type` in the metatable of an array and of a map.
 pub const ARRAY_MARK: f64 = 1.0;
 pub const MAP_MARK: f64 = 2.0;
+/// The `type` of a table that is an array while it is empty, and otherwise like any other.
+pub const EMPTY_ARRAY_MARK: f64 = 3.0;
 
 // What stays at the bottom of the stack for a whole batch.
 const CALLBACK: Index = 1;
@@ -36,12 +41,13 @@ const KEYS: Index = 2;
 const ARRAY_METATABLE: Index = 3;
 const MAP_METATABLE: Index = 4;
 const TAG: Index = 5;
+const ERROR_HANDLER: Index = 6;
 /// Keeps the given tables alive, so that no new table takes the address of one.
-const ANCHORS: Index = 6;
+const ANCHORS: Index = 7;
 // What the callback returns. The short form has the record in place of the metadata.
-const CODE: Index = 7;
-const TIME: Index = 8;
-const METADATA: Index = 9;
+const CODE: Index = 8;
+const TIME: Index = 9;
+const METADATA: Index = 10;
 
 /// A table that was made from the current record.
 #[derive(Clone)]
@@ -56,6 +62,9 @@ struct Bridge<'s, 'a> {
     stack: Stack,
     script: &'a Script,
     watch: &'a Watch,
+    current: &'a Current,
+    /// Where the callback is defined.
+    place: &'a str,
     shape: Option<&'a Shape>,
     extended: bool,
     /// The group, metadata and body of the current record.
@@ -77,6 +86,15 @@ struct Scratch<'a> {
     out: Vec<u8>,
     /// The metadata and body of each resulting record, in `out`. No metadata keeps the original.
     results: Vec<(Option<Range<usize>>, Range<usize>)>,
+    /// What became of each group of the batch. It outlasts the record.
+    groups: HashMap<Slice, group::Outcome>,
+}
+
+enum Code {
+    Drop,
+    Keep,
+    Replace,
+    ReplaceRecord,
 }
 
 enum Verdict {
@@ -105,14 +123,17 @@ pub fn run<'e>(
     out: &Mutex<impl BorrowMut<Emitter<'e>>>,
 ) -> Result<(), Failure> {
     let mut next = (*out.lock()).borrow_mut().settled();
-    let mut scratch = Scratch::default();
-    let slots = (&vm.callback, &vm.keys, &vm.array_mark, &vm.map_mark, &*batch.tag);
+    let (mut scratch, mut stopped_at) = (Scratch::default(), None);
+    let slots = (&vm.callback, &vm.keys, &vm.array_mark, &vm.map_mark, &*batch.tag, &vm.on_error);
+    vm.current.begin_batch(&batch.tag);
     let scratch = &mut scratch;
     let ran = stack::protected(&vm.lua, slots, |stack| {
         let mut bridge = Bridge {
             stack,
             script: &vm.script,
             watch: &vm.watch,
+            current: &vm.current,
+            place: &vm.place,
             shape: vm.shape.as_ref(),
             extended: vm.extended,
             sources: [Value::EMPTY_MAP; 3],
@@ -121,22 +142,33 @@ pub fn run<'e>(
         stack.reserve(16);
         stack.push_table(4, 0);
         for record in (next..batch.len()).map(|index| batch.record(index)) {
-            let called = bridge.call(record);
-            if !bridge.settle(record, called, (*out.lock()).borrow_mut()) {
+            let settled = if vm.script.per_group {
+                let called = bridge.call_for_group(record);
+                bridge.settle_in_group(record, called, (*out.lock()).borrow_mut())
+            } else {
+                let called = bridge.call(record);
+                bridge.settle(record, called, (*out.lock()).borrow_mut())
+            };
+            if !settled {
+                stopped_at = bridge.raised().map(|(place, _)| place);
                 break;
             }
             stack.set_height(ANCHORS);
             next += 1;
         }
     });
-    match ran {
-        Ok(()) if next == batch.len() => Ok(()),
-        Ok(()) | Err(mlua::Error::MemoryError(_)) => Err(Failure::new(
-            "out_of_memory",
-            format!("the script needs more than max_memory ({} bytes)", vm.script.max_memory),
-        )),
-        Err(error) => Err(Failure::new("script_error", message(&error))),
-    }
+    let (script, tag, place) = (&vm.script, &batch.tag, stopped_at.as_ref().unwrap_or(&vm.place));
+    Err(match (ran, vm.watch.interruption()) {
+        (Ok(()), _) if next == batch.len() => return Ok(()),
+        (_, Some(Interruption::ThisCall)) => script.timed_out(place, tag),
+        (_, Some(Interruption::EarlierCall)) => Failure::new("timeout", "of an earlier record"),
+        (Ok(()) | Err(mlua::Error::MemoryError(_)), None) => {
+            let what =
+                format!("the script needs more than max_memory ({} bytes)", script.max_memory);
+            script.failure("out_of_memory", place, what, tag)
+        }
+        (Err(error), None) => script.failure("script_error", place, message(&error), tag),
+    })
 }
 
 impl<'a> Bridge<'_, 'a> {
@@ -147,30 +179,44 @@ impl<'a> Bridge<'_, 'a> {
         called: Result<Verdict, Fault>,
         out: &mut Emitter<'_>,
     ) -> bool {
+        let new_tag = self.current.new_tag();
+        let to = destination(new_tag.as_ref());
         match called {
-            Ok(Verdict::Keep) => out.pass(*record.entry),
+            Ok(Verdict::Keep) => out.send(*record.entry, to).unwrap_or_default(),
             Ok(Verdict::Drop) => out.discard("script"),
-            Ok(Verdict::Replace(time)) => self.emit(Entry { time, ..*record.entry }, out),
-            Err(Fault::Call(CallError::Memory)) => return false,
-            Err(Fault::Call(_)) if self.watch.interruption().is_some() => return false,
-            Err(Fault::Call(CallError::Script)) => {
-                let text = match self.stack.item(TOP) {
-                    Item::Text(text) => String::from_utf8_lossy(text),
-                    _ => "the script raised an error that is not a string".into(),
-                };
-                out.fail(record, Failure::new("script_error", text));
-            }
-            Err(Fault::Returned(what)) => out.fail(record, self.bad_result(what)),
-            Err(Fault::Unwritable(cause)) => out.fail(record, self.bad_result(cause)),
+            Ok(Verdict::Replace(time)) => self.emit(Entry { time, ..*record.entry }, to, out),
+            Err(fault) => match self.failure(fault, record.tag()) {
+                Some(failure) => out.fail(record, failure),
+                None => return false,
+            },
         }
         true
     }
 
-    fn bad_result(&self, what: impl std::fmt::Display) -> Failure {
-        Failure::new(
-            "bad_result",
-            format!("{}: {} returned {what}", &self.script.name[1..], self.script.call.value),
-        )
+    /// The place and the text of the error on top, if the error handler has seen it.
+    fn raised(&self) -> Option<(String, String)> {
+        let Item::Text(text) = self.stack.item(TOP) else { return None };
+        lossy(text).split_once(": ").map(|(place, what)| (place.to_owned(), what.to_owned()))
+    }
+
+    /// `None` when the script ran out of memory or time.
+    #[cold]
+    fn failure(&self, fault: Fault, tag: &Tag) -> Option<Failure> {
+        let returned = match fault {
+            Fault::Call(CallError::Memory) => return None,
+            Fault::Call(_) if self.watch.interruption().is_some() => return None,
+            Fault::Call(_) if self.stack.item(TOP) == Item::Bool(false) => return None,
+            Fault::Call(CallError::Script) => {
+                // The handler itself fails when the stack is full.
+                let unplaced = || (self.place.to_owned(), "stack overflow".to_owned());
+                let (place, what) = self.raised().unwrap_or_else(unplaced);
+                return Some(self.script.failure("script_error", &place, what, tag));
+            }
+            Fault::Returned(what) => what.to_owned(),
+            Fault::Unwritable(cause) => cause.to_string(),
+        };
+        let what = format!("{} returned {returned}", self.script.call.value);
+        Some(self.script.failure("bad_result", self.place, what, tag))
     }
 
     fn call(&mut self, record: Record<'a>) -> Result<Verdict, Fault> {
@@ -179,6 +225,7 @@ impl<'a> Bridge<'_, 'a> {
             .map(|map| map.unwrap_or(Value::EMPTY_MAP));
         let [group, metadata, body] = self.sources;
         self.scratch.clear();
+        self.current.begin_call(record.entry);
 
         stack.push_copy(CALLBACK);
         stack.push_copy(TAG);
@@ -189,22 +236,32 @@ impl<'a> Bridge<'_, 'a> {
         }
         self.push_part(body, self.shape);
         let (arguments, results) = if self.extended { (5, 4) } else { (3, 3) };
-        self.watch.during(|| stack.call(arguments, results)).map_err(Fault::Call)?;
-
-        let time = match stack.item(CODE) {
-            Item::Nil => return Ok(Verdict::Keep),
-            code => match code.number().map(|code| code as i64) {
-                Some(-1) => return Ok(Verdict::Drop),
-                Some(0) => return Ok(Verdict::Keep),
-                Some(1) => self
-                    .returned_time(time)
-                    .ok_or(Fault::Returned("a time that is neither a number nor {sec, nsec}"))?,
-                Some(2) => time,
-                _ => return Err(Fault::Returned("a code other than -1, 0, 1 and 2")),
-            },
+        let time = match self.call_for_code(arguments, results)? {
+            Code::Drop => return Ok(Verdict::Drop),
+            Code::Keep => return Ok(Verdict::Keep),
+            Code::Replace => self
+                .returned_time(time)
+                .ok_or(Fault::Returned("a time that is neither a number nor {sec, nsec}"))?,
+            Code::ReplaceRecord => time,
         };
         self.write_results(metadata, body)?;
         Ok(Verdict::Replace(time))
+    }
+
+    #[inline]
+    fn call_for_code(&self, arguments: Index, results: Index) -> Result<Code, Fault> {
+        let call = || self.stack.call(arguments, results, ERROR_HANDLER);
+        self.watch.during(call).map_err(Fault::Call)?;
+        match self.stack.item(CODE) {
+            Item::Nil => Ok(Code::Keep),
+            code => match code.number().map(|code| code as i64) {
+                Some(-1) => Ok(Code::Drop),
+                Some(0) => Ok(Code::Keep),
+                Some(1) => Ok(Code::Replace),
+                Some(2) => Ok(Code::ReplaceRecord),
+                _ => Err(Fault::Returned("a code other than -1, 0, 1 and 2")),
+            },
+        }
     }
 
     fn push_time(&self, time: Time) {
@@ -219,24 +276,14 @@ impl<'a> Bridge<'_, 'a> {
         }
     }
 
-    /// A float cannot hold nanoseconds, so one that comes back unchanged stands for the original.
     fn returned_time(&self, original: Time) -> Option<Time> {
         match self.stack.item(TIME) {
             Item::Nil => Some(original),
-            Item::Table(_) => {
-                let seconds =
-                    self.stack.number_in(TIME, "sec").filter(|seconds| seconds.is_finite())?;
-                let nanos = self.stack.number_in(TIME, "nsec").unwrap_or(0.0) as i64;
-                let seconds = (seconds as i64).saturating_add(nanos.div_euclid(1_000_000_000));
-                Some(Time::new(seconds, nanos.rem_euclid(1_000_000_000) as u32))
-            }
-            other => other.number().and_then(|seconds| {
-                if seconds == original.as_float() {
-                    Some(original)
-                } else {
-                    Time::from_float(seconds)
-                }
-            }),
+            Item::Table(_) => time_of_parts(
+                self.stack.number_in(TIME, "sec")?,
+                self.stack.number_in(TIME, "nsec").unwrap_or(0.0),
+            ),
+            other => time_of_float(other.number()?, original),
         }
     }
 
@@ -280,7 +327,7 @@ impl<'a> Bridge<'_, 'a> {
         Ok(())
     }
 
-    fn emit(&self, original: Entry, out: &mut Emitter<'_>) {
+    fn emit(&self, original: Entry, to: To<'_>, out: &mut Emitter<'_>) {
         let Scratch { out: written, results, .. } = &*self.scratch;
         if results.is_empty() {
             return out.discard("script");
@@ -302,14 +349,27 @@ impl<'a> Bridge<'_, 'a> {
             if results.len() > 1 {
                 entry.id = out.derive_id(original.id, position, body);
             }
-            if position == 0 {
-                out.pass(entry);
-            } else {
-                // Only a new tag can be refused.
-                let _ = out.create(entry, To::Next);
-            }
+            let sent = if position == 0 { out.send(entry, to) } else { out.create(entry, to) };
+            sent.unwrap_or_default();
         }
     }
+}
+
+/// The time for `{ sec, nsec }`. Nanoseconds out of range carry into the seconds.
+pub fn time_of_parts(seconds: f64, nanos: f64) -> Option<Time> {
+    let nanos = nanos as i64;
+    let whole = (seconds as i64).saturating_add(nanos.div_euclid(1_000_000_000));
+    seconds.is_finite().then(|| Time::new(whole, nanos.rem_euclid(1_000_000_000) as u32))
+}
+
+/// A float cannot hold nanoseconds, so one that comes back unchanged stands for the original.
+pub fn time_of_float(seconds: f64, original: Time) -> Option<Time> {
+    if seconds == original.as_float() { Some(original) } else { Time::from_float(seconds) }
+}
+
+/// Sending there cannot fail, since `new_tag` is a tag already.
+fn destination(new_tag: Option<&Tag>) -> To<'_> {
+    new_tag.map_or(To::Next, |tag| To::Tag(tag, Resume::Top))
 }
 
 impl Scratch<'_> {

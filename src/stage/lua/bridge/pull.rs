@@ -12,7 +12,7 @@ use foldhash::HashMap;
 
 use super::push::{Shape, as_item, as_key};
 use super::stack::{Index, Item, TOP, TableId};
-use super::{ARRAY_MARK, Bridge, Given, KEYS, MAP_MARK};
+use super::{ARRAY_MARK, Bridge, EMPTY_ARRAY_MARK, Given, KEYS, MAP_MARK};
 use crate::event::msgpack::write::{self, Open};
 use crate::event::msgpack::{MAX_DEPTH, Token, Value};
 
@@ -100,10 +100,7 @@ impl<'a> Bridge<'_, 'a> {
         match exact {
             Some(Token::Uint(integer)) => write::uint(out, integer),
             Some(Token::Int(integer)) => write::int(out, integer),
-            _ if number.fract() == 0.0 && number.abs() < i64::MAX as f64 => {
-                write::int(out, number as i64)
-            }
-            _ => write::float(out, number),
+            _ => write_plain_number(out, number),
         }
     }
 
@@ -153,10 +150,13 @@ impl<'a> Bridge<'_, 'a> {
         let first = self.collect(table);
         let last_position =
             self.scratch.members[first..].iter().filter_map(|member| position(member.key)).max();
-        let is_array = self
-            .marked_as_array(table)
-            .or(source.map(|source| !source.is_map()))
-            .unwrap_or(last_position.is_some());
+        let may_be_marked = source.is_none() || !self.script.stateless;
+        let is_array = match may_be_marked.then(|| self.stack.mark(table)).flatten() {
+            Some(ARRAY_MARK) => true,
+            Some(MAP_MARK) => false,
+            Some(EMPTY_ARRAY_MARK) if first == self.scratch.members.len() => true,
+            _ => source.map_or(last_position.is_some(), |source| !source.is_map()),
+        };
         let hint = source.or(hint);
         if is_array {
             self.scratch.members.truncate(first);
@@ -182,15 +182,6 @@ impl<'a> Bridge<'_, 'a> {
             index.extend(given.iter().enumerate().map(|(position, given)| (given.id, position)));
         }
         index.get(&id).map(|&position| given[position].clone())
-    }
-
-    fn marked_as_array(&self, table: Index) -> Option<bool> {
-        if self.script.stateless || !self.stack.push_metatable(table) {
-            return None;
-        }
-        let mark = self.stack.number_in(self.stack.height(), "type");
-        self.stack.pop();
-        mark.filter(|mark| [ARRAY_MARK, MAP_MARK].contains(mark)).map(|mark| mark == ARRAY_MARK)
     }
 
     /// Adds the table's members to `Scratch::members`, and tells where they start.
@@ -382,7 +373,17 @@ impl<'a> Bridge<'_, 'a> {
     }
 }
 
-fn position(key: Item<'_>) -> Option<usize> {
+/// Lua has one kind of number, so a whole one becomes an integer.
+#[inline]
+pub(super) fn write_plain_number(out: &mut Vec<u8>, number: f64) {
+    if number.fract() == 0.0 && number.abs() < i64::MAX as f64 {
+        write::int(out, number as i64);
+    } else {
+        write::float(out, number);
+    }
+}
+
+pub(super) fn position(key: Item<'_>) -> Option<usize> {
     match key {
         Item::Number(number) if number >= 1.0 && number.fract() == 0.0 => Some(number as usize),
         _ => None,

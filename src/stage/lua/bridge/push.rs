@@ -150,7 +150,8 @@ impl<'a> Bridge<'_, 'a> {
             }
         }
         // A stateless script can neither look at a metatable nor keep a table for a later call.
-        if !self.script.stateless {
+        // Only `cjson` needs to know an array then.
+        if !self.script.stateless || metatable == ARRAY_METATABLE {
             stack.push_copy(metatable);
             stack.set_metatable(-2);
         }

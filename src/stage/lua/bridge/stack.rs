@@ -13,7 +13,7 @@
 use std::ffi::{CStr, c_int};
 use std::sync::atomic::{AtomicPtr, Ordering};
 
-use mlua::{IntoLuaMulti, Lua, LuaOptions, StdLib, ffi};
+use mlua::{FromLuaMulti, IntoLuaMulti, Lua, LuaOptions, StdLib, ffi};
 
 pub type Index = c_int;
 pub const TOP: Index = -1;
@@ -86,13 +86,20 @@ pub fn protected(
     slots: impl IntoLuaMulti,
     work: impl FnOnce(Stack),
 ) -> mlua::Result<()> {
+    protected_with_results(lua, slots, |stack| {
+        work(stack);
+        stack.set_height(0);
+    })
+}
+
+/// The same, and gives what is on the stack afterwards.
+pub fn protected_with_results<R: FromLuaMulti>(
+    lua: &Lua,
+    slots: impl IntoLuaMulti,
+    work: impl FnOnce(Stack),
+) -> mlua::Result<R> {
     // SAFETY: the state is live and locked for the call, and `work` keeps the module's rules.
-    unsafe {
-        lua.exec_raw(slots, |state| {
-            work(Stack(state));
-            ffi::lua_settop(state, 0);
-        })
-    }
+    unsafe { lua.exec_raw(slots, |state| work(Stack(state))) }
 }
 
 #[derive(Clone, Copy)]
@@ -141,11 +148,12 @@ impl Stack {
         table_id(table: Index) -> TableId = |state| TableId(ffi::lua_topointer(state, table).addr());
     }
 
-    /// Calls the function below the arguments. After a script's error, its value is on top.
+    /// Calls the function below the arguments. After a script's error, what `handler` made of it is
+    /// on top.
     #[inline]
-    pub fn call(self, arguments: c_int, results: c_int) -> Result<(), CallError> {
+    pub fn call(self, arguments: c_int, results: c_int, handler: Index) -> Result<(), CallError> {
         // SAFETY: as for `calls!`.
-        match unsafe { ffi::lua_pcall(self.0, arguments, results, 0) } {
+        match unsafe { ffi::lua_pcall(self.0, arguments, results, handler) } {
             ffi::LUA_OK => Ok(()),
             ffi::LUA_ERRMEM => Err(CallError::Memory),
             _ => Err(CallError::Script),
@@ -187,6 +195,16 @@ impl Stack {
             Item::Null => self.push_null(),
             Item::Nil | Item::Table(_) | Item::Other(_) => self.push_nil(),
         }
+    }
+
+    /// The `type` in the table's metatable.
+    pub fn mark(self, table: Index) -> Option<f64> {
+        if !self.push_metatable(table) {
+            return None;
+        }
+        let mark = self.number_in(self.height(), "type");
+        self.pop();
+        mark
     }
 
     /// The number under `key`, if there is one.

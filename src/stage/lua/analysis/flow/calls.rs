@@ -1,6 +1,6 @@
 //! Calls, of the script's functions and of builtins.
 
-use super::super::ir::{FunctionId, INERT, Key, List, RESULTS};
+use super::super::ir::{Action, FunctionId, INERT, Key, List, RESULTS};
 use super::super::library::{Builtin, Model};
 use super::tables::as_whole;
 use super::{Flow, Phase, Slot, Value, Values};
@@ -89,10 +89,23 @@ impl<'a> Flow<'a> {
                 self.keeps_state(format!("the script uses `{name}`"));
                 List(vec![[Value::Scalar, Value::Builtin(builtin)].into()])
             }
-            Model::Date => {
-                self.store(&[new_table].into(), ANY_KEY, &scalar);
-                List(vec![[Value::Scalar, new_table].into()])
+            Model::Date | Model::Decode => {
+                let anything = Values::from([Value::Scalar, new_table]);
+                let members = if builtin.model == Model::Date { &scalar } else { &anything };
+                self.store(&[new_table].into(), ANY_KEY, members);
+                List(vec![anything])
             }
+            Model::Configure => {
+                if self.phase == Phase::Call {
+                    self.keeps_state(format!("`{name}` is called for a record"));
+                }
+                scalars()
+            }
+            Model::Open(library) => opened(library),
+            Model::Require => self.required(depth).map(opened).unwrap_or_else(|| {
+                self.give_up("the script requires a module that is not built in");
+                scalars()
+            }),
             Model::Gsub | Model::Gmatch | Model::StringFunction => {
                 if builtin.model != Model::Gmatch {
                     // A replacement can only be a string or a number, so it need not be followed.
@@ -143,6 +156,19 @@ impl<'a> Flow<'a> {
             Model::Unpack => List(vec![self.load(first, ANY_KEY)]),
         }
     }
+
+    /// The module in `require("name")` or `pcall(require, "name")`. Each `pcall` moves the name one
+    /// place on. Any other builtin that calls `require` takes more arguments than that leaves.
+    fn required(&self, depth: usize) -> Option<&'static str> {
+        let Action::Call { arguments, .. } = &self.program.ops[self.op].action else { return None };
+        let &[name, INERT] = arguments.0.get(depth..)? else { return None };
+        self.program.modules.get(&name).copied()
+    }
+}
+
+fn opened<'a>(name: &'static str) -> ValueList<'a> {
+    let library = Builtin { model: Model::Library, library: None, name };
+    List(vec![[Value::Builtin(library)].into(), Values::new()])
 }
 
 fn scalars<'a>() -> ValueList<'a> {

@@ -4,9 +4,10 @@ use full_moon::ast::punctuated::Punctuated;
 use full_moon::ast::{
     BinOp, Call, Expression, Field, FunctionArgs, Index, Prefix, Suffix, TableConstructor, UnOp,
 };
-use full_moon::tokenizer::{Symbol, TokenType};
+use full_moon::tokenizer::{Symbol, TokenReference, TokenType};
 
 use super::super::ir::{Action, INERT, Key, List, Node, Point, RESULTS, STRING};
+use super::super::library;
 use super::{Lowering, Place};
 
 impl<'a> Lowering<'a> {
@@ -42,7 +43,7 @@ impl<'a> Lowering<'a> {
         match expression {
             Expression::Symbol(token) if is_ellipsis(token.token_type()) => self.varargs(),
             Expression::Symbol(_) | Expression::Number(_) => INERT,
-            Expression::String(_) => STRING,
+            Expression::String(token) => self.string(token),
             Expression::Parentheses { expression, .. } => self.expression(expression),
             Expression::Function(function) => self.closure(function.body(), false),
             Expression::FunctionCall(_) => *self.all_values(expression).at(0),
@@ -65,6 +66,15 @@ impl<'a> Lowering<'a> {
                 INERT
             }
         }
+    }
+
+    fn string(&mut self, token: &TokenReference) -> Node {
+        let TokenType::StringLiteral { literal, .. } = token.token_type() else { return STRING };
+        let Some(module) = library::module(literal) else { return STRING };
+        let node = self.node();
+        self.copy(STRING, node);
+        self.program.modules.insert(node, module);
+        node
     }
 
     /// Lowers an expression whose whole value is needed.
@@ -189,7 +199,7 @@ impl<'a> Lowering<'a> {
     fn arguments(&mut self, arguments: &'a FunctionArgs) -> List<Node> {
         match arguments {
             FunctionArgs::Parentheses { arguments, .. } => self.expressions(arguments),
-            FunctionArgs::String(_) => List(vec![STRING, INERT]),
+            FunctionArgs::String(token) => List(vec![self.string(token), INERT]),
             FunctionArgs::TableConstructor(table) => List(vec![self.table(table), INERT]),
             _ => {
                 self.refuse();

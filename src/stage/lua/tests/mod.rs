@@ -1,3 +1,6 @@
+mod groups;
+mod modules;
+
 use std::path::Path;
 
 use proptest::prelude::*;
@@ -15,8 +18,8 @@ fn configure(folder: &Path, settings: &[(&str, &str)]) -> Result<Lua> {
     let span = Span { file: folder.join("test.yaml").into(), line: 1, column: 1 };
     let node = |content| Node { content, span: span.clone() };
     let scalar = |text: &str| node(Content::Text(text.into()));
-    let members =
-        settings.iter().chain(&[("call", "f")]).map(|(key, value)| (scalar(key), scalar(value)));
+    let call = settings.iter().all(|(key, _)| *key != "call_group").then_some(&("call", "f"));
+    let members = settings.iter().chain(call).map(|(key, value)| (scalar(key), scalar(value)));
     build(
         node(Content::Map(members.collect())).parse()?,
         &StageContext { name: "step", metrics: &Metrics::default() },
@@ -187,6 +190,11 @@ fn a_failure_costs_its_own_record_and_leaks_nothing() {
         ("r.r = r", "bad_result", "contain themselves"),
         ("r.t = {[1e15] = 1}", "bad_result", "max_memory"),
         ("r.t = {} for i = 1, 60 do r.t = {r.t, r.t} end", "bad_result", "max_memory"),
+        (
+            "require('cjson').decode('[' .. ('[],'):rep(300000) .. '1]')",
+            "out_of_memory",
+            "max_memory",
+        ),
         ("hoard = {} while true do hoard[#hoard + 1] = {} end", "out_of_memory", "max_memory"),
     ] {
         let code = filter(&format!("r.secret = nil if r.bad then {fault} end return 2, ts, r"));
@@ -294,6 +302,8 @@ fn the_sandbox_reaches_the_scripts_folder_and_nothing_else() {
         "jit.status()",
         "require('table.new')(1, 1)",
         "FLB_ENV",
+        "require('cjson').encode and require('cjson.safe').decode and require('logweir').now",
+        "(function() package.path = package.path:gsub('?', 'lib/?') return require('util') end)()",
     ] {
         assert!(works(allowed, "true") && works(allowed, "false"), "{allowed}");
     }
@@ -313,6 +323,30 @@ fn the_sandbox_reaches_the_scripts_folder_and_nothing_else() {
     assert!(
         !works("require('../outside')", "true") && !works(&format!("require('{outside}')"), "true")
     );
+    for path in ["../?.lua".to_owned(), format!("{}/?.lua", root.path().display())] {
+        let expression =
+            format!("(function() package.path = '{path}' return require('outside') end)()");
+        assert!(!works(&expression, "true"), "{path}");
+    }
+}
+
+#[test]
+fn an_error_names_script_line_and_tag() {
+    for (fault, detail) in [
+        ("r.a.b = 1", "step:3: attempt to index field 'a' (a nil value)"),
+        ("assert(r.a, 'no a')", "step:3: no a"),
+        ("error('bare', 0)", "step:3: bare"),
+        ("error({})", "step:3: the script raised a value of the type table"),
+        ("loadstring('error(1)', '=other')()", "step:3: other:1: 1"),
+        ("require('cjson').decode('{')", "step:3: Cannot parse JSON: "),
+        ("while true do end", "step:3: the script ran for over 200ms"),
+        ("return 9", "step:2: f returned a code other than -1, 0, 1 and 2"),
+    ] {
+        let code = format!("\nfunction f(tag, ts, r)\n{fault}\nend");
+        let emitted = run(&mut *load(&code, &[("timeout", "200ms")]), &batch("t.x", &["{}"]));
+        let found = &emitted.failed[0].1.detail;
+        assert!(found.starts_with(detail) && found.ends_with(r#" (tag "t.x")"#), "{found}");
+    }
 }
 
 fn any_statement() -> impl Strategy<Value = String> {
