@@ -91,6 +91,15 @@ impl Bench {
         Self { folder, file, input: ReservedPort::new(), sink: MockBulk::start() }
     }
 
+    /// Fluent Bit refuses this key.
+    fn without_on_error(self) -> Self {
+        let file = self.folder.path().join("pipeline.conf");
+        if let Ok(text) = std::fs::read_to_string(&file) {
+            std::fs::write(file, text.replace("    on_error pass\n", "")).unwrap();
+        }
+        self
+    }
+
     fn command(&self, mut command: Command) -> Command {
         command
             .current_dir(&self.folder)
@@ -226,7 +235,7 @@ fn the_recordings_are_what_fluent_bit_gives() {
             .filter(|_| variable_value("RECORD").is_none())
             .map_or(1, |lines| lines.len());
         let is_done = |count, quiet| quiet > if count >= least { QUIET } else { 5 * QUIET };
-        let found = Bench::new(case).documents(Command::new(&program), is_done);
+        let found = Bench::new(case).without_on_error().documents(Command::new(&program), is_done);
         if variable_value("RECORD").is_some() {
             std::fs::write(&file, found.join("\n") + "\n").unwrap();
         }

@@ -1,3 +1,5 @@
 //! Fluent Bit's files.
 
 mod differential;
+mod log_to_metrics;
+mod lua;

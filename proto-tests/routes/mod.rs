@@ -1,6 +1,8 @@
 //! Routes and their stages.
 
+mod log_to_metrics;
 mod lua;
+mod lua_modules;
 mod parse;
 mod rewrite_tag;
 mod steps;
