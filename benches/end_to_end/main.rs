@@ -14,6 +14,7 @@ mod editing;
 mod forward;
 mod http;
 mod line;
+mod log_metrics;
 mod otlp;
 mod parse;
 mod privacy;

@@ -119,6 +119,7 @@ pub static WORKLOADS: &[Workload] = &[
     privacy::FINGERPRINT,
     privacy::SAMPLE,
     crate::parse::STOCK,
+    crate::log_metrics::LOG_TO_METRICS,
     Workload { name: "single", protocol: Protocol::Message, ..SHIP },
     Workload { name: "otlp", protocol: Protocol::Otlp, document: exported, ..SHIP },
 ];

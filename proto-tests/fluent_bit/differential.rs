@@ -91,6 +91,15 @@ impl Bench {
         Self { folder, file, input: ReservedPort::new(), sink: MockBulk::start() }
     }
 
+    /// Fluent Bit refuses this key.
+    fn without_on_error(self) -> Self {
+        let file = self.folder.path().join("pipeline.conf");
+        if let Ok(text) = std::fs::read_to_string(&file) {
+            std::fs::write(file, text.replace("    on_error pass\n", "")).unwrap();
+        }
+        self
+    }
+
     fn command(&self, mut command: Command) -> Command {
         command
             .current_dir(&self.folder)
@@ -234,7 +243,7 @@ fn the_recordings_are_what_fluent_bit_gives() {
         let is_done = |count, quiet| quiet > if count >= least { QUIET } else { 5 * QUIET };
         let mut command = Command::new(&program);
         command.envs(stock_folder(program.as_ref()).map(|folder| ("STOCK_FOLDER", folder)));
-        let found = Bench::new(case).documents(command, is_done);
+        let found = Bench::new(case).without_on_error().documents(command, is_done);
         if variable_value("RECORD").is_some() {
             std::fs::write(&file, found.join("\n") + "\n").unwrap();
         }

@@ -3,3 +3,5 @@
 mod differential;
 mod groups;
 mod loading;
+mod log_to_metrics;
+mod lua;

@@ -32,6 +32,7 @@ impl Registry {
             .stage("lift", stage::edit::nest::build_lift)
             .stage("modify", stage::edit::modify::build)
             .stage("nest", stage::edit::nest::build)
+            .stage("log_to_metrics", stage::log_to_metrics::build)
             .stage("lua", stage::lua::build)
             .stage("parse", stage::parse::build)
             .stage("rewrite_tag", stage::rewrite_tag::build)

@@ -6,6 +6,8 @@ pub mod edit;
 mod emitter;
 pub mod fingerprint;
 pub mod grep;
+mod labels;
+pub mod log_to_metrics;
 pub mod lua;
 pub mod parse;
 pub mod redact;
@@ -50,6 +52,11 @@ pub trait StageFactory: Send + Sync {
 
     /// The routes that it may send records to. [`Resume::Route`] counts in this list.
     fn routes(&self) -> Vec<Spanned<String>> {
+        Vec::new()
+    }
+
+    /// What `logweir check` says about it, a line each.
+    fn remarks(&self) -> Vec<String> {
         Vec::new()
     }
 }

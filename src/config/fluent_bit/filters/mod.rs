@@ -4,6 +4,7 @@ mod condition;
 mod content_modifier;
 mod fields;
 mod grep;
+mod log_to_metrics;
 mod lua;
 mod modify;
 mod nest;
@@ -24,6 +25,7 @@ type Lower = fn(&mut Section<'_>, &mut Context<'_>) -> Vec<Map>;
 const PLUGINS: &[(&str, Lower)] = &[
     ("content_modifier", content_modifier::lower),
     ("grep", grep::lower),
+    ("log_to_metrics", log_to_metrics::lower),
     ("lua", lua::lower),
     ("modify", modify::lower),
     ("nest", nest::lower),
