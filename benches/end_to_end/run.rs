@@ -58,7 +58,7 @@ pub fn verify(
     traffic: &Traffic,
 ) -> Result<()> {
     if workload.counts_streams {
-        verify::stream_counts(program, rig.addresses.metrics, traffic)?;
+        verify::stream_counts(rig.addresses.metrics, traffic)?;
     }
     rig.verify_arrivals()?;
     verify::documents(&rig.sink.take_samples(), |seq| traffic.record(seq), workload, program)

@@ -13,9 +13,12 @@ use crate::route::{DROPPED_RECORDS, Destination, Router, Start};
 use crate::settings::{Error, Result, suggestion};
 use crate::stage::{Held, HoldGroup};
 
+/// Records with their partition key.
+type Partitioned = (Arc<str>, Batch);
+
 pub struct Rehearsal {
-    /// For each output, its records with their partition key.
-    pub outputs: Vec<(String, Vec<(Arc<str>, Batch)>)>,
+    /// By the output's name.
+    pub outputs: Vec<(String, Vec<Partitioned>)>,
     /// One for each record.
     pub dead_letters: Vec<DeadLetter>,
     pub dropped: u64,

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 
 use super::Failure;
-use super::edit::numbers::leading_float;
+use super::number::number;
 use super::selection::{KeyTest, Selector, is_any};
 use crate::event::msgpack::{Token, Value};
 use crate::event::{FieldPath, FieldReader, Record, Regex, lossy};
@@ -286,14 +286,4 @@ pub(super) fn plain_text<'t>(token: Token<'t>, scratch: &'t mut String) -> Optio
         scratch.clear();
         token.write_text(scratch).then_some(scratch.as_bytes())
     })
-}
-
-fn number(token: Token<'_>) -> Option<f64> {
-    match token {
-        Token::Uint(value) => Some(value as f64),
-        Token::Int(value) => Some(value as f64),
-        Token::F32(value) => Some(value.into()),
-        Token::F64(value) => Some(value),
-        _ => leading_float(token.bytes()?).map(|(value, _)| value),
-    }
 }

@@ -9,6 +9,7 @@ pub mod grep;
 mod labels;
 pub mod log_to_metrics;
 pub mod lua;
+mod number;
 pub mod parse;
 pub mod redact;
 pub mod rewrite_tag;

@@ -24,7 +24,7 @@ pub fn lower(section: &mut Section<'_>, context: &mut Context<'_>) -> Vec<Map> {
     let (labels, tests) = (labels(section), tests(section));
     let settings = settings
         .maybe("labels", (!labels.is_empty()).then_some(labels))
-        .and(tests)
+        .maybe("if", some(tests))
         .maybe("max_series", section.text("max_series"))
         // Fluent Bit never forgets a series.
         .with("keep_idle", true)
@@ -77,19 +77,20 @@ fn labels(section: &mut Section<'_>) -> Map {
 }
 
 /// The first `regex` decides for every record that gets to it.
-fn tests(section: &mut Section<'_>) -> Map {
-    let (mut include, mut exclude) = (Vec::new(), Vec::new());
+fn tests(section: &mut Section<'_>) -> Vec<Map> {
+    let (mut tests, mut is_decided) = (Vec::new(), false);
     for (key, text) in section.entries(&["regex", "exclude"]) {
-        if !include.is_empty() {
+        if is_decided {
             let note = "as in Fluent Bit, a rule after the first `regex` has no effect";
             section.report.notice(&text.span, note);
         } else if let Some([field, pattern]) = pair(section, &text, "a key and a regex") {
             let test = Map::at(&text.span).maybe("field", accessor::field(section, &field));
-            let list = if key.value == "regex" { &mut include } else { &mut exclude };
-            list.push(test.with("pattern", pattern));
+            let test = test.with("type", "string").with("matches", pattern);
+            is_decided = key.value == "regex";
+            tests.push(if is_decided { test } else { test.under("not") });
         }
     }
-    section.map().maybe("include", some(include)).maybe("exclude", some(exclude))
+    tests
 }
 
 /// A word and the rest. Quotes mean nothing to this plugin.
