@@ -209,7 +209,9 @@ fn store(request: &Request, refusals: &[(u64, u16, &str)], state: &Mutex<State>)
     let outcome = |(id, document): (&String, &Value)| {
         let (status, kind) = match refusals.iter().find(|(n, ..)| document["n"] == *n) {
             Some(&(_, status, kind)) => (status, kind),
-            None if stored.contains_key(id) => (409, "version_conflict_engine_exception"),
+            None if !id.is_empty() && stored.contains_key(id) => {
+                (409, "version_conflict_engine_exception")
+            }
             None => {
                 stored.insert(id.clone(), document.clone());
                 return json!({ "create": { "status": 201 } });
