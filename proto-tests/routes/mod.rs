@@ -1,6 +1,7 @@
 //! Routes and their stages.
 
 mod lua;
+mod multiline;
 mod parse;
 mod rewrite_tag;
 mod steps;

@@ -264,6 +264,11 @@ impl Lease {
         self.queue.gauges.records.sub(records as i64);
     }
 
+    /// For records that [`Queue::settle_early`] has stopped counting.
+    pub fn skip_settling(&mut self) {
+        self.unsettled = 0;
+    }
+
     /// Gives the frames up for good. After an error it may be called again.
     pub fn finish(&mut self, checkpoint: Option<&[u8]>) -> io::Result<()> {
         self.file = None;

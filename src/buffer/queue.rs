@@ -241,6 +241,17 @@ impl Queue {
         self.gauges.records.get().max(0).cast_unsigned()
     }
 
+    /// Stops counting records that stay in the files a while longer. Their lease must be told, with
+    /// [`Lease::skip_settling`](super::Lease::skip_settling).
+    pub fn settle_early(&self, records: u64) {
+        self.gauges.records.sub(records as i64);
+    }
+
+    /// Saves and syncs a checkpoint without moving the cursor.
+    pub fn save_checkpoint(&self, checkpoint: &[u8]) -> io::Result<()> {
+        self.release(None, Some(checkpoint))
+    }
+
     /// Whether every record has been consumed, and the cursor says so.
     pub fn is_drained(&self) -> bool {
         let _saving = self.cursor.lock();

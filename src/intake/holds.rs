@@ -1,60 +1,259 @@
-//! Keeps the records that one step holds on disk, until what replaces them is synced.
+//! The journal of a step that holds records.
 //!
-//! Groups leave the queue whole and oldest first. After a crash a record may thus come back
-//! although it was joined; it is never missing.
+//! It is a queue of held records and of joins. A join is a copy of the record that took the place of
+//! some held ones, with a note that names them. It is synced side by side with the queues that the
+//! record goes to, and after a crash it makes that record go on again with the same id. Without it
+//! the parts would come back, and be indexed beside the whole.
+//!
+//! - A join follows its parts, and the queue is given up from its head. So no part outlasts its join.
+//! - Joins are numbered in turns. The cursor's checkpoint is the last turn up to which all have
+//!   reached their queues. Those are not sent again.
+//! - Only records that are still held count as queued.
+//! - What one call of the stage holds and joins shares a frame, so a crash keeps both or neither.
+//! - The step remembers the records that it stored last, to recognise them in a resend.
 
 use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
-use std::time::Duration;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
 
+use bytes::{Buf, BufMut};
+use foldhash::HashSet;
 use parking_lot::Mutex;
 
-use crate::buffer::{Frame, Haste, Lease, Queue, Ticket, Want};
-use crate::stage::HoldGroup;
+use crate::buffer::{Frame, FrameBuilder, Haste, Lease, Level, Queue, Ticket, Want};
+use crate::event::Batch;
+use crate::stage::{Held, HoldGroup, Holding, Join, Resume, Sighting, Trail, Visit};
+
+/// Up to twice as many are remembered, in about 4 MiB.
+const SIGHTINGS: usize = 57_000;
+/// An earlier run's journal stays this long. Its resends are then recognised after another crash too.
+const KEEP_LEFT_OVER: Duration = Duration::from_secs(60);
 
 pub struct Holds {
     queue: Arc<Queue>,
-    /// In the queue's order, each with its number of records.
-    groups: Mutex<VecDeque<(Arc<HoldGroup>, u64, Ticket)>>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// The earlier run's journal, and when it may go.
+    left_over: Option<(Lease, Instant)>,
+    /// In the queue's order.
+    lots: VecDeque<Lot>,
+    /// Those past the checkpoint.
+    joins: VecDeque<Arc<Joins>>,
+    last_turn: u64,
+    /// Records at the head of the queue that are done with. Damage can make a lease longer than was
+    /// asked for, and this negative.
+    due: i64,
+    /// The newer ones, and the older.
+    seen: [HashSet<Sighting>; 2],
+}
+
+/// What one call of the stage stored.
+struct Lot {
+    records: u64,
+    held: Option<Arc<HoldGroup>>,
+    joins: Option<Arc<Joins>>,
+}
+
+struct Joins {
+    turn: u64,
+    arrived: AtomicBool,
+}
+
+impl Joins {
+    fn have_arrived(&self) -> bool {
+        self.arrived.load(Ordering::Acquire)
+    }
+}
+
+impl Lot {
+    fn is_done(&self) -> bool {
+        self.held.as_deref().is_none_or(HoldGroup::is_released)
+            && self.joins.as_deref().is_none_or(Joins::have_arrived)
+    }
+}
+
+/// What a job may give up once all that it stored is synced.
+#[derive(Default)]
+pub struct Replaced {
+    parts: Vec<Held>,
+    joins: Vec<Arc<Joins>>,
+}
+
+impl Replaced {
+    pub fn is_empty(&self) -> bool {
+        self.joins.is_empty()
+    }
+
+    pub fn release(self) {
+        self.parts.into_iter().for_each(Held::release);
+        self.joins.iter().for_each(|joins| joins.arrived.store(true, Ordering::Release));
+    }
+}
+
+/// What a parcel of the journal is. docs/multiline.md has the byte layout.
+pub enum Note {
+    Held(Trail),
+    Join { trail: Trail, turn: u64, resume: Resume, parts: Vec<Sighting> },
+}
+
+impl Note {
+    pub fn read(mut note: &[u8]) -> Self {
+        let trail = Trail(note.try_get_u64_le().unwrap_or_default());
+        let (Ok(turn), Ok(resume)) = (note.try_get_u64_le(), note.try_get_u32_le()) else {
+            return Self::Held(trail);
+        };
+        let resume = match resume {
+            0 => Resume::NextStep,
+            1 => Resume::Top,
+            listed => Resume::Route(listed as usize - 2),
+        };
+        let parts = note.as_chunks().0.iter().copied().map(Sighting::from_le_bytes).collect();
+        Self::Join { trail, turn, resume, parts }
+    }
+
+    fn write_join(join: &Join, turn: u64, note: &mut Vec<u8>) {
+        note.put_u64_le(join.trail.0);
+        note.put_u64_le(turn);
+        note.put_u32_le(match join.resume {
+            Resume::NextStep => 0,
+            Resume::Top => 1,
+            Resume::Route(listed) => listed as u32 + 2,
+        });
+        join.parts.iter().for_each(|&part| note.put_u128_le(part));
+    }
+}
+
+impl State {
+    fn remember(&mut self, sightings: impl IntoIterator<Item = Sighting>) {
+        for sighting in sightings {
+            if self.seen[0].len() >= SIGHTINGS {
+                self.seen.swap(0, 1);
+                self.seen[0].clear();
+            }
+            self.seen[0].insert(sighting);
+        }
+    }
 }
 
 impl Holds {
     pub fn new(queue: Arc<Queue>) -> Self {
-        Self { queue, groups: Mutex::default() }
+        let last_turn = queue.checkpoint().try_into().map_or(0, u64::from_le_bytes);
+        Self { queue, state: Mutex::new(State { last_turn, ..State::default() }) }
     }
 
-    /// What an earlier run left. To be called before anything is stored.
-    pub fn left_over(&self) -> io::Result<Option<Lease>> {
-        self.queue.try_claim(Want { bytes: u64::MAX, records: u64::MAX, linger: Duration::ZERO })
+    /// What an earlier run left, and the last turn that it saw through. To be called before
+    /// anything is stored.
+    pub fn left_over(&self) -> io::Result<Option<(Lease, u64)>> {
+        Ok(self.claim(u64::MAX)?.map(|lease| (lease, self.state.lock().last_turn)))
     }
 
-    pub fn store(&self, frames: Vec<Frame>, group: Arc<HoldGroup>, haste: Haste) -> Ticket {
-        let records = frames.iter().map(Frame::records).sum();
-        let mut groups = self.groups.lock();
-        let ticket = self.queue.append(frames, haste);
-        groups.push_back((group, records, ticket.clone()));
-        ticket
+    /// Numbers new joins after this one of an earlier run.
+    pub fn pass_turn(&self, turn: u64) {
+        self.state.lock().last_turn = turn;
     }
 
-    pub fn sync(&self) {
-        self.queue.sync_now().wait();
+    /// Takes the earlier run's journal back, once all that it stood for is synced anew. Its joins
+    /// went up to `turn`.
+    pub fn retire(&self, mut lease: Lease, turn: u64) -> io::Result<()> {
+        lease.settle(lease.records());
+        self.state.lock().left_over = Some((lease, Instant::now() + KEEP_LEFT_OVER));
+        self.queue.save_checkpoint(&turn.to_le_bytes())
     }
 
-    /// Gives up the oldest groups, as far as they are released.
-    pub fn sweep(&self) -> io::Result<()> {
-        let mut groups = self.groups.lock();
-        let released = groups
-            .iter()
-            .take_while(|(group, _, ticket)| group.is_released() && ticket.is_synced());
-        let (count, records) =
-            released.fold((0, 0), |(count, total), (_, records, _)| (count + 1, total + records));
-        if count == 0 {
-            return Ok(());
+    /// It relies on the stage's lock for its order. `job` gets what its sync will release.
+    pub fn store(&self, holding: Holding<'_>, builder: &mut FrameBuilder, job: &mut Replaced) {
+        let Holding { joins, mut replaced, held } = holding;
+        let (turn, mut note) = (self.state.lock().last_turn + 1, Vec::new());
+        for join in joins {
+            note.clear();
+            Note::write_join(join, turn, &mut note);
+            builder.push(&join.batch, &note);
         }
-        let lease =
-            self.queue.try_claim(Want { bytes: u64::MAX, records, linger: Duration::ZERO })?;
-        groups.drain(..count);
-        lease.map_or(Ok(()), |mut lease| lease.finish(None))
+        if let Some((batch, group)) = &held {
+            builder.push(batch, &group.trail.0.to_le_bytes());
+        }
+        let frames = builder.finish();
+        let mut lot =
+            Lot { records: frames.iter().map(Frame::records).sum(), held: None, joins: None };
+        self.queue.append(frames, Haste::Later);
+        self.queue.settle_early((joins.len() + replaced.len()) as u64);
+
+        let mut state = self.state.lock();
+        if !joins.is_empty() {
+            state.remember(joins.iter().flat_map(|join| join.parts.iter().copied()));
+            let joins = lot.joins.insert(Arc::new(Joins { turn, arrived: AtomicBool::new(false) }));
+            state.last_turn = turn;
+            state.joins.push_back(joins.clone());
+            job.joins.push(joins.clone());
+            job.parts.append(&mut replaced);
+        }
+        if let Some((batch, group)) = held {
+            state.remember(batch.entries.iter().map(|entry| group.visit.of(entry.id)));
+            lot.held = Some(group);
+        }
+        state.lots.push_back(lot);
+    }
+
+    /// Covers all that was stored so far.
+    pub fn ticket(&self, haste: Haste) -> Ticket {
+        self.queue.append(Vec::new(), haste)
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.queue.account().level() == Level::Full
+    }
+
+    pub fn remember(&self, sightings: Vec<Sighting>) {
+        self.state.lock().remember(sightings);
+    }
+
+    pub fn forget_sightings(&self) {
+        self.state.lock().seen = Default::default();
+    }
+
+    /// `None` if none of its records is remembered.
+    pub fn without_seen(&self, batch: &Batch, trail: Trail) -> Option<Batch> {
+        let (visit, state) = (Visit::new(&batch.tag, trail), self.state.lock());
+        let is_seen = |id| state.seen.iter().any(|seen| seen.contains(&visit.of(id)));
+        batch.entries.iter().any(|entry| is_seen(entry.id)).then(|| {
+            let rest = batch.entries.iter().filter(|entry| !is_seen(entry.id));
+            batch.with_entries(rest.copied().collect())
+        })
+    }
+
+    /// Moves the checkpoint on, and gives up the oldest lots as far as they are done with. One
+    /// thread calls it at a time.
+    pub fn sweep(&self, is_last: bool) -> io::Result<()> {
+        let hurry = is_last || self.is_full();
+        let (mut state, mut checkpoint) = (self.state.lock(), None);
+        let left_over = state.left_over.take_if(|(_, until)| hurry || *until <= Instant::now());
+        while let Some(lot) = state.lots.pop_front_if(|lot| lot.is_done()) {
+            state.due += lot.records.cast_signed();
+        }
+        while let Some(joins) = state.joins.pop_front_if(|joins| joins.have_arrived()) {
+            checkpoint = Some(joins.turn.to_le_bytes());
+        }
+        let due = state.due;
+        drop(state);
+
+        left_over.map_or(Ok(()), |(mut lease, _)| lease.finish(None))?;
+        let checkpoint = checkpoint.as_ref().map(|turn| &turn[..]);
+        let lease = if due > 0 { self.claim(due.cast_unsigned())? } else { None };
+        let Some(mut lease) = lease else {
+            return checkpoint.map_or(Ok(()), |turn| self.queue.save_checkpoint(turn));
+        };
+        self.state.lock().due -= lease.records().cast_signed();
+        lease.skip_settling();
+        // An older checkpoint only repeats joins, but an unfinished lease would keep the queue.
+        lease.finish(checkpoint).or_else(|_| lease.finish(None))
+    }
+
+    fn claim(&self, records: u64) -> io::Result<Option<Lease>> {
+        self.queue.try_claim(Want { bytes: u64::MAX, records, linger: Duration::ZERO })
     }
 }

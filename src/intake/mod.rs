@@ -8,6 +8,7 @@ mod gate;
 mod holds;
 mod inbox;
 mod replay;
+mod restore;
 mod worker;
 
 use std::collections::VecDeque;
@@ -26,14 +27,13 @@ use tokio::sync::oneshot;
 pub use worker::Feed;
 
 use self::gate::Gate;
-use self::holds::Holds;
+use self::holds::{Holds, Replaced};
 use self::inbox::Memory;
 use self::worker::Worker;
 use crate::buffer::{Budget, Queue, Ticket};
 use crate::metrics::{Counter, Histogram, Metrics, Throttle};
 use crate::output::Delivery;
 use crate::route::{RouteTable, Start};
-use crate::stage::Held;
 
 /// The queues that routes write to.
 pub struct Queues {
@@ -62,8 +62,8 @@ struct Shared {
     /// For each output.
     drops: Vec<Option<Counter>>,
     holds: HashMap<Start, Holds>,
-    /// Held records that were joined, each lot with the tickets of what replaces it.
-    joined: Mutex<Vec<(Vec<Ticket>, Vec<Held>)>>,
+    /// What each job has joined, with the tickets of all that it stored.
+    joined: Mutex<Vec<(Vec<Ticket>, Replaced)>>,
     gate: Gate,
     memory: Arc<Memory>,
     metrics: Metrics,

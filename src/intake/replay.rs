@@ -13,6 +13,7 @@ use super::Shared;
 use super::worker::Worker;
 use crate::buffer::{DeadLetter, Parcel};
 use crate::route::{RouteTable, Start};
+use crate::stage::{Resume, Trail};
 
 /// Counts of records.
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
@@ -27,6 +28,10 @@ pub struct Replayed {
 
 pub(super) enum Resumption {
     Step(Start),
+    /// A record that the step held when the last run ended.
+    Held(Start, Trail),
+    /// A record that it had joined, and that may not have got further.
+    Joined(Start, Trail, Resume),
     Output(usize),
 }
 
@@ -86,6 +91,8 @@ impl Worker {
         let shared = self.shared();
         let next = shared.dead_letters.next_of_pass(total.saturating_sub(counts.examined))?;
         let Some((mut lease, parcels)) = next else { return Ok(counts) };
+        // A letter may meet a step for the second time, and must not pass for a resend.
+        shared.holds.values().for_each(super::Holds::forget_sightings);
         for parcel in parcels {
             let resumption =
                 DeadLetter::of(&parcel).filter(|_| selects(&parcel)).and_then(|letter| {

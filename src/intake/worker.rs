@@ -1,6 +1,5 @@
 //! A thread that decodes, routes, compresses and appends.
 
-use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -9,13 +8,14 @@ use std::time::Instant;
 use smallvec::SmallVec;
 
 use super::gate::Fed;
+use super::holds::Replaced;
 use super::replay::Resumption;
 use super::{Entrance, Shared};
 use crate::buffer::{DeadLetter, FrameBuilder, Haste, Level, Queue, Ticket};
 use crate::event::msgpack::{self, MAX_DEPTH, write};
 use crate::event::{Batch, Entry, RecordId, Slice, Store, Tag, Time};
 use crate::route::{Destination, Router, Start};
-use crate::stage::{Held, HoldGroup};
+use crate::stage::{Holding, Trail};
 
 pub struct Worker {
     router: Router,
@@ -35,8 +35,10 @@ struct Packer {
     awaited: bool,
     /// The job moves records that are already safe in a queue, and must not drop them for room.
     moving: bool,
-    tickets: Vec<Ticket>,
-    joined: Vec<Held>,
+    /// The steps whose held queues the job relies on.
+    holding: SmallVec<[Start; 2]>,
+    held_builder: FrameBuilder,
+    replaced: Replaced,
 }
 
 impl Worker {
@@ -51,8 +53,9 @@ impl Worker {
             dead_bytes: 0,
             awaited: false,
             moving: false,
-            tickets: Vec::new(),
-            joined: Vec::new(),
+            holding: SmallVec::new(),
+            held_builder: FrameBuilder::default(),
+            replaced: Replaced::default(),
         };
         Self { router, packer }
     }
@@ -80,7 +83,7 @@ impl Worker {
     pub(super) fn tick(&mut self) {
         self.router.tick(Instant::now(), &mut self.packer);
         self.packer.finish();
-        self.sweep();
+        self.sweep(false);
         self.packer.shared.gate.tidy();
     }
 
@@ -88,12 +91,12 @@ impl Worker {
         self.router.close(&mut self.packer);
         self.packer.finish();
         let shared = &self.packer.shared;
-        shared.holds.values().for_each(super::Holds::sync);
+        shared.holds.values().for_each(|holds| holds.ticket(Haste::Now).wait());
         let outputs = shared.outputs.iter().map(|output| output.queues());
         for queue in outputs.flat_map(|own| [&own.main, &own.fresh]).chain([&shared.dead_letters]) {
             queue.sync_now().wait();
         }
-        self.sweep();
+        self.sweep(true);
     }
 
     pub(super) fn shared(&self) -> Arc<Shared> {
@@ -105,6 +108,12 @@ impl Worker {
         (self.packer.awaited, self.packer.moving) = (true, true);
         match resumption {
             Some(Resumption::Step(step)) => self.router.run(batch, step, &mut self.packer),
+            Some(Resumption::Held(step, trail)) => {
+                self.router.hold_again(batch, step, trail, &mut self.packer)
+            }
+            Some(Resumption::Joined(step, trail, resume)) => {
+                self.router.send_again(batch, step, trail, resume, &mut self.packer)
+            }
             Some(Resumption::Output(output)) => self.packer.push(output, &batch, &[]),
             None => self.packer.push(self.packer.builders.len() - 1, &batch, note),
         }
@@ -116,39 +125,23 @@ impl Worker {
         self.packer.finish().iter().for_each(Ticket::wait);
     }
 
-    fn sweep(&self) {
+    fn sweep(&self, is_last: bool) {
         let shared = &self.packer.shared;
         shared
             .joined
             .lock()
             .extract_if(.., |(tickets, _)| tickets.iter().all(Ticket::is_synced))
-            .flat_map(|(_, parts)| parts)
-            .for_each(Held::release);
+            .for_each(|(_, replaced)| replaced.release());
         for holds in shared.holds.values() {
-            if let Err(error) = holds.sweep() {
+            if let Err(error) = holds.sweep(is_last) {
                 tracing::error!(%error, "cannot remove joined records from the buffer; they may be repeated after a restart");
             }
         }
     }
 
-    pub(super) fn restore_held(&mut self) -> io::Result<()> {
-        let shared = self.packer.shared.clone();
-        let leases: Vec<_> = shared
-            .holds
-            .iter()
-            .map(|(&step, holds)| Ok((step, holds.left_over()?)))
-            .collect::<io::Result<_>>()?;
-        for (step, lease) in leases {
-            let Some(mut lease) = lease else { continue };
-            for frame in 0..lease.frames() {
-                for parcel in lease.read(frame)? {
-                    self.resume(parcel.batch, Some(Resumption::Step(step)), &[]);
-                }
-            }
-            self.sync();
-            lease.finish(None)?;
-        }
-        Ok(())
+    /// Counts records that the last run left in a held queue although it was done with them.
+    pub(super) fn count_stale(&mut self, step: Start, records: u64) {
+        self.router.count_dropped(step, "already_joined", records);
     }
 }
 
@@ -172,6 +165,12 @@ impl Packer {
         }
     }
 
+    fn rely_on(&mut self, step: Start) {
+        if !self.holding.contains(&step) {
+            self.holding.push(step);
+        }
+    }
+
     fn haste(&self) -> Haste {
         match (self.awaited, self.shared.unfinished_jobs.load(Ordering::Relaxed)) {
             (false, _) => Haste::Later,
@@ -181,15 +180,17 @@ impl Packer {
     }
 
     fn finish(&mut self) -> Vec<Ticket> {
-        let (haste, mut tickets) = (self.haste(), std::mem::take(&mut self.tickets));
+        let haste = self.haste();
+        let mut tickets: Vec<_> =
+            self.holding.drain(..).map(|step| self.shared.holds[&step].ticket(haste)).collect();
         (self.awaited, self.moving) = (false, false);
         tickets.extend(
             self.job_fed
                 .drain(..)
                 .map(|(target, queue)| queue.append(self.builders[target].finish(), haste)),
         );
-        if !self.joined.is_empty() {
-            self.shared.joined.lock().push((tickets.clone(), std::mem::take(&mut self.joined)));
+        if !self.replaced.is_empty() {
+            self.shared.joined.lock().push((tickets.clone(), std::mem::take(&mut self.replaced)));
         }
         tickets
     }
@@ -215,15 +216,20 @@ impl Destination for Packer {
         self.push(self.builders.len() - 1, batch, &letter.to_note());
     }
 
-    fn hold(&mut self, step: Start, batch: &Batch, group: Arc<HoldGroup>) {
-        let holds = self.shared.holds.get(&step).expect("a stage that holds records says so");
-        let mut builder = FrameBuilder::default();
-        builder.push(batch, &[]);
-        self.tickets.push(holds.store(builder.finish(), group, self.haste()));
+    fn store(&mut self, step: Start, holding: Holding<'_>) {
+        self.rely_on(step);
+        self.shared.holds[&step].store(holding, &mut self.held_builder, &mut self.replaced);
     }
 
-    fn joined(&mut self, parts: Vec<Held>) {
-        self.joined.extend(parts);
+    fn rest_of_resend(&mut self, step: Start, batch: &Batch, trail: Trail) -> Option<Batch> {
+        let rest = self.shared.holds[&step].without_seen(batch, trail)?;
+        // The first copies may not be synced yet.
+        self.rely_on(step);
+        Some(rest)
+    }
+
+    fn is_crowded(&self, step: Start) -> bool {
+        self.shared.holds[&step].is_full()
     }
 }
 

@@ -3,6 +3,8 @@
 //! Every record that enters, or that a step creates, leaves through the destination exactly once
 //! or is counted as dropped. Two records of one origin never leave with the same id.
 
+mod holding;
+
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
@@ -16,7 +18,7 @@ use super::{Action, OnError, RouteTable, StageStep, Target};
 use crate::buffer::DeadLetter;
 use crate::event::{Batch, Entry, Store, Tag};
 use crate::metrics::{Counter, Metrics, Throttle};
-use crate::stage::{Emitted, Emitter, Failure, Held, HoldGroup, Resume, Stage};
+use crate::stage::{Emitted, Emitter, Failure, Holding, Resume, Stage, Trail};
 
 /// How often a record may be given a new tag.
 const MAX_HOPS: usize = 10;
@@ -28,10 +30,19 @@ const TICK_PATIENCE: Duration = Duration::from_millis(20);
 pub trait Destination {
     fn output(&mut self, output: usize, batch: &Batch);
     fn dead_letter(&mut self, letter: &DeadLetter, batch: &Batch);
-    /// The records are to stay on disk until `group` is released.
-    fn hold(&mut self, step: Start, batch: &Batch, group: Arc<HoldGroup>);
-    /// These are to be released once everything given so far is synced.
-    fn joined(&mut self, parts: Vec<Held>);
+
+    /// A destination that does not outlive the process needs none of the rest.
+    fn store(&mut self, _step: Start, _holding: Holding<'_>) {}
+
+    /// If the step has had this batch before: the records of it that the step has not stored.
+    fn rest_of_resend(&mut self, _step: Start, _batch: &Batch, _trail: Trail) -> Option<Batch> {
+        None
+    }
+
+    /// Whether the step should give up what it holds, to make room.
+    fn is_crowded(&self, _step: Start) -> bool {
+        false
+    }
 }
 
 /// A step, by its route's position and its own.
@@ -69,6 +80,16 @@ impl Journey {
 
     fn next_step(self) -> Self {
         Self { at: Start { step: self.at.step + 1, ..self.at }, ..self }
+    }
+
+    /// Where a record goes on that `stage`, the step it is at, has sent somewhere.
+    fn resumed(self, resume: Resume, stage: &StageStep) -> Self {
+        let route = match resume {
+            Resume::NextStep => return self.next_step(),
+            Resume::Top => self.at.route,
+            Resume::Route(listed) => stage.routes[listed],
+        };
+        Self { at: Start::top_of(route), hops: self.hops + 1, jumps: 0, retagged_by: Some(self.at) }
     }
 }
 
@@ -116,16 +137,19 @@ impl Router {
 
     /// Ticks every instance of every stage.
     pub fn tick(&mut self, now: Instant, destination: &mut dyn Destination) {
-        self.prompt(destination, |stage, out| stage.tick(now, out));
+        self.prompt(destination, |_, _| true, |stage, out| stage.tick(now, out));
+        self.make_room(destination);
     }
 
     pub fn close(&mut self, destination: &mut dyn Destination) {
-        self.prompt(destination, |stage, out| stage.close(out));
+        self.close_holders(destination);
+        self.prompt(destination, |_, stage| !stage.factory.holds(), |stage, out| stage.close(out));
     }
 
     fn prompt(
         &mut self,
         destination: &mut dyn Destination,
+        chosen: impl Fn(Start, &StageStep) -> bool,
         call: impl Fn(&mut dyn Stage, &mut Emitter<'_>),
     ) {
         let table = self.table.clone();
@@ -136,11 +160,12 @@ impl Router {
         };
         for (route, step, stage) in table.stages() {
             let journey = Journey::new(Start { route, step });
-            for instance in stage.instances.iter() {
+            for instance in stage.instances.iter().filter(|_| chosen(journey.at, stage)) {
                 // An instance that stays busy gets the next tick, and does not hold this worker too.
                 let Some(mut instance) = instance.try_lock_for(TICK_PATIENCE) else { continue };
-                let emitted =
+                let mut emitted =
                     self.guard(stage, &nothing, journey, |out| call(&mut **instance, out));
+                holding::store(&mut emitted, &nothing, journey.at, destination);
                 drop(instance);
                 self.dispatch(stage, emitted, &nothing, journey, destination);
                 self.run_waiting(destination);
@@ -204,6 +229,9 @@ impl Router {
             let is_last =
                 ahead.peek().is_some_and(|&next| matches!(steps[next].action, Action::Drop));
             match &steps[position].action {
+                Action::Stage(stage) if stage.factory.holds() => {
+                    return self.visit_holder(stage, batch, journey, destination);
+                }
                 Action::Stage(stage) => {
                     let instance = &stage.instances[self.worker % stage.instances.len()];
                     let mut emitted = self
@@ -280,6 +308,7 @@ impl Router {
                 journey.retagged_by == Some(journey.at),
                 stage.on_error == OnError::Pass,
             )
+            .on_trail(journey.trail())
         };
         let mut out = emitter();
         let returned = catch_unwind(AssertUnwindSafe(|| call(&mut out))).is_ok();
@@ -308,26 +337,17 @@ impl Router {
     ) {
         let at = journey.at;
         self.count(CREATED, at, "", emitted.created);
-        self.count(JOINED, at, "", emitted.joined.len() as u64);
+        self.count(JOINED, at, "", emitted.joined);
         for (reason, records) in emitted.dropped {
             self.count(DROPPED, at, reason, records);
         }
+        for join in emitted.joins {
+            let journey = Journey::on_trail(at, join.trail).resumed(join.resume, stage);
+            self.waiting.push_back((join.batch, journey));
+        }
         self.waiting.extend(emitted.next.map(|batch| (batch, journey.next_step())));
         for (resume, batch) in emitted.retagged {
-            let restart = |route| Journey {
-                at: Start::top_of(route),
-                hops: journey.hops + 1,
-                jumps: 0,
-                retagged_by: Some(at),
-            };
-            self.waiting.push_back((
-                batch,
-                match resume {
-                    Resume::NextStep => journey.next_step(),
-                    Resume::Top => restart(at.route),
-                    Resume::Route(listed) => restart(stage.routes[listed]),
-                },
-            ));
+            self.waiting.push_back((batch, journey.resumed(resume, stage)));
         }
         for alike in emitted.failed.chunk_by(|a, b| a.1 == b.1) {
             let failure = &alike[0].1;
@@ -338,12 +358,6 @@ impl Router {
                 OnError::Route(route) => self.waiting.push_back((batch, journey.jump(route))),
                 OnError::Pass => {}
             }
-        }
-        if let Some((entries, group)) = emitted.held {
-            destination.hold(at, &source.with_entries(entries), group);
-        }
-        if !emitted.joined.is_empty() {
-            destination.joined(emitted.joined);
         }
     }
 

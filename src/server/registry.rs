@@ -27,6 +27,7 @@ impl Registry {
             .input("forward", input::forward::build)
             .input("otlp", input::otlp::build)
             .stage("lua", stage::lua::build)
+            .stage("multiline", stage::multiline::build)
             .stage("parse", stage::parse::build)
             .stage("rewrite_tag", stage::rewrite_tag::build)
             .stage("volume", stage::volume::build)

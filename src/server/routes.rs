@@ -238,7 +238,7 @@ impl Compiler<'_> {
         };
         let factory =
             self.registry.stages[kind](settings, &StageContext { name, metrics: self.metrics })?;
-        let instances = if factory.is_shared() { 1 } else { self.workers };
+        let instances = if factory.is_shared() || factory.holds() { 1 } else { self.workers };
         Ok(StageStep {
             routes: factory
                 .routes()

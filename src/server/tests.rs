@@ -26,9 +26,6 @@ impl StageFactory for Joiner {
     fn instantiate(&self) -> crate::settings::Result<Box<dyn Stage>> {
         Ok(Box::<Self>::default())
     }
-    fn is_shared(&self) -> bool {
-        true
-    }
     fn holds(&self) -> bool {
         true
     }
@@ -45,8 +42,7 @@ impl Stage for Joiner {
                     write::str(body, "parts");
                     write::uint(body, self.0.len() as u64);
                 });
-                out.join(std::mem::take(&mut self.0), Entry { body, ..*record.entry }, To::Next)
-                    .unwrap();
+                out.join(&mut self.0, Entry { body, ..*record.entry }, To::Next).unwrap();
             }
         }
     }

@@ -6,11 +6,12 @@
 use std::borrow::Cow;
 use std::mem::take;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::Ordering;
 
 use twox_hash::XxHash3_64;
 
-use crate::event::{Batch, ByTag, Entry, Record, RecordId, Slice, TagError};
+use super::held::{Held, HoldGroup, Join, Trail};
+use crate::event::{Batch, ByTag, Entry, Record, RecordId, Slice, Store, Tag, TagError};
 
 /// Where a record goes on.
 #[derive(Debug, Clone, Copy)]
@@ -42,30 +43,6 @@ impl Failure {
     }
 }
 
-/// Counts the records of one stored group that are still held.
-#[derive(Debug, Default)]
-pub struct HoldGroup(AtomicUsize);
-
-impl HoldGroup {
-    pub fn is_released(&self) -> bool {
-        self.0.load(Ordering::Acquire) == 0
-    }
-}
-
-/// A record that is safe on disk until it is given to [`Emitter::join`].
-#[must_use]
-pub struct Held {
-    id: RecordId,
-    group: Arc<HoldGroup>,
-}
-
-impl Held {
-    /// For the intake, once what replaces the record is synced.
-    pub fn release(self) {
-        self.group.0.fetch_sub(1, Ordering::Release);
-    }
-}
-
 pub struct Emitter<'a> {
     source: Cow<'a, Batch>,
     salt: u64,
@@ -76,6 +53,9 @@ pub struct Emitter<'a> {
     next: Vec<Entry>,
     retagged: Vec<(Resume, ByTag)>,
     emitted: Emitted,
+    trail: Trail,
+    /// The records that were held, with `None` for those that were joined since.
+    holding: Option<(Vec<Option<Entry>>, Arc<HoldGroup>)>,
 }
 
 /// What a stage made of a batch.
@@ -86,7 +66,11 @@ pub struct Emitted {
     /// Entries of the source batch, as they came.
     pub failed: Vec<(Entry, Failure)>,
     pub held: Option<(Vec<Entry>, Arc<HoldGroup>)>,
-    pub joined: Vec<Held>,
+    /// They began before this batch, so they go on ahead of it.
+    pub joins: Vec<Join>,
+    /// The stored records that `joins` replace.
+    pub replaced: Vec<Held>,
+    pub joined: u64,
     pub dropped: Vec<(&'static str, u64)>,
     pub created: u64,
 }
@@ -109,7 +93,18 @@ impl<'a> Emitter<'a> {
             next: Vec::new(),
             retagged: Vec::new(),
             emitted: Emitted::default(),
+            trail: Trail::default(),
+            holding: None,
         }
+    }
+
+    #[must_use]
+    pub fn on_trail(self, trail: Trail) -> Self {
+        Self { trail, ..self }
+    }
+
+    pub fn trail(&self) -> Trail {
+        self.trail
     }
 
     /// Moves all that was emitted so far into an emitter that another thread can keep.
@@ -127,6 +122,7 @@ impl<'a> Emitter<'a> {
         self.next = take(&mut other.next);
         self.retagged = take(&mut other.retagged);
         self.emitted = take(&mut other.emitted);
+        (self.trail, self.holding) = (other.trail, other.holding.take());
     }
 
     pub fn settled(&self) -> usize {
@@ -180,13 +176,16 @@ impl<'a> Emitter<'a> {
         }
     }
 
-    /// The stage copies what it needs of the record.
+    /// The stage copies what it needs of the record. One that it joins within the same call never
+    /// goes to disk.
+    #[inline]
     pub fn hold(&mut self, record: Record<'_>) -> Held {
         self.settled += 1;
-        let (entries, group) = self.emitted.held.get_or_insert_default();
-        entries.push(*record.entry);
-        group.0.fetch_add(1, Ordering::Relaxed);
-        Held { id: record.entry.id, group: group.clone() }
+        let (entries, group) = self
+            .holding
+            .get_or_insert_with(|| (Vec::new(), HoldGroup::new(&self.source.tag, self.trail)));
+        entries.push(Some(*record.entry));
+        Held { id: record.entry.id, group: group.clone(), slot: entries.len() - 1 }
     }
 
     /// The id of one of several records made from `parent`. A script may split a resent record
@@ -201,12 +200,47 @@ impl<'a> Emitter<'a> {
         self.push(entry, to).map(|()| self.emitted.created += 1)
     }
 
-    /// Adds a record in place of held ones, with an id made from all of theirs.
-    pub fn join(&mut self, parts: Vec<Held>, entry: Entry, to: To<'_>) -> Result<(), TagError> {
-        let ids: Vec<u8> = parts.iter().flat_map(|part| part.id.0.to_le_bytes()).collect();
-        let first = parts.first().map_or(entry.id, |part| part.id);
-        self.create(Entry { id: first.derive(XxHash3_64::oneshot(&ids)), ..entry }, to)?;
-        self.emitted.joined.extend(parts);
+    /// Takes `parts`, and adds a record in their place with an id made from all of theirs. A single
+    /// part keeps its id. [`To::Next`] means the first part's tag. After an error they are still held.
+    pub fn join(
+        &mut self,
+        parts: &mut Vec<Held>,
+        entry: Entry,
+        to: To<'_>,
+    ) -> Result<(), TagError> {
+        let first = parts.first().expect("a join has parts");
+        let mix =
+            |digest, part: &Held| XxHash3_64::oneshot_with_seed(digest, &part.id.0.to_le_bytes());
+        let is_single = parts.len() == 1;
+        let id = if is_single { first.id } else { first.id.derive(parts.iter().fold(0, mix)) };
+        let entry = Entry { id, ..entry };
+        let own = self.holding.as_ref().map(|(_, group)| Arc::as_ptr(group));
+        let is_stored = |part: &Held| Some(Arc::as_ptr(&part.group)) != own;
+        if parts.iter().any(is_stored) {
+            let (tag, resume) = match to {
+                To::Next => (first.group.tag.clone(), Resume::NextStep),
+                To::Tag(tag, resume) => (Tag::new(tag)?, resume),
+            };
+            self.emitted.joins.push(Join {
+                // `finish` puts in the store.
+                batch: Batch { tag, entries: vec![entry], store: Store::new([]) },
+                resume,
+                trail: first.group.trail,
+                parts: parts.iter().map(|part| part.group.visit.of(part.id)).collect(),
+            });
+        } else {
+            self.push(entry, to)?;
+        }
+        if !is_single {
+            self.emitted.created += 1;
+            self.emitted.joined += parts.len() as u64;
+        }
+        for part in parts.drain(..) {
+            match &mut self.holding {
+                Some((entries, _)) if !is_stored(&part) => entries[part.slot] = None,
+                _ => self.emitted.replaced.push(part),
+            }
+        }
         Ok(())
     }
 
@@ -244,6 +278,12 @@ impl<'a> Emitter<'a> {
         for (resume, lists) in self.retagged {
             self.emitted.retagged.extend(lists.into_batches(&store).map(|batch| (resume, batch)));
         }
+        self.emitted.joins.iter_mut().for_each(|join| join.batch.store = store.clone());
+        self.emitted.held = self.holding.and_then(|(entries, group)| {
+            let entries: Vec<_> = entries.into_iter().flatten().collect();
+            group.stored.store(entries.len(), Ordering::Release);
+            (!entries.is_empty()).then_some((entries, group))
+        });
         self.emitted.next = (!self.next.is_empty()).then(|| Batch {
             tag: source.tag.clone(),
             entries: self.next,

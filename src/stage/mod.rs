@@ -1,14 +1,17 @@
 //! The contract of a stage, and the built-in ones.
 
 mod emitter;
+mod held;
 pub mod lua;
+pub mod multiline;
 pub mod parse;
 pub mod rewrite_tag;
 pub mod volume;
 
 use std::time::Instant;
 
-pub use emitter::{Emitted, Emitter, Failure, Held, HoldGroup, Resume, To};
+pub use emitter::{Emitted, Emitter, Failure, Resume, To};
+pub use held::{Held, HoldGroup, Holding, Join, Sighting, Trail, Visit};
 
 use crate::event::Batch;
 use crate::metrics::Metrics;
@@ -35,7 +38,7 @@ pub trait StageFactory: Send + Sync {
         false
     }
 
-    /// Whether it may call [`Emitter::hold`]. It then gets a queue for what it holds.
+    /// Whether it may call [`Emitter::hold`]. It is then shared, and gets a queue for what it holds.
     fn holds(&self) -> bool {
         false
     }
@@ -54,6 +57,7 @@ pub trait Stage: Send {
     /// Called a few times a second.
     fn tick(&mut self, _now: Instant, _out: &mut Emitter<'_>) {}
 
-    /// The last call. Records that are still held afterwards come back at the next start.
+    /// The last call. Records that are still held afterwards come back at the next start. A stage that
+    /// holds records also gets it when its queue is full, and must be able to go on afterwards.
     fn close(&mut self, _out: &mut Emitter<'_>) {}
 }

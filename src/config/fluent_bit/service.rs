@@ -20,7 +20,6 @@ const TUNING: &[&str] = &[
     "dns.*",
     "storage.*",
     "coro_stack_size",
-    "multiline_buffer_limit",
     "scheduler.*",
     "json.*",
     "sp.*",
@@ -37,7 +36,7 @@ pub fn lower(span: &Span, context: &mut Context<'_>) -> Map {
             context.http.push(address.into_node(span));
         }
         // They have been read.
-        section.nodes(&["parsers_file"]);
+        section.nodes(&["parsers_file", "multiline_buffer_limit"]);
         section.refuse(&["streams_file"], "use stages in place of the stream processor");
         section.refuse_if_on("security.fips_mode", "logweir has no FIPS mode");
         section.ignore(TUNING);

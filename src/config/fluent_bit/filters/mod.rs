@@ -1,6 +1,7 @@
 //! Filters and processors. Any filter can stand among an input's or an output's processors.
 
 mod lua;
+mod multiline;
 mod rewrite_tag;
 mod stdout;
 
@@ -12,8 +13,12 @@ use crate::config::build::Map;
 /// Gives the plugin's steps, each without its `match`. After an error it may give none.
 type Lower = fn(&mut Section<'_>, &mut Context<'_>) -> Vec<Map>;
 
-const PLUGINS: &[(&str, Lower)] =
-    &[("lua", lua::lower), ("rewrite_tag", rewrite_tag::lower), ("stdout", stdout::lower)];
+const PLUGINS: &[(&str, Lower)] = &[
+    ("lua", lua::lower),
+    ("multiline", multiline::lower),
+    ("rewrite_tag", rewrite_tag::lower),
+    ("stdout", stdout::lower),
+];
 
 pub fn lower_all(context: &mut Context<'_>) -> Vec<Map> {
     let mut steps = Vec::new();

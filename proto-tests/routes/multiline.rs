@@ -1,0 +1,232 @@
+//! The `multiline` stage across crashes, resends and restarts.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use crate::support::forward::{Frame, send_until_acked};
+use crate::support::mock_bulk::MockBulk;
+use crate::support::net::ReservedPort;
+use crate::support::records::{from_json_lines, merged, sorted_texts};
+use crate::support::server::Server;
+use crate::support::wait::{assert_becomes, wait_until};
+
+const HELD: &str = r#"logweir_queue_records{queue="held.main.multiline"}"#;
+
+fn lines(lines: &[&str]) -> Vec<Value> {
+    lines.iter().map(|line| json!({ "log": line })).collect()
+}
+
+/// No timeout runs out, unless `changes` sets one.
+fn java(changes: Value) -> Value {
+    json!({ "multiline": merged(json!({ "parsers": "java", "timeout": "10m" }), &changes) })
+}
+
+fn indexing(step: Value, index: &MockBulk) -> Server {
+    Server::start(json!({
+        "routes": { "main": [step, { "to": "out" }] },
+        "outputs": { "out": index.output(json!({})) },
+    }))
+}
+
+#[track_caller]
+fn assert_accounts(server: &Server, held: u64) {
+    assert_becomes("the accounts", (held, 0), || {
+        let metrics = server.metrics();
+        let sum = |names: &[&str]| -> i64 {
+            names.iter().map(|name| metrics.sum(&format!("logweir_{name}")) as i64).sum()
+        };
+        let sources =
+            sum(&["queue_recovered_records", "input_records_total", "step_created_records_total"]);
+        let fates = sum(&[
+            "output_delivered_records_total",
+            "queue_records",
+            "step_joined_records_total",
+            "step_dropped_records_total",
+        ]);
+        (metrics.queued(), sources - fates)
+    });
+}
+
+#[test]
+fn interleaved_traces_outlive_a_crash_and_the_last_is_flushed_on_timeout() {
+    let index = MockBulk::start();
+    let mut server = indexing(java(json!({ "stream": "container" })), &index);
+    let frame = |lines: &[(&str, &str)]| -> Vec<_> {
+        lines.iter().map(|(container, log)| json!({ "container": container, "log": log })).collect()
+    };
+    server.send("kube", &frame(&[("a", "a.Error: 1"), ("b", "b.Error: 1"), ("a", "\tat a2")]));
+    server.send("kube", &frame(&[("b", "\tat b2"), ("a", "\tat a3")]));
+    assert_accounts(&server, 5);
+    server.kill();
+    server.edit("logweir.yaml", |text| text.replace("10m", "2s"));
+    server.restart();
+    server.send("kube", &frame(&[("a", "\tat a4"), ("b", "\tat b3"), ("a", "a goes on")]));
+
+    assert_accounts(&server, 0);
+    assert_eq!(
+        sorted_texts(&index.stored(), "log"),
+        ["a goes on", "a.Error: 1\n\tat a2\n\tat a3\n\tat a4", "b.Error: 1\n\tat b2\n\tat b3"]
+    );
+    assert_eq!(server.metric(r#"logweir_multiline_flushes_total{reason="timeout"}"#), 1);
+    assert_eq!(server.metric("logweir_step_failed_records_total"), 0);
+    assert!(!server.log().contains("ERROR"));
+}
+
+#[test]
+fn parts_do_not_come_back_after_a_join_and_a_crash() {
+    let index = MockBulk::start();
+    let mut server = indexing(java(json!({})), &index);
+    // It keeps all that follows in the journal.
+    server.send("slow", &lines(&["slow.Error: 1"]));
+    server.send("app", &lines(&["a.Error: 1", "\tat 2"]));
+    server.send("app", &lines(&["\tat 3", "plain"]));
+    for _ in 0..2 {
+        server.kill();
+        server.restart();
+        server.await_metric(HELD, 1);
+    }
+    assert_accounts(&server, 1);
+    server.stop();
+    assert_eq!(
+        sorted_texts(&index.stored(), "log"),
+        ["a.Error: 1\n\tat 2\n\tat 3", "plain", "slow.Error: 1"]
+    );
+
+    server.restart();
+    assert_eq!(server.metric("logweir_queue_recovered_records"), 0);
+}
+
+#[test]
+fn a_resent_frame_adds_nothing_and_cuts_no_trace() {
+    let index = MockBulk::start();
+    let mut server = indexing(java(json!({})), &index);
+    let frames = [
+        &["a.Error: 1", "\tat 2"][..],
+        &["\tat 3", "plain", "b.Error: 1", "\tat 2", "c.Error: 1"],
+        &["\tat 2"],
+        &["\tat 3", "end"],
+    ];
+    for (number, frame) in frames.iter().enumerate() {
+        let frame = Frame::new("app", &lines(frame));
+        server.connect().send(&frame);
+        server.connect().send(&frame);
+        if number == 1 {
+            server.kill();
+            server.restart();
+            server.connect().send(&frame);
+        }
+    }
+    server.await_metric(HELD, 0);
+    server.stop();
+    assert_eq!(
+        sorted_texts(&index.stored(), "log"),
+        [
+            "a.Error: 1\n\tat 2\n\tat 3",
+            "b.Error: 1\n\tat 2",
+            "c.Error: 1\n\tat 2\n\tat 3",
+            "end",
+            "plain"
+        ]
+    );
+}
+
+#[test]
+fn kills_under_load_leave_each_trace_whole_and_once_also_in_copies() {
+    const SENDERS: usize = 3;
+    const TRACES: usize = 400;
+    const KILLS: usize = 12;
+    let (port, indices) = (ReservedPort::new(), [MockBulk::start(), MockBulk::start()]);
+    let mut server = Server::start(json!({
+        "inputs": { "forward": { "forward": { "listen": port.address() }, "route": "entry" } },
+        "routes": {
+            "entry": [{ "to": "main" }],
+            "main": [java(json!({})), { "copy_to": "copy" }, { "to": "out" }],
+        },
+        "outputs": { "out": indices[0].output(json!({})), "copy": indices[1].output(json!({})) },
+    }));
+    let traces = |sender: usize| -> Vec<String> {
+        let trace = |n| format!("s{sender}.Error: {n}{}", "\n\tat frame".repeat(n % 9));
+        (0..TRACES).map(trace).collect()
+    };
+    let frames = |sender: usize| -> Vec<_> {
+        let text = traces(sender).join("\n");
+        let all = lines(&text.split('\n').collect::<Vec<_>>());
+        all.chunks(7).map(|lines| Frame::new(&format!("app.{sender}"), lines)).collect()
+    };
+    let (total, acked) = (SENDERS * frames(0).len(), AtomicUsize::new(0));
+    std::thread::scope(|scope| {
+        for sender in 0..SENDERS {
+            let (frames, address, acked) = (frames(sender), port.address(), &acked);
+            scope.spawn(move || {
+                for frame in frames {
+                    send_until_acked(&address, &frame);
+                    acked.fetch_add(1, Ordering::Relaxed);
+                    std::thread::sleep(Duration::from_millis(5));
+                }
+            });
+        }
+        for kill in 1..=KILLS {
+            wait_until("more acks", || acked.load(Ordering::Relaxed) >= total * kill / (KILLS + 1));
+            server.kill();
+            server.restart();
+        }
+    });
+    server.stop();
+    let mut expected: Vec<_> = (0..SENDERS).flat_map(traces).collect();
+    expected.sort();
+    for index in indices {
+        assert_eq!(sorted_texts(&index.stored(), "log"), expected);
+    }
+}
+
+#[test]
+fn stopping_flushes_through_every_step_that_holds() {
+    let pieces = json!({ "multiline": { "parsers": "docker", "timeout": "10m" } });
+    let mut server = Server::start(json!({
+        "inputs": { "forward": { "forward": { "listen": "127.0.0.1:0" }, "route": "pieces" } },
+        "routes": { "main": [java(json!({})), { "to": "out" }], "pieces": [pieces, { "to": "main" }] },
+    }));
+    server.send("app", &lines(&["a.Err", "or: 1\n", "\tat "]));
+    server.send("app", &lines(&["2\n", "\tat ", "3"]));
+    server.stop();
+    let printed = from_json_lines(&server.take_output());
+    assert_eq!(sorted_texts(&printed, "log"), ["\tat 3", "a.Error: 1\n\tat 2\n"]);
+}
+
+#[test]
+fn a_record_that_goes_in_circles_through_timeouts_meets_the_hop_limit() {
+    let rule = |from, to| json!({ "match": from, "rewrite_tag": [{ "tag": to }] });
+    let steps =
+        json!([java(json!({ "timeout": "1ms" })), rule("a", "b"), rule("b", "a"), { "to": "out" }]);
+    let server = Server::with_route(steps);
+    server.send("a", &lines(&["a.Error: 1"]));
+    assert_becomes("the dead letters", 1, || server.dead_letters().len());
+    assert_eq!(server.dead_letters()[0]["reason"], "hop_limit");
+}
+
+#[test]
+fn the_journal_gives_its_space_back_even_behind_a_record_that_stays_open() {
+    const LIMIT: u64 = 2 << 20;
+    let index = MockBulk::start();
+    let server = Server::start(json!({
+        "buffer": { "max_size": LIMIT.to_string() },
+        "routes": { "main": [java(json!({})), { "to": "out" }] },
+        "outputs": { "out": index.output(json!({})) },
+    }));
+    server.send("slow", &lines(&["slow.Error: 1"]));
+    let (mut sender, mut random) = (server.connect(), fastrand::Rng::with_seed(1));
+    for _ in 0..150 {
+        let noise: String = (0..20_000).map(|_| random.alphanumeric()).collect();
+        sender.send(&Frame::new("app", &lines(&[&format!("a.Error: {noise}")])));
+    }
+    sender.send(&Frame::new("app", &lines(&["end"])));
+    assert_accounts(&server, 0);
+    assert_eq!(index.stored().len(), 152);
+    wait_until("the files to go", || {
+        let files = server.data_dir().join("queues/held.main.multiline").read_dir().unwrap();
+        files.flatten().flat_map(|file| file.metadata()).map(|file| file.len()).sum::<u64>()
+            < LIMIT / 8
+    });
+}

@@ -1,0 +1,132 @@
+//! The router's part in stages that hold records.
+//!
+//! What such a stage holds and joins is stored while the stage is still locked. So its queue has the
+//! order in which it saw the records, whichever workers brought them.
+
+use super::{DROPPED, Destination, Journey, Router, Start};
+use crate::event::Batch;
+use crate::route::{Action, StageStep};
+use crate::stage::{Emitted, Holding, Resume, Trail};
+
+impl Journey {
+    pub(super) fn trail(self) -> Trail {
+        let (route, step) = self.retagged_by.map_or((0, 0), |by| (by.route + 1, by.step));
+        let fields = [self.hops, self.jumps, route, step];
+        Trail(fields.iter().fold(0, |trail, &field| trail << 16 | u64::from(field as u16)))
+    }
+
+    pub(super) fn on_trail(at: Start, trail: Trail) -> Self {
+        let [hops, jumps, route, step] =
+            [48, 32, 16, 0].map(|shift| (trail.0 >> shift) as u16 as usize);
+        let retagged_by = route.checked_sub(1).map(|route| Start { route, step });
+        Self { at, hops, jumps, retagged_by }
+    }
+}
+
+pub(super) fn store(
+    emitted: &mut Emitted,
+    source: &Batch,
+    step: Start,
+    destination: &mut dyn Destination,
+) {
+    let held = emitted.held.take().map(|(entries, group)| (source.with_entries(entries), group));
+    if held.is_some() || !emitted.joins.is_empty() {
+        let replaced = std::mem::take(&mut emitted.replaced);
+        destination.store(step, Holding { joins: &emitted.joins, replaced, held });
+    }
+}
+
+impl Router {
+    pub(super) fn visit_holder(
+        &mut self,
+        stage: &StageStep,
+        mut batch: Batch,
+        journey: Journey,
+        destination: &mut dyn Destination,
+    ) {
+        let mut instance = stage.instances[0].lock();
+        // What is left of a resend was complete within its batch. An instance of its own joins it
+        // as before, with the same ids, and it does not break into the records that are open now.
+        let resend = destination.rest_of_resend(journey.at, &batch, journey.trail());
+        let apart = resend.and_then(|rest| Some((rest, stage.factory.instantiate().ok()?)));
+        let mut emitted = match apart {
+            None => self.guard(stage, &batch, journey, |out| instance.process(&batch, out)),
+            Some((rest, mut apart)) => {
+                self.count_dropped(journey.at, "resend", (batch.len() - rest.len()) as u64);
+                batch = rest;
+                self.guard(stage, &batch, journey, |out| {
+                    apart.process(&batch, out);
+                    apart.close(out);
+                })
+            }
+        };
+        store(&mut emitted, &batch, journey.at, destination);
+        drop(instance);
+        // These go on before whatever else waits, as they would after any other stage.
+        let waited = self.waiting.len();
+        self.dispatch(stage, emitted, &batch, journey, destination);
+        self.waiting.rotate_left(waited);
+    }
+
+    /// What one of them gives up may be held by another, also by one that was closed before it.
+    pub(super) fn close_holders(&mut self, destination: &mut dyn Destination) {
+        for _ in 0..self.holders().count() {
+            self.prompt(
+                destination,
+                |_, stage| stage.factory.holds(),
+                |stage, out| stage.close(out),
+            );
+        }
+    }
+
+    pub(super) fn make_room(&mut self, destination: &mut dyn Destination) {
+        let crowded: Vec<_> = self.holders().filter(|&step| destination.is_crowded(step)).collect();
+        if !crowded.is_empty() {
+            self.prompt(
+                destination,
+                |step, _| crowded.contains(&step),
+                |stage, out| stage.close(out),
+            );
+        }
+    }
+
+    fn holders(&self) -> impl Iterator<Item = Start> {
+        let holders = self.table.stages().filter(|(.., stage)| stage.factory.holds());
+        holders.map(|(route, step, _)| Start { route, step })
+    }
+
+    /// Gives a step records that it held in an earlier run.
+    pub fn hold_again(
+        &mut self,
+        batch: Batch,
+        step: Start,
+        trail: Trail,
+        destination: &mut dyn Destination,
+    ) {
+        self.waiting.push_back((batch, Journey::on_trail(step, trail)));
+        self.run_waiting(destination);
+    }
+
+    /// Takes on a record that a step joined in an earlier run.
+    pub fn send_again(
+        &mut self,
+        batch: Batch,
+        step: Start,
+        trail: Trail,
+        resume: Resume,
+        destination: &mut dyn Destination,
+    ) {
+        let Action::Stage(stage) = &self.table.routes[step.route].steps[step.step].action else {
+            unreachable!("only stages hold records");
+        };
+        // The step's settings may have changed since.
+        let is_gone = matches!(resume, Resume::Route(listed) if listed >= stage.routes.len());
+        let resume = if is_gone { Resume::NextStep } else { resume };
+        self.waiting.push_back((batch, Journey::on_trail(step, trail).resumed(resume, stage)));
+        self.run_waiting(destination);
+    }
+
+    pub fn count_dropped(&mut self, step: Start, reason: &'static str, records: u64) {
+        self.count(DROPPED, step, reason, records);
+    }
+}

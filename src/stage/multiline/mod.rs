@@ -1,0 +1,226 @@
+//! Joins the lines that belong to one record: stack traces, and what a container runtime has split.
+
+mod built_in;
+mod container;
+mod group;
+mod parser;
+mod rules;
+mod streams;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use serde::Deserialize;
+
+use self::group::Exit;
+use self::parser::{Parser, Text};
+use self::streams::{Stream, Streams};
+use super::{Emitter, Failure, Resume, Stage, StageContext, StageFactory};
+use crate::event::{Batch, FieldPath, Record};
+use crate::metrics::Counter;
+use crate::settings::{Error, Node, Period, Result, Size, Spanned};
+
+/// All that is held may be flushed into one segment of a store.
+const LARGEST_MEMORY: Size = Size::mib(1024);
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Settings {
+    field: Option<FieldPath>,
+    parsers: Vec<Node>,
+    /// With the tag, they tell streams apart.
+    #[serde(default)]
+    stream: Vec<FieldPath>,
+    timeout: Option<Spanned<Period>>,
+    across_frames: Option<bool>,
+    max_lines: Option<Spanned<usize>>,
+    max_size: Option<Size>,
+    max_memory: Option<Spanned<Size>>,
+    route: Option<Spanned<String>>,
+    timeout_route: Option<Spanned<String>>,
+}
+
+/// The settings, compiled.
+struct Plan {
+    field: FieldPath,
+    parsers: Vec<Parser>,
+    stream: Vec<FieldPath>,
+    timeout: Duration,
+    across_frames: bool,
+    max_lines: usize,
+    max_size: usize,
+    max_memory: usize,
+    routes: Vec<Spanned<String>>,
+    /// Where records go on, and where those do that ran out of time.
+    resume: Resume,
+    late_resume: Resume,
+    timeouts: Counter,
+    limits: Counter,
+}
+
+pub struct Multiline(Arc<Plan>);
+
+pub fn build(settings: Settings, context: &StageContext<'_>) -> Result<Multiline> {
+    let Settings { timeout, max_lines, max_memory, mut stream, .. } = settings;
+    let parsers: Vec<_> = settings.parsers.iter().map(Parser::new).collect::<Result<_>>()?;
+    if parsers.is_empty() {
+        return Err(Error::new("multiline needs at least one parser"));
+    }
+    if let Some(lines) = max_lines.as_ref().filter(|lines| lines.value < 2) {
+        return Err(lines.span.error("with fewer than 2 lines, nothing is joined"));
+    }
+    if let Some(size) = max_memory.as_ref().filter(|size| size.value.0 > LARGEST_MEMORY.0) {
+        return Err(size.span.error("the most is 1GiB"));
+    }
+    let across_frames = settings.across_frames != Some(false);
+    let about_waiting = [
+        timeout.as_ref().map(|setting| &setting.span),
+        max_memory.as_ref().map(|setting| &setting.span),
+        settings.timeout_route.as_ref().map(|setting| &setting.span),
+    ];
+    if let Some(span) = about_waiting.into_iter().flatten().find(|_| !across_frames) {
+        return Err(span.error("with `across_frames: false` no line waits, so this has no effect"));
+    }
+    stream.extend(parsers.iter().find_map(Parser::stream_field));
+
+    let mut routes = Vec::new();
+    let mut list = |route| {
+        routes.push(route);
+        Resume::Route(routes.len() - 1)
+    };
+    let resume = settings.route.map_or(Resume::NextStep, &mut list);
+    let late_resume = settings.timeout_route.map_or(resume, list);
+    let flushes = |reason| {
+        context.metrics.counter(
+            "logweir_multiline_flushes_total",
+            "Records that went on before a line ended them.",
+            &[("step", context.name), ("reason", reason)],
+        )
+    };
+    Ok(Multiline(Arc::new(Plan {
+        field: settings.field.unwrap_or_else(|| key("log")),
+        parsers,
+        stream,
+        timeout: timeout.map_or(Period::seconds(2), |timeout| timeout.value).0,
+        across_frames,
+        max_lines: max_lines.map_or(10_000, |lines| lines.value),
+        max_size: settings.max_size.unwrap_or(Size::mib(2)).bytes(),
+        max_memory: max_memory.map_or(Size::mib(32), |size| size.value).bytes(),
+        routes,
+        resume,
+        late_resume,
+        timeouts: flushes("timeout"),
+        limits: flushes("limit"),
+    })))
+}
+
+fn key(name: &str) -> FieldPath {
+    name.parse().expect("a plain key")
+}
+
+impl StageFactory for Multiline {
+    fn instantiate(&self) -> Result<Box<dyn Stage>> {
+        Ok(Box::new(Joiner { plan: self.0.clone(), streams: Streams::new() }))
+    }
+
+    fn holds(&self) -> bool {
+        true
+    }
+
+    fn retags(&self) -> bool {
+        !self.0.routes.is_empty()
+    }
+
+    fn routes(&self) -> Vec<Spanned<String>> {
+        self.0.routes.clone()
+    }
+}
+
+struct Joiner {
+    plan: Arc<Plan>,
+    streams: Streams,
+}
+
+impl Stage for Joiner {
+    fn process(&mut self, batch: &Batch, out: &mut Emitter<'_>) {
+        if out.is_own_output() {
+            return batch.entries.iter().for_each(|entry| out.pass(*entry));
+        }
+        let plan = &*self.plan;
+        let mut awake = self.streams.wake(&batch.tag, out.trail());
+        let mut exit = Exit { out, tag: &batch.tag, store: &batch.store, resume: plan.resume };
+        let mut stream_fields: Vec<_> = plan.stream.iter().map(FieldPath::reader).collect();
+        let (mut name, mut scratch) = (Vec::new(), Vec::new());
+        for record in batch.records() {
+            name.clear();
+            for field in &mut stream_fields {
+                streams::add_to_name(&mut name, field.find(record.body()));
+            }
+            // A reader may answer with an earlier record's bytes, and the text is spliced by its place.
+            let text = plan.field.find(record.body()).and_then(Text::of);
+            let stream = awake.stream(&name);
+            match plan.offer(record, text, stream, &mut scratch, &mut exit) {
+                Ok(true) => {}
+                Ok(false) => {
+                    stream.flush(&mut exit);
+                    exit.send(*record.entry);
+                }
+                Err(error) => exit.out.fail(record, Failure::new("regex", error)),
+            }
+        }
+        awake.rest(Instant::now(), plan, &mut exit);
+        self.streams.make_room(plan, out);
+    }
+
+    fn tick(&mut self, now: Instant, out: &mut Emitter<'_>) {
+        self.streams.expire(now, &self.plan, out);
+    }
+
+    fn close(&mut self, out: &mut Emitter<'_>) {
+        self.streams.flush(&self.plan, out);
+    }
+}
+
+impl Plan {
+    /// Tells whether a parser took the record. The one that took the stream's last line is asked first.
+    fn offer(
+        &self,
+        record: Record<'_>,
+        text: Option<Text<'_>>,
+        stream: &mut Stream,
+        scratch: &mut Vec<u8>,
+        exit: &mut Exit<'_, '_>,
+    ) -> std::result::Result<bool, String> {
+        let recent = stream.recent_parser;
+        let others = (0..self.parsers.len()).filter(|&other| other != recent);
+        for number in std::iter::once(recent).chain(others) {
+            let parser = &self.parsers[number];
+            let Some(line) = parser.read(record, text, scratch) else { continue };
+            let (state, is_open) = stream.standing(number, line.lane);
+            let Some(step) = parser.step(&line, state, is_open)? else { continue };
+            let lane = stream.lane(number, line.lane, self, exit);
+            let group = &mut lane.group;
+            if step.begins {
+                group.flush(exit);
+            } else if group.is_open() && !group.has_room_for(&line, self) {
+                self.limits.inc();
+                group.flush(exit);
+            }
+            match (step.ends, group.is_open()) {
+                (true, false) => exit.send_alone(record, &line),
+                (ends, _) => {
+                    group.add(record, &line, parser.adds_line_breaks(), exit.out);
+                    if ends {
+                        group.flush(exit);
+                    }
+                }
+            }
+            (lane.state, lane.is_touched) = (step.state, true);
+            stream.recent_parser = number;
+            return Ok(true);
+        }
+        Ok(false)
+    }
+}

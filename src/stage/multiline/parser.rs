@@ -1,0 +1,211 @@
+//! The ways to tell which lines belong together.
+
+use serde::Deserialize;
+
+use super::built_in::BuiltIn;
+use super::container::Runtime;
+use super::rules::{Machine, RuleSettings, State};
+use crate::event::msgpack::Value;
+use crate::event::{FieldPath, Record, Regex, Time, lossy};
+use crate::settings::{Node, Result, Spanned};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Settings {
+    /// In place of the step's.
+    field: Option<FieldPath>,
+    per: Option<FieldPath>,
+    start: Option<Regex>,
+    #[serde(rename = "continue")]
+    more: Option<Regex>,
+    end: Option<Regex>,
+    rules: Option<Spanned<Vec<RuleSettings>>>,
+    until: Option<Spanned<UntilSettings>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct UntilSettings {
+    field: Option<FieldPath>,
+    equals: Option<String>,
+    ends_with: Option<String>,
+    #[serde(default)]
+    invert: bool,
+}
+
+pub struct Parser {
+    field: Option<FieldPath>,
+    per: Option<FieldPath>,
+    form: Form,
+}
+
+pub enum Form {
+    Patterns(Box<Patterns>),
+    Rules(Machine),
+    Until(Until),
+    Container(Runtime),
+}
+
+pub struct Patterns {
+    start: Option<Regex>,
+    more: Option<Regex>,
+    end: Option<Regex>,
+}
+
+/// Takes every line as a piece, up to the one that is marked as the last.
+pub struct Until {
+    /// The line's text, if there is none.
+    field: Option<FieldPath>,
+    mark: String,
+    is_whole: bool,
+    invert: bool,
+}
+
+/// A string in a body.
+#[derive(Clone, Copy)]
+pub struct Text<'a> {
+    pub value: Value<'a>,
+    pub bytes: &'a [u8],
+}
+
+impl<'a> Text<'a> {
+    #[inline]
+    pub fn of(value: Value<'a>) -> Option<Self> {
+        value.token().bytes().map(|bytes| Self { value, bytes })
+    }
+}
+
+/// A record as a parser sees it.
+pub struct Line<'a> {
+    pub body: Value<'a>,
+    /// Whether `body` is not the record's own.
+    pub is_rewritten: bool,
+    pub time: Time,
+    pub text: Text<'a>,
+    /// Lines are joined only with those that have the same.
+    pub lane: &'a [u8],
+    /// For pieces.
+    pub is_last: bool,
+}
+
+impl<'a> Line<'a> {
+    #[inline]
+    pub fn new(record: Record<'a>, text: Text<'a>) -> Self {
+        let (body, time) = (record.body(), record.entry.time);
+        Self { body, is_rewritten: false, time, text, lane: &[], is_last: false }
+    }
+}
+
+/// What a line that a parser takes does to its lane.
+pub struct Step {
+    /// It ends the open record, and is the first line of another.
+    pub begins: bool,
+    pub ends: bool,
+    pub state: State,
+}
+
+impl Step {
+    fn stateless(begins: bool, ends: bool) -> Self {
+        Self { begins, ends, state: State::START }
+    }
+}
+
+impl Parser {
+    /// From a built-in parser's name, or a map.
+    pub fn new(node: &Node) -> Result<Self> {
+        if node.text().is_some() {
+            return Ok(Self { field: None, per: None, form: node.parse::<BuiltIn>()?.form() });
+        }
+        let Settings { field, per, start, more, end, rules, until } = node.parse()?;
+        let has_patterns = start.is_some() || more.is_some() || end.is_some();
+        let form = match (has_patterns, rules, until) {
+            (true, None, None) => Form::Patterns(Box::new(Patterns { start, more, end })),
+            (false, Some(rules), None) => Form::Rules(Machine::from_settings(rules)?),
+            (false, None, Some(until)) => Form::Until(Until::new(until)?),
+            _ => {
+                return Err(node.span.error(
+                    "a parser has either `rules`, or `until`, or some of `start`, `continue` and `end`",
+                ));
+            }
+        };
+        Ok(Self { field, per, form })
+    }
+
+    /// A field that must tell streams apart for this parser.
+    pub fn stream_field(&self) -> Option<FieldPath> {
+        matches!(self.form, Form::Container(Runtime::DockerDriver))
+            .then(|| super::key("partial_id"))
+    }
+
+    /// Whether it joins lines, and not pieces of one.
+    pub fn adds_line_breaks(&self) -> bool {
+        matches!(self.form, Form::Patterns(_) | Form::Rules(_))
+    }
+
+    /// `text` is that of the step's field. `None` means that the record is not for this parser.
+    #[inline]
+    pub fn read<'a>(
+        &self,
+        record: Record<'a>,
+        text: Option<Text<'a>>,
+        scratch: &'a mut Vec<u8>,
+    ) -> Option<Line<'a>> {
+        let text_in = |field: &FieldPath| field.find(record.body()).and_then(Text::of);
+        let mut line = Line::new(record, self.field.as_ref().map_or(text, text_in)?);
+        line.lane = self.per.as_ref().and_then(text_in).map_or(&[], |per| per.bytes);
+        match &self.form {
+            Form::Container(runtime) => return runtime.read(line, scratch),
+            Form::Until(until) => {
+                line.is_last =
+                    until.is_met(until.field.as_ref().map_or(Some(line.text), text_in)?.bytes)
+            }
+            Form::Patterns(_) | Form::Rules(_) => {}
+        }
+        Some(line)
+    }
+
+    /// `None` if it does not take the line.
+    #[inline]
+    pub fn step(&self, line: &Line<'_>, state: State, is_open: bool) -> Verdict {
+        match &self.form {
+            Form::Patterns(patterns) => patterns.step(&lossy(line.text.bytes), is_open),
+            Form::Rules(machine) => machine.step(&lossy(line.text.bytes), state),
+            Form::Until(_) | Form::Container(_) => Ok(Some(Step::stateless(false, line.is_last))),
+        }
+    }
+}
+
+/// The error is that of a regex past its budget.
+pub type Verdict = std::result::Result<Option<Step>, String>;
+
+impl Patterns {
+    fn step(&self, text: &str, is_open: bool) -> Verdict {
+        let test =
+            |regex: &Option<Regex>| regex.as_ref().map(|regex| regex.is_match(text)).transpose();
+        let ends = test(&self.end)? == Some(true);
+        if is_open && ends {
+            return Ok(Some(Step::stateless(false, true)));
+        }
+        let starts = test(&self.start)?;
+        if is_open && starts != Some(true) && test(&self.more)? != Some(false) {
+            return Ok(Some(Step::stateless(false, false)));
+        }
+        Ok((starts != Some(false)).then(|| Step::stateless(true, ends)))
+    }
+}
+
+impl Until {
+    fn new(Spanned { value: settings, span }: Spanned<UntilSettings>) -> Result<Self> {
+        let (mark, is_whole) = match (settings.equals, settings.ends_with) {
+            (Some(mark), None) => (mark, true),
+            (None, Some(mark)) if !mark.is_empty() => (mark, false),
+            _ => return Err(span.error("expected either `equals`, or `ends_with` and some text")),
+        };
+        Ok(Self { field: settings.field, mark, is_whole, invert: settings.invert })
+    }
+
+    fn is_met(&self, text: &[u8]) -> bool {
+        let mark = self.mark.as_bytes();
+        self.invert != if self.is_whole { text == mark } else { text.ends_with(mark) }
+    }
+}
