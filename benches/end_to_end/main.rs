@@ -10,6 +10,7 @@
 mod forward;
 mod http;
 mod line;
+mod multiline;
 mod otlp;
 mod program;
 mod record;

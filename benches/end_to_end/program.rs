@@ -60,7 +60,7 @@ impl fmt::Display for Program {
 fn logweir(workload: &Workload, addresses: Addresses) -> String {
     let Addresses { input, metrics, sink } = addresses;
     let kind = match workload.protocol {
-        Protocol::Forward | Protocol::Message => "forward",
+        Protocol::Forward | Protocol::Lines | Protocol::Message => "forward",
         Protocol::Otlp => "otlp",
     };
     let steps = workload.logweir_steps;
@@ -87,7 +87,7 @@ outputs:
 /// cache. It also computes no checksums and gives documents no ids.
 fn fluent_bit(workload: &Workload, addresses: Addresses) -> String {
     let input = match workload.protocol {
-        Protocol::Forward | Protocol::Message => "name: forward",
+        Protocol::Forward | Protocol::Lines | Protocol::Message => "name: forward",
         Protocol::Otlp => "name: opentelemetry\n      tag: otlp\n      tag_from_uri: off",
     };
     let (input_port, sink_port) = (addresses.input.port(), addresses.sink.port());

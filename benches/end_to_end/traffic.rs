@@ -5,12 +5,14 @@ use std::fmt;
 use std::net::SocketAddr;
 
 use crate::record::{NODE_COUNT, PODS, Pod, Record};
-use crate::{Result, forward, otlp};
+use crate::{Result, forward, multiline, otlp};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Protocol {
     /// Forward mode, with acks.
     Forward,
+    /// The same, but some records are stack traces that are sent line by line.
+    Lines,
     /// Forward's Message mode: one record a frame, no acks.
     Message,
     /// Protobuf over HTTP.
@@ -21,18 +23,19 @@ impl Protocol {
     /// What stands before a record's sequence number in its document.
     pub fn seq_marker(self) -> &'static str {
         match self {
-            Self::Forward | Self::Message => "\"seq\":",
+            Self::Forward | Self::Lines | Self::Message => "\"seq\":",
             Self::Otlp => " seq=",
         }
     }
 
     pub fn record(self, seq: u64) -> Record {
-        Record::new(seq, self.pod(seq))
+        let record = Record::new(seq, self.pod(seq));
+        if self == Self::Lines { multiline::with_trace(record) } else { record }
     }
 
     pub fn send(self, address: SocketAddr, frames: &[Vec<u8>]) -> Result<()> {
         match self {
-            Self::Forward => forward::send_with_acks(address, frames),
+            Self::Forward | Self::Lines => forward::send_with_acks(address, frames),
             Self::Message => forward::send_without_acks(address, frames),
             Self::Otlp => otlp::send(address, frames),
         }
@@ -40,7 +43,7 @@ impl Protocol {
 
     fn records_per_frame(self) -> u64 {
         match self {
-            Self::Forward | Self::Otlp => 500,
+            Self::Forward | Self::Lines | Self::Otlp => 500,
             Self::Message => 1,
         }
     }
@@ -50,11 +53,12 @@ impl Protocol {
         &PODS[(seq / self.records_per_frame()) as usize % PODS.len()]
     }
 
-    fn encode(self, records: &[Record]) -> Vec<u8> {
+    fn encode(self, records: &[Record]) -> Vec<Vec<u8>> {
         match self {
-            Self::Forward => forward::forward_frame(records),
-            Self::Message => forward::message_frame(&records[0]),
-            Self::Otlp => otlp::request(records),
+            Self::Forward => vec![forward::forward_frame(records)],
+            Self::Lines => multiline::frames(records),
+            Self::Message => vec![forward::message_frame(&records[0])],
+            Self::Otlp => vec![otlp::request(records)],
         }
     }
 }
@@ -73,7 +77,7 @@ impl Traffic {
         for first in (0..records).step_by(per_frame as usize) {
             let batch: Vec<Record> =
                 (first..records.min(first + per_frame)).map(|seq| protocol.record(seq)).collect();
-            senders[batch[0].pod.node].push(protocol.encode(&batch));
+            senders[batch[0].pod.node].extend(protocol.encode(&batch));
         }
         Self { protocol, records, senders }
     }

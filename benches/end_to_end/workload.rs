@@ -28,7 +28,7 @@ pub struct Workload {
 /// The combined log format. Configurations refer to it as `ACCESS_LOG`.
 pub const ACCESS_LOG: &str = r#"^(?<remote>\S+) \S+ (?<user>\S+) \[(?<request_time>[^\]]+)\] "(?<method>\S+) (?<path>\S+) (?<protocol>[^"]+)" (?<status>\d+) (?<size>\d+) "(?<referer>[^"]*)" "(?<agent>[^"]*)"$"#;
 
-const SHIP: Workload = Workload {
+pub const SHIP: Workload = Workload {
     name: "ship",
     protocol: Protocol::Forward,
     script: None,
@@ -99,11 +99,12 @@ pub static WORKLOADS: &[Workload] = &[
         document: |record, _| parsed(record),
         ..SHIP
     },
+    crate::multiline::WORKLOAD,
     Workload { name: "single", protocol: Protocol::Message, ..SHIP },
     Workload { name: "otlp", protocol: Protocol::Otlp, document: exported, ..SHIP },
 ];
 
-fn shipped(record: &Record) -> Value {
+pub fn shipped(record: &Record) -> Value {
     let mut document = record.fields();
     document["tag"] = record.pod.tag.as_str().into();
     document
