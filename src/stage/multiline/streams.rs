@@ -32,6 +32,12 @@ pub fn add_to_name(name: &mut Vec<u8>, field: Option<Value<'_>>) {
     }
 }
 
+/// Most names are empty, and `memcmp` is slow on the dangling pointer of an empty slice.
+#[inline]
+fn is_same(a: &[u8], b: &[u8]) -> bool {
+    a.len() == b.len() && (a.is_empty() || a == b)
+}
+
 /// The lines that one parser takes of a stream, or of its part with one value of `per`.
 pub struct Lane {
     parser: usize,
@@ -54,7 +60,7 @@ pub struct Stream {
 impl Stream {
     #[inline]
     fn find(&self, parser: usize, name: &[u8]) -> Option<usize> {
-        self.lanes.iter().position(|lane| lane.parser == parser && *lane.name == *name)
+        self.lanes.iter().position(|lane| lane.parser == parser && is_same(&lane.name, name))
     }
 
     /// A lane's state, and whether it has an open group.
@@ -232,7 +238,7 @@ pub struct Awake<'s> {
 impl Awake<'_> {
     #[inline]
     pub fn stream(&mut self, name: &[u8]) -> &mut Stream {
-        if self.list.get(self.latest).is_none_or(|(key, _)| *key.2 != *name) {
+        if self.list.get(self.latest).is_none_or(|(key, _)| !is_same(&key.2, name)) {
             self.latest = self.position(name);
         }
         &mut self.list[self.latest].1
