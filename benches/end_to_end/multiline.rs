@@ -3,7 +3,6 @@
 
 use fastrand::Rng;
 
-use crate::forward;
 use crate::line::pick;
 use crate::record::Record;
 use crate::traffic::Protocol;
@@ -52,10 +51,11 @@ pub fn with_trace(mut record: Record) -> Record {
 }
 
 /// Two frames, which part in the middle of a trace when there are 500 records.
-pub fn frames(records: &[Record]) -> Vec<Vec<u8>> {
+pub fn frames(records: Vec<Record>) -> Vec<Vec<u8>> {
+    let records: Vec<_> = records.into_iter().map(with_trace).collect();
     let lines = records.iter().flat_map(|record| {
         record.log.split('\n').map(|line| Record { log: line.to_owned(), ..*record })
     });
     let lines: Vec<_> = lines.collect();
-    lines.chunks(lines.len().div_ceil(2)).map(forward::forward_frame).collect()
+    lines.chunks(lines.len().div_ceil(2)).map(|lines| Protocol::Lines.encode(lines)).collect()
 }

@@ -63,7 +63,7 @@ fn logweir(workload: &Workload, addresses: Addresses) -> String {
         Protocol::Forward | Protocol::Lines | Protocol::Message => "forward",
         Protocol::Otlp => "otlp",
     };
-    let steps = workload.logweir_steps;
+    let (steps, index) = (workload.logweir_steps, workload.logweir_index);
     format!(
         r#"data_dir: data
 http: {{ listen: "{metrics}" }}
@@ -75,7 +75,7 @@ routes:
     - to: [logs]
 outputs:
   logs:
-    opensearch: {{ urls: ["http://{sink}"], index: "logs-%Y.%m.%d", tag_key: tag }}
+    opensearch: {{ urls: ["http://{sink}"], index: "{index}", tag_key: tag }}
 "#
     )
 }
@@ -95,6 +95,7 @@ fn fluent_bit(workload: &Workload, addresses: Addresses) -> String {
         "" => String::new(),
         filters => format!("\n  filters:{filters}"),
     };
+    let output = workload.fluent_bit_output;
     let exporter = if workload.counts_streams {
         let port = addresses.metrics.port();
         format!("- {{ name: prometheus_exporter, match: metrics, host: 127.0.0.1, port: {port} }}")
@@ -135,6 +136,7 @@ pipeline:
       # A reply that does not fit is cut, and its chunk may be sent again.
       buffer_size: 4M
       retry_limit: no_limits
+      {output}
     {exporter}
 "#
     )

@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 use serde_json::{Map, Value, json};
 
+use crate::editing;
 use crate::otlp;
 use crate::program::Program;
 use crate::record::Record;
@@ -17,8 +18,12 @@ pub struct Workload {
     pub script: Option<&'static str>,
     /// The steps before the output, as a YAML list.
     pub logweir_steps: &'static str,
+    /// The name of logweir's index, as a template.
+    pub logweir_index: &'static str,
     /// The same work as a YAML list of Fluent Bit's filters.
     pub fluent_bit_filters: &'static str,
+    /// One more line for Fluent Bit's output.
+    pub fluent_bit_output: &'static str,
     /// Whether the server must have counted the records of each namespace.
     pub counts_streams: bool,
     /// The document that a record must become, without its `@timestamp`.
@@ -33,17 +38,17 @@ pub const SHIP: Workload = Workload {
     protocol: Protocol::Forward,
     script: None,
     logweir_steps: "",
+    logweir_index: "logs-%Y.%m.%d",
     fluent_bit_filters: "",
+    fluent_bit_output: "",
     counts_streams: false,
     document: |record, _| shipped(record),
 };
 
-pub static WORKLOADS: &[Workload] = &[
-    SHIP,
-    Workload {
-        name: "mission",
-        script: Some(include_str!("mission.lua")),
-        logweir_steps: r#"
+pub const MISSION: Workload = Workload {
+    name: "mission",
+    script: Some(include_str!("mission.lua")),
+    logweir_steps: r#"
     - match: kube.**
       lua: { script: filter.lua, call: filter }
     - match: kube.**
@@ -51,9 +56,9 @@ pub static WORKLOADS: &[Workload] = &[
         - { field: $.kubernetes.namespace_name, pattern: "^(.+)$", tag: "app.$1" }
     - match: app.**
       volume: { labels: { namespace: $.kubernetes.namespace_name } }"#,
-        // By default the emitter keeps retagged records off the disk and, past 10 MB, leaves
-        // records under their old tag; and all counters are emitted again for every record.
-        fluent_bit_filters: r#"
+    // By default the emitter keeps retagged records off the disk and, past 10 MB, leaves
+    // records under their old tag; and all counters are emitted again for every record.
+    fluent_bit_filters: r#"
     - { name: lua, match: kube.*, script: filter.lua, call: filter }
     - name: rewrite_tag
       match: kube.*
@@ -70,10 +75,14 @@ pub static WORKLOADS: &[Workload] = &[
       metric_description: Records by namespace
       add_label: namespace $kubernetes['namespace_name']
       flush_interval_sec: 1"#,
-        counts_streams: true,
-        document: |record, _| enriched(record),
-        ..SHIP
-    },
+    counts_streams: true,
+    document: |record, _| enriched(record),
+    ..SHIP
+};
+
+pub static WORKLOADS: &[Workload] = &[
+    SHIP,
+    MISSION,
     Workload {
         name: "walk",
         script: Some(include_str!("walk.lua")),
@@ -99,6 +108,12 @@ pub static WORKLOADS: &[Workload] = &[
         document: |record, _| parsed(record),
         ..SHIP
     },
+    editing::GREP,
+    editing::MODIFY,
+    editing::NEST,
+    editing::LIFT,
+    editing::CONVERT,
+    editing::DEDOT,
     crate::multiline::WORKLOAD,
     Workload { name: "single", protocol: Protocol::Message, ..SHIP },
     Workload { name: "otlp", protocol: Protocol::Otlp, document: exported, ..SHIP },

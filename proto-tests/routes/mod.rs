@@ -3,9 +3,11 @@
 mod lua;
 mod multiline;
 mod parse;
+mod privacy;
 mod rewrite_tag;
 mod steps;
 mod volume;
+mod workers;
 
 use serde_json::{Map, Value, json};
 

@@ -7,12 +7,14 @@ mod drain;
 mod reading;
 mod run;
 mod send;
+mod test;
 
 use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::{Args, CommandFactory, Parser, Subcommand};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::config::Config;
 use crate::metrics::Metrics;
@@ -57,6 +59,11 @@ enum Command {
     Check { file: Option<PathBuf> },
     /// Print a Fluent Bit configuration as logweir's YAML
     Convert { file: PathBuf },
+    /// Run a configuration's own tests, without any network
+    Test {
+        #[arg(required = true)]
+        files: Vec<PathBuf>,
+    },
     /// Send JSON lines from standard input to a Forward input, and wait for the acks
     Send(send::Arguments),
     /// Ask a running server where it listens and what it has queued
@@ -90,12 +97,16 @@ pub fn main(registry: &Registry) -> ExitCode {
     let arguments = Arguments::parse();
     let level = if arguments.verbose { tracing::Level::DEBUG } else { tracing::Level::INFO };
     start_logging(level);
+    // Where this is refused, the listeners take fewer connections.
+    let limit = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
     let place = arguments.place;
     let outcome = match arguments.command {
         None => run::run(&place, arguments.http, registry),
         Some(_) if arguments.http.is_some() => wrong_usage("--http is for running the server"),
         Some(Command::Check { file }) => check(file.or(place.config), registry),
         Some(Command::Convert { file }) => convert(&file),
+        Some(Command::Test { files }) => test::run(&files, registry),
         Some(Command::Send(arguments)) => send::send(&arguments),
         Some(Command::Status) => status(&place),
         Some(Command::DeadLetters(command)) => dead_letters::run(command, &place, registry),

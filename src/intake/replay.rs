@@ -20,6 +20,8 @@ use crate::stage::{Resume, Trail};
 pub struct Replayed {
     pub examined: u64,
     pub replayed: u64,
+    /// Replayed, and refused by a step once more.
+    pub failed_again: u64,
     /// Their route has changed, and no step was named.
     pub need_step: u64,
     /// They never were records, or their output is gone.
@@ -104,7 +106,7 @@ impl Worker {
                     } += parcel.batch.len() as u64;
                     resumption
                 });
-            self.resume(parcel.batch, resumption, &parcel.note);
+            counts.failed_again += self.resume(parcel.batch, resumption, &parcel.note);
         }
         self.sync();
         counts.examined += lease.records();

@@ -14,6 +14,7 @@ use super::{Entrance, Shared};
 use crate::buffer::{DeadLetter, FrameBuilder, Haste, Level, Queue, Ticket};
 use crate::event::msgpack::{self, MAX_DEPTH, write};
 use crate::event::{Batch, Entry, RecordId, Slice, Store, Tag, Time};
+use crate::net::Peer;
 use crate::route::{Destination, Router, Start};
 use crate::stage::{Holding, Trail};
 
@@ -32,6 +33,7 @@ struct Packer {
     batch_fed: Fed,
     /// What the current batch has added to the dead letters.
     dead_bytes: usize,
+    dead_records: u64,
     awaited: bool,
     /// The job moves records that are already safe in a queue, and must not drop them for room.
     moving: bool,
@@ -51,6 +53,7 @@ impl Worker {
             job_fed: SmallVec::new(),
             batch_fed: Fed::new(),
             dead_bytes: 0,
+            dead_records: 0,
             awaited: false,
             moving: false,
             holding: SmallVec::new(),
@@ -74,9 +77,10 @@ impl Worker {
     pub(super) fn feed<T>(
         &mut self,
         entrance: &Entrance,
+        peer: Peer,
         decode: impl FnOnce(&mut Feed<'_>) -> T,
     ) -> (T, Vec<Ticket>) {
-        let result = decode(&mut Feed { worker: self, entrance, now: Time::now() });
+        let result = decode(&mut Feed { worker: self, entrance, peer, now: Time::now() });
         (result, self.packer.finish())
     }
 
@@ -103,9 +107,15 @@ impl Worker {
         self.packer.shared.clone()
     }
 
-    /// Takes records from a queue on, or back to the dead letters with their `note`.
-    pub(super) fn resume(&mut self, batch: Batch, resumption: Option<Resumption>, note: &[u8]) {
-        (self.packer.awaited, self.packer.moving) = (true, true);
+    /// Takes records from a queue on, or back to the dead letters with their `note`. Counts those
+    /// that a step makes dead letters of.
+    pub(super) fn resume(
+        &mut self,
+        batch: Batch,
+        resumption: Option<Resumption>,
+        note: &[u8],
+    ) -> u64 {
+        (self.packer.awaited, self.packer.moving, self.packer.dead_records) = (true, true, 0);
         match resumption {
             Some(Resumption::Step(step)) => self.router.run(batch, step, &mut self.packer),
             Some(Resumption::Held(step, trail)) => {
@@ -117,6 +127,7 @@ impl Worker {
             Some(Resumption::Output(output)) => self.packer.push(output, &batch, &[]),
             None => self.packer.push(self.packer.builders.len() - 1, &batch, note),
         }
+        self.packer.dead_records
     }
 
     /// Blocks until all that this worker has routed is synced.
@@ -213,6 +224,7 @@ impl Destination for Packer {
     fn dead_letter(&mut self, letter: &DeadLetter, batch: &Batch) {
         letter.counter(&self.shared.metrics).inc_by(batch.len() as u64);
         self.dead_bytes += batch.size();
+        self.dead_records += batch.len() as u64;
         self.push(self.builders.len() - 1, batch, &letter.to_note());
     }
 
@@ -237,6 +249,7 @@ impl Destination for Packer {
 pub struct Feed<'w> {
     worker: &'w mut Worker,
     entrance: &'w Entrance,
+    peer: Peer,
     now: Time,
 }
 
@@ -259,7 +272,7 @@ impl Feed<'_> {
 
     /// Makes a dead letter of something that should have been a record. It is kept in the field
     /// `entry`: as it is if it is MessagePack that a record can hold, and as bytes otherwise.
-    pub fn reject(&mut self, tag: &Tag, raw: &[u8], reason: &str, detail: impl ToString) {
+    pub fn reject(&mut self, tag: &Tag, raw: &[u8], reason: &'static str, detail: impl ToString) {
         let mut body = Vec::with_capacity(raw.len() + 16);
         write::map(&mut body, 1);
         write::str(&mut body, "entry");
@@ -270,9 +283,10 @@ impl Feed<'_> {
         let entry =
             Entry::new(RecordId::fresh(self.now), self.now, self.now, Slice::new(0, 0..body.len()));
         let letter = DeadLetter::new("input", &self.entrance.name, reason, &detail.to_string());
-        if self.entrance.log.allows() {
+        if self.entrance.may_log(reason) {
             tracing::warn!(
                 input = letter.at,
+                peer = %self.peer,
                 reason,
                 ?tag,
                 "an entry became a dead letter: {}",

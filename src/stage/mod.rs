@@ -1,11 +1,19 @@
 //! The contract of a stage, and the built-in ones.
 
+pub mod condition;
+mod digest;
+pub mod edit;
 mod emitter;
+pub mod fingerprint;
+pub mod grep;
 mod held;
 pub mod lua;
 pub mod multiline;
 pub mod parse;
+pub mod redact;
 pub mod rewrite_tag;
+pub mod sample;
+mod selection;
 pub mod volume;
 
 use std::time::Instant;

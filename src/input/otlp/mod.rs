@@ -1,7 +1,7 @@
 //! Receives OTLP logs over HTTP.
 
-mod decode;
-mod reply;
+pub(crate) mod decode;
+pub(crate) mod reply;
 
 use std::io;
 use std::num::NonZeroUsize;
@@ -50,15 +50,15 @@ pub struct Settings {
     idle_timeout: Option<Period>,
 }
 
-struct Endpoint {
-    tls: Option<ServerTls>,
-    bearer_token: Option<Secret>,
-    tag: Tag,
-    body_key: String,
-    wrap_maps: bool,
-    idle_timeout: Duration,
-    max_request_bytes: usize,
-    max_record_bytes: usize,
+pub(crate) struct Endpoint {
+    pub tls: Option<ServerTls>,
+    pub bearer_token: Option<Secret>,
+    pub tag: Tag,
+    pub body_key: String,
+    pub wrap_maps: bool,
+    pub idle_timeout: Duration,
+    pub max_request_bytes: usize,
+    pub max_record_bytes: usize,
 }
 
 pub struct Otlp {
@@ -139,6 +139,7 @@ async fn respond(request: Request, peer: Peer, endpoint: Arc<Endpoint>, port: Po
             compression(&head.headers)?,
             &endpoint,
             &port,
+            peer,
         )
         .await
     };
@@ -168,6 +169,7 @@ async fn export(
     compression: Compression,
     endpoint: &Arc<Endpoint>,
     port: &Port,
+    peer: Peer,
 ) -> std::result::Result<u64, Refusal> {
     if body.size_hint().lower() > endpoint.max_request_bytes as u64 {
         return Err(Refusal::TooLarge(endpoint.max_request_bytes));
@@ -183,7 +185,7 @@ async fn export(
             .unwrap_or(Err(Refusal::Incomplete))?;
     let endpoint = endpoint.clone();
     let (rejected, receipt) = port
-        .submit(move |feed| decode::run(&source, format, compression, &endpoint, feed))
+        .submit(peer, move |feed| decode::run(&source, format, compression, &endpoint, feed))
         .await
         .ok_or(Refusal::Unavailable)?;
     let rejected = rejected?;

@@ -69,6 +69,7 @@ impl Queues {
 /// One output's running delivery.
 pub struct Delivery {
     name: String,
+    output: Arc<dyn Output>,
     queues: Queues,
     pacing: Pacing,
     metrics: Metrics,
@@ -77,6 +78,8 @@ pub struct Delivery {
     woken: Condvar,
     setbacks: AtomicU64,
     rounds_in_vain: AtomicU64,
+    /// Requests of one record that were refused as a whole, since a record was last delivered.
+    lone_refusals: AtomicU64,
     health: PartitionHealth,
     window: Window,
     /// For each lane, as of its last lease.
@@ -92,7 +95,7 @@ impl Delivery {
     /// Starts the workers of each queue. They end when their queue closes.
     pub fn start(
         name: &str,
-        output: &dyn Output,
+        output: Arc<dyn Output>,
         pacing: Pacing,
         queues: Queues,
         metrics: &Metrics,
@@ -100,12 +103,14 @@ impl Delivery {
         let labels = &[("output", name)];
         let delivery = Arc::new(Self {
             name: name.to_owned(),
+            output: output.clone(),
             pacing,
             metrics: metrics.clone(),
             wakeups: Mutex::new(0),
             woken: Condvar::new(),
             setbacks: AtomicU64::new(0),
             rounds_in_vain: AtomicU64::new(0),
+            lone_refusals: AtomicU64::new(0),
             health: PartitionHealth::default(),
             window: Window::new(
                 pacing.workers,

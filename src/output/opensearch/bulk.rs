@@ -15,7 +15,7 @@ use super::data_stream::Obstacle;
 use super::{RequestCompression, Shared, reply};
 use crate::codec::json;
 use crate::event::{Batch, FieldPath};
-use crate::output::{Answer, Cause, Commit, DocumentWriter, Partitions, Sink, Verdict};
+use crate::output::{Answer, Cause, Commit, DocumentWriter, Sink, Verdict};
 
 /// A longer id would fail the whole request.
 const MAX_ID_BYTES: usize = 512;
@@ -73,7 +73,8 @@ impl Bulk {
 }
 
 impl Shared {
-    pub(super) async fn post(&self, mut body: Bytes, documents: usize) -> Commit {
+    pub(super) async fn post(&self, request: Bytes, documents: usize) -> Commit {
+        let mut body = request.clone();
         let mut headers = vec![(CONTENT_TYPE, "application/x-ndjson")];
         if self.compression == RequestCompression::Gzip {
             let mut encoder =
@@ -94,7 +95,7 @@ impl Shared {
         }
         match self.cluster.send(Method::Post, &path, &headers, Some(body)).await {
             Ok(reply) => {
-                let (answer, already_there) = reply::judge(&reply, documents);
+                let (answer, already_there) = reply::judge(&reply, &request, documents);
                 self.duplicates.inc_by(already_there);
                 Commit { retry_after: reply.retry_after, ..answer.into() }
             }
@@ -104,10 +105,6 @@ impl Shared {
 }
 
 impl Sink for Bulk {
-    fn partition(&mut self, batch: &Batch, keys: &mut Partitions) {
-        self.shared.names.assign(batch, keys);
-    }
-
     fn write(&mut self, index: &str, batch: &Batch, records: Range<usize>) {
         if let Some(cause) = self.obstacle(index) {
             return self.left_out.push((self.documents, records.len(), index.to_owned(), cause));

@@ -1,9 +1,17 @@
 //! Filters and processors. Any filter can stand among an input's or an output's processors.
 
+mod condition;
+mod content_modifier;
+mod fields;
+mod grep;
 mod lua;
+mod modify;
 mod multiline;
+mod nest;
+mod record_modifier;
 mod rewrite_tag;
 mod stdout;
+mod type_converter;
 
 use super::document::Kind;
 use super::section::Section;
@@ -14,10 +22,16 @@ use crate::config::build::Map;
 type Lower = fn(&mut Section<'_>, &mut Context<'_>) -> Vec<Map>;
 
 const PLUGINS: &[(&str, Lower)] = &[
+    ("content_modifier", content_modifier::lower),
+    ("grep", grep::lower),
     ("lua", lua::lower),
+    ("modify", modify::lower),
     ("multiline", multiline::lower),
+    ("nest", nest::lower),
+    ("record_modifier", record_modifier::lower),
     ("rewrite_tag", rewrite_tag::lower),
     ("stdout", stdout::lower),
+    ("type_converter", type_converter::lower),
 ];
 
 pub fn lower_all(context: &mut Context<'_>) -> Vec<Map> {
