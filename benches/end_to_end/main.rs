@@ -15,6 +15,7 @@ mod forward;
 mod http;
 mod line;
 mod log_metrics;
+mod multiline;
 mod otlp;
 mod parse;
 mod privacy;

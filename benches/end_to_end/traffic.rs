@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use std::ops::Range;
 
 use crate::record::{NODE_COUNT, PODS, Pod, Record};
-use crate::{Result, forward, http, otlp};
+use crate::{Result, forward, http, multiline, otlp};
 
 pub const RECORDS_PER_FRAME: u64 = 500;
 
@@ -14,6 +14,8 @@ pub const RECORDS_PER_FRAME: u64 = 500;
 pub enum Protocol {
     /// Forward mode, with acks.
     Forward,
+    /// The same, but some records are stack traces that are sent line by line.
+    Lines,
     /// Forward's Message mode: one record a frame, no acks.
     Message,
     /// Protobuf over HTTP.
@@ -24,14 +26,16 @@ impl Protocol {
     /// What stands before a record's sequence number in its document.
     pub fn seq_marker(self) -> &'static str {
         match self {
-            Self::Forward | Self::Message => "\"seq\":",
+            Self::Forward | Self::Lines | Self::Message => "\"seq\":",
             Self::Otlp => " seq=",
         }
     }
 
     pub fn send(self, address: SocketAddr, frames: &[Vec<u8>]) -> Result<()> {
         match self {
-            Self::Forward => forward::send_with_acks(&http::connect(address)?, frames),
+            Self::Forward | Self::Lines => {
+                forward::send_with_acks(&http::connect(address)?, frames)
+            }
             Self::Message => forward::send_without_acks(address, frames),
             Self::Otlp => otlp::send(address, frames),
         }
@@ -39,14 +43,14 @@ impl Protocol {
 
     fn records_per_frame(self) -> u64 {
         match self {
-            Self::Forward | Self::Otlp => RECORDS_PER_FRAME,
+            Self::Forward | Self::Lines | Self::Otlp => RECORDS_PER_FRAME,
             Self::Message => 1,
         }
     }
 
     pub fn encode(self, records: &[Record]) -> Vec<u8> {
         match self {
-            Self::Forward => forward::forward_frame(&records[0].pod.tag, records),
+            Self::Forward | Self::Lines => forward::forward_frame(&records[0].pod.tag, records),
             Self::Message => forward::message_frame(&records[0]),
             Self::Otlp => otlp::request(records),
         }
@@ -81,7 +85,11 @@ impl Traffic {
         while traffic.records < records {
             let batch =
                 traffic.next_frame(protocol.records_per_frame().min(records - traffic.records));
-            traffic.senders[batch[0].pod.node].push(protocol.encode(&batch));
+            let frames = &mut traffic.senders[batch[0].pod.node];
+            match protocol {
+                Protocol::Lines => frames.extend(multiline::frames(batch)),
+                _ => frames.push(protocol.encode(&batch)),
+            }
         }
         traffic
     }
@@ -95,7 +103,9 @@ impl Traffic {
     }
 
     pub fn record(&self, seq: u64) -> Record {
-        Record::new(seq, pod_of_frame(self.frames.partition_point(|seqs| seqs.end <= seq)))
+        let record =
+            Record::new(seq, pod_of_frame(self.frames.partition_point(|seqs| seqs.end <= seq)));
+        if self.protocol == Protocol::Lines { multiline::with_trace(record) } else { record }
     }
 
     pub fn records_by_namespace(&self) -> BTreeMap<String, u64> {

@@ -3,6 +3,7 @@
 mod log_to_metrics;
 mod lua;
 mod lua_modules;
+mod multiline;
 mod parse;
 mod privacy;
 mod rewrite_tag;

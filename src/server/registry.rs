@@ -34,6 +34,7 @@ impl Registry {
             .stage("nest", stage::edit::nest::build)
             .stage("log_to_metrics", stage::log_to_metrics::build)
             .stage("lua", stage::lua::build)
+            .stage("multiline", stage::multiline::build)
             .stage("parse", stage::parse::build)
             .stage("rewrite_tag", stage::rewrite_tag::build)
             .stage("fingerprint", stage::fingerprint::build)

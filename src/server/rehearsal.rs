@@ -11,7 +11,6 @@ use crate::metrics::Metrics;
 use crate::output::Partitions;
 use crate::route::{DROPPED_RECORDS, Destination, Router, Start};
 use crate::settings::{Error, Result, suggestion};
-use crate::stage::{Held, HoldGroup};
 
 /// Records with their partition key.
 type Partitioned = (Arc<str>, Batch);
@@ -71,8 +70,4 @@ impl Destination for Collector<'_> {
     fn dead_letter(&mut self, letter: &DeadLetter, batch: &Batch) {
         self.1.dead_letters.extend(std::iter::repeat_n(letter.clone(), batch.len()));
     }
-
-    fn hold(&mut self, _: Start, _: &Batch, _: Arc<HoldGroup>) {}
-
-    fn joined(&mut self, _: Vec<Held>) {}
 }

@@ -6,9 +6,11 @@ pub mod edit;
 mod emitter;
 pub mod fingerprint;
 pub mod grep;
+mod held;
 mod labels;
 pub mod log_to_metrics;
 pub mod lua;
+pub mod multiline;
 mod number;
 pub mod parse;
 pub mod redact;
@@ -19,7 +21,8 @@ pub mod volume;
 
 use std::time::Instant;
 
-pub use emitter::{Emitted, Emitter, Failure, Held, HoldGroup, Resume, To};
+pub use emitter::{Emitted, Emitter, Failure, Resume, To};
+pub use held::{Held, HoldGroup, Holding, Join, Sighting, Trail, Visit};
 
 use crate::event::Batch;
 use crate::metrics::Metrics;
@@ -46,7 +49,7 @@ pub trait StageFactory: Send + Sync {
         false
     }
 
-    /// Whether it may call [`Emitter::hold`]. It then gets a queue for what it holds.
+    /// Whether it may call [`Emitter::hold`]. It is then shared, and gets a queue for what it holds.
     fn holds(&self) -> bool {
         false
     }
@@ -70,6 +73,7 @@ pub trait Stage: Send {
     /// Called a few times a second.
     fn tick(&mut self, _now: Instant, _out: &mut Emitter<'_>) {}
 
-    /// The last call. Records that are still held afterwards come back at the next start.
+    /// The last call. Records that are still held afterwards come back at the next start. A stage that
+    /// holds records also gets it when its queue is full, and must be able to go on afterwards.
     fn close(&mut self, _out: &mut Emitter<'_>) {}
 }

@@ -7,6 +7,7 @@ mod grep;
 mod log_to_metrics;
 mod lua;
 mod modify;
+mod multiline;
 mod nest;
 mod parser;
 mod record_modifier;
@@ -28,6 +29,7 @@ const PLUGINS: &[(&str, Lower)] = &[
     ("log_to_metrics", log_to_metrics::lower),
     ("lua", lua::lower),
     ("modify", modify::lower),
+    ("multiline", multiline::lower),
     ("nest", nest::lower),
     ("parser", parser::lower),
     ("record_modifier", record_modifier::lower),
