@@ -13,7 +13,7 @@ pub const LOG_TO_METRICS: Workload = Workload {
         type: histogram
         value: seq
         buckets: [1000, 10000, 100000]
-        include: { field: stream, pattern: ^stdout$ }
+        if: { field: stream, matches: ^stdout$ }
         labels: { pod: $.kubernetes.pod_name }",
     // Without an interval, all series are emitted again for every record.
     fluent_bit_filters: "

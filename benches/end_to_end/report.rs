@@ -71,7 +71,7 @@ impl Row {
 
 pub fn print(rows: &[Row]) {
     let line = |workload: &str, program: &str, [cpu, memory, wall, ratio]: [&str; 4]| {
-        let line = format!("{workload:<10}{program:<12}{cpu:>13}{memory:>10}{wall:>10}{ratio:>15}");
+        let line = format!("{workload:<13}{program:<12}{cpu:>13}{memory:>10}{wall:>10}{ratio:>15}");
         println!("{}", line.trim_end());
     };
     println!();
