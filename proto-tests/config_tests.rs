@@ -11,7 +11,7 @@ routes:
     - lua: { call: f, code: "function f(t, s, r) r.twice = r.n * 2 return 2, s, r end" }
     - to: logs
 outputs:
-  logs: { opensearch: { urls: ["http://127.0.0.1:1"], index: "${tag}-%Y" } }
+  logs: { opensearch: { urls: [{ env: LOGWEIR_TEST_UNSET }], index: "${tag}-%Y" } }
 "#;
 
 const TESTS: &str = r#"
@@ -76,6 +76,10 @@ fn each_difference_is_named() {
 
 #[test]
 fn a_test_that_cannot_fail_or_has_a_typo_is_an_error() {
+    for blank in ["record: ", "contains: ", "contains: {}"] {
+        with_change("record: { twice: 4, n: 2, text: \"2\", deep: { a: 1 } }", blank)
+            .expect_failure();
+    }
     assert!(with_change("    dead_letters: 1\n", "").expect_failure().contains("a test needs"));
     assert!(
         with_change("      logs:", "      log:").expect_failure().contains("did you mean `logs`")

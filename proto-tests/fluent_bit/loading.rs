@@ -98,6 +98,52 @@ fn every_line_that_needs_a_change_is_listed_at_once() {
 }
 
 #[test]
+fn faults_that_only_the_stages_find_are_listed_at_once_too() {
+    let more = "[FILTER]\n    Name grep\n    Match *\n    Regex a (\n[FILTER]\n    Name modify\n    Match *\n    Remove_regex [\n";
+    let error = on_classic("check", &format!("{CLASSIC}{more}")).expect_failure();
+    assert!(error.contains("main.conf:13:") && error.contains("main.conf:17:"), "{error}");
+}
+
+#[test]
+fn lines_that_would_leak_or_do_nothing_are_refused() {
+    for (more, cause) in [
+        (
+            "[FILTER]\n    Name record_modifier\n    Mach *\n    Remove_key password\n",
+            "needs `match`",
+        ),
+        ("    Host user:hunter2@example.test\n", "just a host"),
+        ("    HTTP_Passwd=hunter2 x\n", "unknown key"),
+        ("    Id_Key id\n    Write_Operation upsert\n", "the first stays"),
+        ("[INPUT]\r    Name forward\r", "end of the line"),
+    ] {
+        let error = on_classic("convert", &format!("{CLASSIC}{more}")).expect_failure();
+        assert!(error.contains(cause) && !error.contains("hunter2"), "{error}");
+    }
+    let tabbed = on_files("convert", &[("a.yaml", "pipeline:\n\tinputs: []\n")]).expect_failure();
+    assert!(tabbed.contains("a.yaml:2:"), "{tabbed}");
+}
+
+#[test]
+fn secrets_in_equal_lines_of_two_files_get_a_variable_each() {
+    let output = "[OUTPUT]\n    Name es\n    Match *\n    HTTP_User u\n    HTTP_Passwd p\n";
+    let files = [("main.conf", "@INCLUDE *.part\n"), ("a.part", output), ("b.part", output)];
+    let converted = on_files("convert", &files).expect_success();
+    assert!(
+        converted.contains("env: HTTP_PASSWD_5\n") && converted.contains("env: HTTP_PASSWD_5_2\n")
+    );
+}
+
+#[test]
+fn credentials_from_unset_variables_mean_no_authentication() {
+    let optional = CLASSIC
+        .replace("elastic", "${LOGWEIR_TEST_UNSET}")
+        .replace("hunter2", "${LOGWEIR_TEST_UNSET}");
+    let checked = on_classic("check", &optional);
+    assert!(checked.stderr.contains("LOGWEIR_TEST_UNSET"), "{}", checked.stderr);
+    checked.expect_success();
+}
+
+#[test]
 fn a_shared_key_from_an_unset_variable_does_not_open_the_input() {
     let error =
         on_files("check", &[("a.conf", &INPUT.replace("TEST_KEY", "TEST_UNSET"))]).expect_failure();

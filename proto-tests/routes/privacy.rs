@@ -3,7 +3,8 @@
 use aws_lc_rs::{digest, hmac};
 use serde_json::{Value, json};
 
-use crate::support::forward::Frame;
+use crate::support::forward::{Frame, usual_time};
+use crate::support::msgpack::{array, map, pack, str};
 use crate::support::otlp::{self, JSON};
 use crate::support::records::{numbered, numbers};
 use crate::support::server::Server;
@@ -27,7 +28,7 @@ fn fields_keys_and_matches_are_masked_and_the_rest_stays() {
     let redact = json!({
         "fields": ["$.user.name", "$.list[1]", "whole", "$.whole.inner"],
         "keys": "/^pass/i",
-        "patterns": [r"\d{4}-\d{4}", r"token=(\S+)", r"\d+-x", "(?<=pin )[0-9]+"],
+        "patterns": [r"\d{4}-\d{4}", r"(token|key)=(?<secret>\S+)", r"\d+-x", "(?<=pin )[0-9]+"],
         "mask": "*",
     });
     let record = json!({
@@ -75,6 +76,36 @@ fn otlp_attributes_and_resources_are_redacted_too() {
         !printed.contains("hunter2") && printed.matches("[REDACTED]").count() == 4,
         "{printed}"
     );
+}
+
+#[test]
+fn the_ids_and_keys_of_otlp_itself_are_left_alone() {
+    let mut server = with_stage(json!({ "redact": { "keys": "name", "patterns": "@" } }));
+    let logs =
+        json!({ "scope": { "name": "cards" }, "logRecords": [{ "spanId": "4040404040404040" }] });
+    otlp::export(
+        &server,
+        &[JSON],
+        json!({ "resourceLogs": [{ "scopeLogs": [logs] }] }).to_string().as_bytes(),
+    );
+    let otel = &server.printed()[0]["otel"];
+    assert_eq!([&otel["span_id"], &otel["scope"]["name"]], ["4040404040404040", "cards"]);
+}
+
+#[test]
+fn a_field_is_masked_under_each_of_a_repeated_key() {
+    let steps = json!([{ "redact": { "fields": "$.a.b" } }, { "modify": [{ "allow": "$.a.b" }] }, { "to": "out" }]);
+    let mut server = Server::with_route(steps);
+    let record = map(&[(str("a"), pack(&json!({ "b": "hunter2" }))), (str("a"), str("text"))]);
+    server.connect().send(&Frame::of_entries("app", &[array(&[usual_time(), record])]));
+    assert!(!json!(server.printed()).to_string().contains("hunter2"));
+}
+
+#[test]
+fn a_record_that_would_grow_without_measure_fails() {
+    let server = with_stage(json!({ "redact": { "patterns": r"\d", "hash_key": "key" } }));
+    server.send("app", &[json!({ "log": "1".repeat(300_000) })]);
+    assert_eq!(server.dead_letters()[0]["reason"], "too_large");
 }
 
 #[test]

@@ -13,7 +13,7 @@ use std::path::Path;
 pub use model::{Component, Config, DeadLetterSettings, Http, Named, StepConfig, checked_name};
 
 use self::yaml::Repeats;
-use crate::settings::{Error, Node, Result, read_text};
+use crate::settings::{Content, Error, Node, Result, Secret, read_text};
 
 /// What runs when no file is given.
 const BUILT_IN: &str = "
@@ -53,11 +53,44 @@ fn import(path: &Path, text: &str, purpose: Purpose) -> Result<Option<Node>> {
 
 /// Another tool's file as logweir's own YAML.
 pub fn convert(path: &Path) -> Result<String> {
-    let root = import(path, &read_text(path)?, Purpose::Print)?;
-    yaml::print(
-        &root
-            .ok_or_else(|| Error::new(format!("{} is not another tool's file", path.display())))?,
-    )
+    let text = read_text(path)?;
+    match import(path, &text, Purpose::Print)? {
+        Some(root) => yaml::print(&root),
+        None => yaml::parse(&text, path, Repeats::Keep)
+            .and(Err(Error::new(format!("{} is not another tool's file", path.display())))),
+    }
+}
+
+fn read_any_dialect(path: &Path) -> Result<Node> {
+    let text = read_text(path)?;
+    import(path, &text, Purpose::Run)?.map_or_else(|| yaml::parse(&text, path, Repeats::Refuse), Ok)
+}
+
+/// Puts a text that is also a URL in the place of each secret that cannot be had. Under `routes`
+/// secrets shape the results, and so are left.
+fn with_stand_ins(node: &Node, is_root: bool) -> Node {
+    let content = match &node.content {
+        Content::List(items) => {
+            Content::List(items.iter().map(|item| with_stand_ins(item, false)).collect())
+        }
+        Content::Map(members) => {
+            let is_source = |(key, value): &(Node, Node)| {
+                matches!(key.text(), Some("env" | "file")) && value.text().is_some()
+            };
+            let member = |(key, value): &(Node, Node)| match key.text() {
+                Some("routes") if is_root => (key.clone(), value.clone()),
+                _ => (key.clone(), with_stand_ins(value, false)),
+            };
+            match &members[..] {
+                [only] if is_source(only) && node.parse::<Secret>().is_err() => {
+                    Content::Text("https://stand-in.invalid".into())
+                }
+                _ => Content::Map(members.iter().map(member).collect()),
+            }
+        }
+        other => other.clone(),
+    };
+    Node { content, span: node.span.clone() }
 }
 
 /// Reads a YAML file in which it matters whether a value is text or a number.
@@ -73,9 +106,12 @@ pub fn node_of(yaml: &str) -> Result<Node> {
 impl Config {
     /// The dialect is told by what the file holds.
     pub fn load(path: &Path) -> Result<Self> {
-        let text = read_text(path)?;
-        import(path, &text, Purpose::Run)?
-            .map_or_else(|| Self::from_yaml(&text, path), |root| Self::from_node(&root))
+        Self::from_node(&read_any_dialect(path)?)
+    }
+
+    /// For a run that opens no input and no output, and so needs none of their secrets.
+    pub fn load_for_tests(path: &Path) -> Result<Self> {
+        Self::from_node(&with_stand_ins(&read_any_dialect(path)?, true))
     }
 
     /// `path` is what errors name, and where relative paths start.

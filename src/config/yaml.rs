@@ -14,6 +14,7 @@ use crate::settings::{Content, Node, Result, Span};
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Repeats {
     Refuse,
+    /// As in Fluent Bit's files.
     Keep,
 }
 
@@ -42,11 +43,12 @@ impl Serialize for Printed<'_> {
 }
 
 pub fn parse(text: &str, path: &Path, repeats: Repeats) -> Result<Node> {
-    deserialize(text, path, repeats).map(|root| File { path: path.into(), text }.node(root))
+    deserialize(text, path, repeats)
+        .map(|root| File { path: path.into(), text, repeats }.node(root))
 }
 
 pub fn deserialize<T: DeserializeOwned>(text: &str, path: &Path, repeats: Repeats) -> Result<T> {
-    let file = File { path: path.into(), text };
+    let file = File { path: path.into(), text, repeats };
     let mut options = serde_saphyr::Options::default();
     if repeats == Repeats::Keep {
         options.duplicate_keys = serde_saphyr::DuplicateKeyPolicy::PassThrough;
@@ -85,6 +87,7 @@ pub fn deserialize<T: DeserializeOwned>(text: &str, path: &Path, repeats: Repeat
 struct File<'t> {
     path: Arc<Path>,
     text: &'t str,
+    repeats: Repeats,
 }
 
 impl File<'_> {
@@ -95,6 +98,12 @@ impl File<'_> {
 
     fn node(&self, raw: Spanned<Raw>) -> Node {
         let content = match raw.value {
+            // Those files have a plugin of that name, and no null values.
+            Raw::Null
+                if self.repeats == Repeats::Keep && self.as_typed(raw.defined) == Some("null") =>
+            {
+                Content::Text("null".into())
+            }
             Raw::Null => Content::Null,
             Raw::Text(text) => Content::Text(text.into()),
             Raw::Typed(rendered) => {

@@ -13,7 +13,7 @@ use crate::metrics::Metrics;
 use crate::net::Address;
 use crate::output::{Output, OutputContext, Pacing, WhenFull};
 use crate::route::RouteTable;
-use crate::settings::{Result, Size};
+use crate::settings::{Error, Result, Size};
 
 /// Inputs enter here unless they name another route.
 const MAIN_ROUTE: &str = "main";
@@ -69,7 +69,8 @@ impl Pipeline {
         let workers =
             workers.map_or(cores.min(MOST_DEFAULT_WORKERS), |workers| workers.get().into());
 
-        let inputs = compile_inputs(config, &names, registry)?;
+        let inputs = compile_inputs(config, &names, registry);
+        let table = routes::compile(config, &names, registry, workers, metrics);
         let output_kinds: Vec<_> = registry.outputs.keys().copied().collect();
         let outputs = config.outputs.iter().map(|named| {
             let (kind, settings) = named.value.kind(&output_kinds)?;
@@ -83,6 +84,15 @@ impl Pipeline {
                 output: output.into(),
             })
         });
+        let outputs = Error::gather(outputs);
+        Error::all(
+            [inputs.as_ref().err(), table.as_ref().err(), outputs.as_ref().err()]
+                .into_iter()
+                .flatten()
+                .cloned()
+                .collect(),
+        )?;
+        let inputs = inputs?;
         metrics
             .gauge("logweir_build_info", "Always 1.", &[("version", env!("CARGO_PKG_VERSION"))])
             .set(1);
@@ -101,8 +111,8 @@ impl Pipeline {
                 Http::Off => Vec::new(),
             },
             inputs,
-            table: Arc::new(routes::compile(config, &names, registry, workers, metrics)?),
-            outputs: outputs.collect::<Result<_>>()?,
+            table: Arc::new(table?),
+            outputs: outputs?,
             metrics: metrics.clone(),
             workers,
             max_buffer: config.buffer.max_size.map(|size| size.0),

@@ -9,7 +9,7 @@ use super::Registry;
 use crate::config::{Config, Named, StepConfig, checked_name};
 use crate::metrics::Metrics;
 use crate::route::{Action, OnError, Route, RouteTable, StageStep, Step, TagPattern, Target};
-use crate::settings::{Content, Node, Result, Spanned, suggestion};
+use crate::settings::{Content, Error, Node, Result, Spanned, suggestion};
 use crate::stage::StageContext;
 
 const MOVES: [&str; 3] = ["to", "copy_to", "drop"];
@@ -90,8 +90,7 @@ pub fn compile(
     let kinds = registry.stages.keys().copied().chain(MOVES).collect();
     let mut compiler =
         Compiler { names, registry, workers, metrics, kinds, step_names: HashSet::default() };
-    let routes: Vec<_> =
-        config.routes.iter().map(|route| compiler.route(route)).collect::<Result<_>>()?;
+    let routes = Error::gather(config.routes.iter().map(|route| compiler.route(route)))?;
     refuse_circles(config, &routes)?;
     for (position, output) in config.outputs.iter().enumerate() {
         let feeds = |step: &Step| matches!(&step.action, Action::To(targets) | Action::CopyTo(targets) if targets.contains(&Target::Output(position)));
@@ -152,15 +151,14 @@ impl Compiler<'_> {
         let takes_all = |step: &Step| {
             step.consumes() && step.pattern.as_ref().is_none_or(TagPattern::matches_all)
         };
-        let (name, mut steps, mut digest) =
-            (&route.name.value, Vec::new(), twox_hash::XxHash3_64::new());
-        for step in &route.value {
-            if steps.last().is_some_and(takes_all) {
-                return Err(step.component.span.error("no record gets here: the step before takes them all; to go on after it, use `copy_to`"));
-            }
-            steps.push(self.step(name, step)?);
-            step.source.hash(&mut digest);
+        let (name, mut digest) = (&route.name.value, twox_hash::XxHash3_64::new());
+        let steps = Error::gather(route.value.iter().map(|step| self.step(name, step)))?;
+        if let Some(next) =
+            steps.iter().position(takes_all).and_then(|last| route.value.get(last + 1))
+        {
+            return Err(next.component.span.error("no record gets here: the step before takes them all; to go on after it, use `copy_to`"));
         }
+        route.value.iter().for_each(|step| step.source.hash(&mut digest));
         if !steps.last().is_some_and(takes_all) {
             let end = route.value.last().map_or(&route.name.span, |step| &step.component.span);
             return Err(end.error(format!("the route {name:?} must end in a step that takes every record: `to`, or `drop: true`, without `match`")));

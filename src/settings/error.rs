@@ -26,6 +26,16 @@ impl Error {
         if lines.is_empty() { Ok(()) } else { Err(Self::new(lines.join("\nerror: "))) }
     }
 
+    /// All the values, or all the errors.
+    pub fn gather<T>(results: impl IntoIterator<Item = Result<T>>) -> Result<Vec<T>> {
+        let mut errors = Vec::new();
+        let values = results
+            .into_iter()
+            .filter_map(|result| result.map_err(|error| errors.push(error)).ok())
+            .collect();
+        Self::all(errors).map(|()| values)
+    }
+
     /// Places the error, unless it already has a more exact place.
     #[must_use]
     pub fn at(mut self, span: &Span) -> Self {

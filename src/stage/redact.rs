@@ -14,6 +14,9 @@ use crate::event::msgpack::{Reader, Token, Value, write};
 use crate::event::{Batch, Entry, FieldPath, Record, Regex, Slice, lossy};
 use crate::settings::{Error, Result, Secret, Spanned};
 
+/// A hash is longer than the digit that it may stand for, so a record could grow many times over.
+const MAX_COVER_BYTES: usize = 16 << 20;
+
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Settings {
@@ -77,13 +80,17 @@ impl Stage for Redact {
         for record in batch.records() {
             match redactor.record(record, out) {
                 Ok(entry) => out.pass(entry),
-                Err(error) => out.fail(record, Failure::new("regex", error)),
+                Err(failure) => out.fail(record, failure),
             }
         }
     }
 }
 
-type Searched<T = ()> = std::result::Result<T, String>;
+type Searched<T = ()> = std::result::Result<T, Failure>;
+
+fn out_of_budget(error: String) -> Failure {
+    Failure::new("regex", error)
+}
 
 /// The work on one batch.
 struct Redactor<'r, 'a> {
@@ -104,23 +111,22 @@ impl<'a> Redactor<'_, 'a> {
     fn record(&mut self, record: Record<'a>, out: &mut Emitter<'_>) -> Searched<Entry> {
         let (mut entry, rules) = (*record.entry, self.rules);
         self.edits.clear();
-        rules
-            .fields
-            .iter()
-            .filter_map(|field| field.find(record.body()))
-            .for_each(|value| self.cover_whole(value));
+        self.values.clear();
+        for field in &rules.fields {
+            field.for_each(record.body(), &mut |value| self.cover_whole(value));
+        }
         let searches = !rules.keys.is_empty() || !rules.patterns.is_empty();
         if searches {
             self.search_body(record.body())?;
         }
         entry.body = self.splice(record.body(), out).unwrap_or(entry.body);
         if let Some(metadata) = record.metadata().filter(|_| searches) {
-            self.search(&mut metadata.reader())?;
+            self.search_surroundings(metadata)?;
             entry.metadata = self.splice(metadata, out).unwrap_or(entry.metadata);
         }
         if let Some(group) = record.group().filter(|_| searches) {
             if self.group.is_none_or(|(known, _)| known != entry.group) {
-                self.search(&mut group.reader())?;
+                self.search_surroundings(group)?;
                 self.group = Some((entry.group, self.splice(group, out).unwrap_or(entry.group)));
             }
             entry.group = self.group.map_or(entry.group, |(_, redacted)| redacted);
@@ -144,10 +150,33 @@ impl<'a> Redactor<'_, 'a> {
         Ok(())
     }
 
+    /// OTLP's own keys are not the user's, and its ids are not text.
+    fn search_surroundings(&mut self, map: Value<'a>) -> Searched {
+        let mut reader = map.reader();
+        let Token::Map(count) = reader.token() else { return Ok(()) };
+        for _ in 0..count {
+            let mut ahead = reader;
+            let (key, value) = (ahead.value(), ahead.value());
+            if !value.is_map()
+                || !matches!(key.token().bytes(), Some(b"otlp" | b"resource" | b"scope"))
+            {
+                self.search_member(&mut reader)?;
+                continue;
+            }
+            for (key, value) in value.members() {
+                if !matches!(key.token().bytes(), Some(b"trace_id" | b"span_id")) {
+                    self.search(&mut value.reader())?;
+                }
+            }
+            reader = ahead;
+        }
+        Ok(())
+    }
+
     fn search_member(&mut self, reader: &mut Reader<'a>) -> Searched {
         let key = lossy(reader.value().token().bytes().unwrap_or_default());
         for regex in &self.rules.keys {
-            if regex.is_match(&key)? {
+            if regex.is_match(&key).map_err(out_of_budget)? {
                 self.cover_whole(reader.value());
                 return Ok(());
             }
@@ -170,7 +199,7 @@ impl<'a> Redactor<'_, 'a> {
     fn search_text(&mut self, value: Value<'a>, text: &str) -> Searched {
         self.matches.clear();
         for regex in &self.rules.patterns {
-            regex.for_each_match(text, |range| self.matches.push(range))?;
+            regex.for_each_match(text, |range| self.matches.push(range)).map_err(out_of_budget)?;
         }
         self.matches.retain(|range| !range.is_empty());
         if self.matches.is_empty() {
@@ -182,6 +211,9 @@ impl<'a> Redactor<'_, 'a> {
             kept.end = if overlaps { kept.end.max(next.end) } else { kept.end };
             overlaps
         });
+        if self.values.len() + self.matches.len() * self.rules.cover.size() > MAX_COVER_BYTES {
+            return Err(Failure::new("too_large", "the record has too many matches to cover"));
+        }
         let (bytes, mut copied) = (text.as_bytes(), 0);
         self.text.clear();
         for range in &self.matches {
@@ -238,6 +270,13 @@ impl<'a> Redactor<'_, 'a> {
 }
 
 impl Cover {
+    fn size(&self) -> usize {
+        match self {
+            Self::Mask(mask) => mask.len(),
+            Self::Hash(_) => 64,
+        }
+    }
+
     fn write(&self, secret: &[u8], out: &mut Vec<u8>) {
         match self {
             Self::Mask(mask) => out.extend_from_slice(mask.as_bytes()),

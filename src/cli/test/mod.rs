@@ -52,14 +52,28 @@ struct Sent {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Expected {
+    #[serde(default, deserialize_with = "given")]
     tag: Option<String>,
+    #[serde(default, deserialize_with = "given")]
     time: Option<jiff::Timestamp>,
+    #[serde(default, deserialize_with = "given")]
     index: Option<String>,
+    #[serde(default, deserialize_with = "given")]
     record: Option<Map<String, Value>>,
     /// Like `record`, which may have more fields.
+    #[serde(default, deserialize_with = "given")]
     contains: Option<Map<String, Value>>,
+    #[serde(default, deserialize_with = "given")]
     metadata: Option<Map<String, Value>>,
+    #[serde(default, deserialize_with = "given")]
     group: Option<Map<String, Value>>,
+}
+
+/// A key that was left blank must not turn its check off.
+fn given<'de, D: serde::Deserializer<'de>, T: Deserialize<'de>>(
+    from: D,
+) -> std::result::Result<Option<T>, D::Error> {
+    T::deserialize(from).map(Some)
 }
 
 pub fn run(files: &[PathBuf], registry: &Registry) -> Result {
@@ -69,9 +83,10 @@ pub fn run(files: &[PathBuf], registry: &Registry) -> Result {
         if file.tests.is_empty() {
             return Err(format!("{} has no tests", path.display()).into());
         }
-        let config = Config::load(&path.parent().unwrap_or(Path::new("")).join(&file.config))?;
+        let config =
+            Config::load_for_tests(&path.parent().unwrap_or(Path::new("")).join(&file.config))?;
         for test in &file.tests {
-            let name = test.name.escape_debug();
+            let name = test.name.replace(char::is_control, " ");
             let faults = test
                 .run(&config, registry)
                 .map_err(|error| format!("{}: {name}: {error}", path.display()))?;
@@ -91,6 +106,14 @@ impl Test {
             || (self.expect.is_empty() && self.dropped.is_none() && self.dead_letters.is_none())
         {
             return Err("a test needs `send`, and `expect`, `dropped` or `dead_letters`".into());
+        }
+        if self
+            .expect
+            .values()
+            .flatten()
+            .any(|expected| expected.contains.as_ref().is_some_and(Map::is_empty))
+        {
+            return Err("`contains` is empty, and so would check nothing".into());
         }
         let batches =
             self.send.iter().zip(1..).map(|(sent, id)| sent.to_batch(id)).collect::<Result<_>>()?;

@@ -33,7 +33,15 @@ pub fn read(path: &Path, text: &str, document: &mut Document) {
         }
         let span = place(content);
         if let Some(header) = content.strip_prefix('[') {
-            let name = header.split(']').next().unwrap_or_default().trim();
+            let (name, rest) = header.split_once(']').unwrap_or((header, "missing"));
+            let (name, rest) = (name.trim(), rest.trim_start());
+            if !rest.is_empty() && !rest.starts_with('#') {
+                document.errors.push(
+                    span.error(
+                        "expected a section's name in brackets, and then the end of the line",
+                    ),
+                );
+            }
             let kind = SECTIONS.iter().find(|(known, _)| known.eq_ignore_ascii_case(name));
             if kind.is_none() {
                 let hint = suggestion(name, &SECTIONS.map(|(name, _)| name));

@@ -1,11 +1,15 @@
 //! `match` and `match_regex`, as tag patterns.
 
 use super::section::{Section, Text};
+use crate::route::TagPattern;
 
 /// `None` if the section has neither key.
 pub fn pattern(section: &mut Section<'_>) -> Option<Text> {
     let wildcard = section.text("match").map(|text| text.map(|text| from_wildcard(&text)));
     let regex = section.text("match_regex").map(|text| text.map(|text| from_regex(&text)));
+    if let Some(regex) = &regex {
+        section.checked(TagPattern::new(&regex.value).map_err(|cause| regex.span.error(cause)));
+    }
     match (wildcard, regex) {
         (Some(first), Some(second)) => {
             Some(second.map(|second| format!("{} {second}", first.value)))
@@ -39,7 +43,6 @@ fn without_spaces(regex: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::route::TagPattern;
 
     #[test]
     fn patterns_match_as_in_fluent_bit() {

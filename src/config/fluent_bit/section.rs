@@ -20,6 +20,8 @@ pub struct Report<'d> {
     errors: RefCell<Vec<Error>>,
     notices: RefCell<Vec<Error>>,
     tuning: RefCell<BTreeSet<String>>,
+    /// The variables that stand in for secrets.
+    secret_names: RefCell<BTreeSet<String>>,
 }
 
 impl<'d> Report<'d> {
@@ -30,6 +32,7 @@ impl<'d> Report<'d> {
             errors: document.errors.clone().into(),
             notices: document.notices.clone().into(),
             tuning: RefCell::default(),
+            secret_names: RefCell::default(),
         }
     }
 
@@ -102,12 +105,14 @@ impl<'d> Section<'d> {
 
     pub fn expanded(&self, node: &Node) -> Option<Text> {
         let text: Text = match node.content {
-            // As in `name: null`.
-            Content::Null => Spanned { value: "null".to_owned(), span: node.span.clone() },
+            Content::Null => Spanned { value: String::new(), span: node.span.clone() },
             _ => self.checked(node.parse())?,
         };
         let mut unset =
             |name| self.report.notice(&node.span, format!("the variable {name:?} is not set"));
+        if self.report.purpose == Purpose::Print && text.value.contains("${") {
+            self.report.notice(&node.span, "the value of a variable in this line is printed");
+        }
         Some(Spanned {
             value: self.report.document.expand(&text.value, &mut unset),
             span: node.span.clone(),
@@ -121,9 +126,7 @@ impl<'d> Section<'d> {
 
     /// A value that is left empty, as by a variable that is not set, counts as absent.
     pub fn text(&mut self, key: &str) -> Option<Text> {
-        let node = self
-            .single(key)
-            .filter(|node| key == "name" || !matches!(node.content, Content::Null))?;
+        let node = self.single(key)?;
         self.expanded(&node).filter(|text| !text.value.is_empty())
     }
 
@@ -184,6 +187,15 @@ impl<'d> Section<'d> {
         Some(self.secret_from(key, written))
     }
 
+    /// Like [`Section::secret`], but one that is empty when logweir runs counts as absent.
+    pub fn optional_secret(&mut self, key: &str) -> Option<Node> {
+        let node = self.single(key)?;
+        if self.report.purpose == Purpose::Run && self.expanded(&node)?.value.is_empty() {
+            return None;
+        }
+        Some(self.secret_from(key, self.checked(node.parse())?))
+    }
+
     /// `written` still has its variables. For printing, a variable takes the place of the text.
     pub fn secret_from(&self, key: &str, written: Text) -> Node {
         let (document, span) = (self.report.document, &written.span);
@@ -194,7 +206,11 @@ impl<'d> Section<'d> {
         {
             Some(name) => from_variable(name),
             None if self.report.purpose == Purpose::Print => {
-                let name = format!("{}_{}", key.replace('.', "_").to_uppercase(), span.line);
+                let names = &mut *self.report.secret_names.borrow_mut();
+                let wanted = format!("{}_{}", key.to_uppercase(), span.line);
+                let plain = |name: &str| name.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
+                let name = plain(&super::free_name(&wanted, |name| names.contains(&plain(name))));
+                names.insert(name.clone());
                 self.report.notice(
                     span,
                     format!("a secret is not printed; set the variable {name} to it"),
@@ -254,12 +270,20 @@ impl<'d> Section<'d> {
 
     /// Reports the keys that nobody took.
     pub fn finish(self) {
-        for (key, _) in &self.left {
-            self.report.error(
-                &key.span,
-                format!("unknown key {:?}; {}", key.value, suggestion(&key.value, &self.asked)),
-            );
-        }
+        self.unknown_keys().for_each(|(span, message)| self.report.error(span, message));
+    }
+
+    /// For a section whose unknown keys Fluent Bit passes over too.
+    pub fn finish_with_notices(self) {
+        self.unknown_keys().for_each(|(span, message)| self.report.notice(span, message));
+    }
+
+    fn unknown_keys(&self) -> impl Iterator<Item = (&Span, String)> {
+        self.left.iter().map(|(key, _)| {
+            // What follows may be a password that lacks the space before it.
+            let name = key.value.split(['=', ':']).next().unwrap_or_default();
+            (&key.span, format!("unknown key {name:?}; {}", suggestion(name, &self.asked)))
+        })
     }
 }
 

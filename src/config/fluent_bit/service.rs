@@ -40,7 +40,7 @@ pub fn lower(span: &Span, context: &mut Context<'_>) -> Map {
         section.refuse(&["streams_file"], "use stages in place of the stream processor");
         section.refuse_if_on("security.fips_mode", "logweir has no FIPS mode");
         section.ignore(TUNING);
-        section.finish();
+        section.finish_with_notices();
     }
     Map::at(span).maybe("data_dir", data_dir)
 }
@@ -52,7 +52,14 @@ pub fn address(
     host: &str,
     port: &str,
 ) -> Text {
-    let (host, port) = (section.text_or(host_key, host).value, section.text_or(port_key, port));
+    let (Text { value: host, span }, port) =
+        (section.text_or(host_key, host), section.text_or(port_key, port));
+    if port.value.parse::<u16>().is_err() {
+        section.report.error(&port.span, format!("`{port_key}` must be a number up to 65535"));
+    }
+    if host.contains(['@', '/']) {
+        section.report.error(&span, format!("`{host_key}` must be just a host's name or address"));
+    }
     let host = if host.parse::<std::net::Ipv6Addr>().is_ok() { format!("[{host}]") } else { host };
     port.map(|port| format!("{host}:{port}"))
 }

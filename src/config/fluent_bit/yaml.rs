@@ -55,6 +55,7 @@ fn read_top(key: &Spanned<String>, value: &Node, document: &mut Document) -> Res
         "service" => _ = document.add(Kind::Service, block(value)?),
         "parsers" => add_each(Kind::Parser, value, document)?,
         "multiline_parsers" => add_each(Kind::MultilineParser, value, document)?,
+        "plugins" => document.notices.push(key.span.error("external plugins are not loaded")),
         "pipeline" => {
             for (key, value) in block(value)?.entries {
                 match PIPELINE.iter().find(|(name, _)| *name == key.value) {

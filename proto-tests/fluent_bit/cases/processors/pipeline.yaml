@@ -29,7 +29,8 @@ pipeline:
       processors:
         logs:
           - name: lua
+            match: never
             call: mark
             script: mark.lua
-    - name: 'null'
+    - name: null
       match: second

@@ -2,7 +2,7 @@
 
 mod condition;
 mod content_modifier;
-mod fields;
+pub mod fields;
 mod grep;
 mod log_to_metrics;
 mod lua;
@@ -41,19 +41,14 @@ const PLUGINS: &[(&str, Lower)] = &[
 pub fn lower_all(context: &mut Context<'_>) -> Vec<Map> {
     let mut steps = Vec::new();
     for mut section in context.sections(Kind::Filter) {
-        match matching::pattern(&mut section) {
-            Some(pattern) => {
-                let start = section.map().with("match", pattern);
-                steps.extend(
-                    lower("filter", section, context)
-                        .into_iter()
-                        .map(|step| start.clone().and(step)),
-                );
-            }
-            None => section
-                .report
-                .notice(&section.span, "this filter has no `match`, and so gets no records"),
+        let pattern = matching::pattern(&mut section);
+        if pattern.is_none() {
+            section.report.error(&section.span, "this filter needs `match` or `match_regex`");
         }
+        let start = section.map().maybe("match", pattern);
+        steps.extend(
+            lower("filter", section, context).into_iter().map(|step| start.clone().and(step)),
+        );
     }
     steps
 }
@@ -64,12 +59,13 @@ pub fn lower_processors(owner: &mut Section<'_>, context: &mut Context<'_>) -> V
         let Some(mut signals) = owner.nested(&node) else { continue };
         for (_, node) in signals.nodes(&["logs"]) {
             let Some(mut section) = owner.nested(&node) else { continue };
-            let start = section.map().maybe("match", matching::pattern(&mut section));
-            steps.extend(
-                lower("processor", section, context)
-                    .into_iter()
-                    .map(|step| start.clone().and(step)),
-            );
+            for (key, _) in section.nodes(&["match", "match_regex"]) {
+                section.report.notice(
+                    &key.span,
+                    "as in Fluent Bit, a processor gets every record, whatever this says",
+                );
+            }
+            steps.extend(lower("processor", section, context));
         }
         signals.ignore(&["metrics", "traces"]);
         signals.finish();

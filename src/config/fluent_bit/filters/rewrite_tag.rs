@@ -21,7 +21,7 @@ fn rule(section: &Section<'_>, text: &Text) -> Option<Map> {
     let regex =
         section.checked(Regex::new(&pattern.value).map_err(|cause| text.span.error(cause)))?;
     let rule = Map::at(&text.span)
-        .with("field", accessor::field(section, &field)?)
+        .with("field", super::fields::accessed(section, &field)?)
         .with("pattern", pattern)
         .with("tag", accessor::template(section, &tag, regex.group_names().count(), "")?)
         .with("keep", section.checked(keep.into_node(&text.span).parse::<bool>())?);

@@ -94,6 +94,11 @@ fn add(name: &str, lowered: Lowered, section: &Section<'_>, context: &mut Contex
 /// Whether TLS is on. Its keys that logweir lacks are dealt with here.
 pub fn uses_tls(section: &mut Section<'_>) -> bool {
     if !section.is_on("tls") {
+        if section.is_on("tls.verify_client_cert") {
+            section
+                .report
+                .notice(&section.span, "`tls` is off, so no client's certificate is checked");
+        }
         section.ignore(&["tls.*"]);
         return false;
     }
@@ -106,7 +111,14 @@ pub fn uses_tls(section: &mut Section<'_>) -> bool {
         &["tls.max_version", "tls.ciphers"],
         "logweir offers TLS 1.2 and 1.3 with modern ciphers; remove the key",
     );
-    section.choice("tls.min_version", &["TLSv1.2", "TLSv1.1", "TLSv1"]);
+    if let Some(version) =
+        section.text("tls.min_version").filter(|version| version.value.ends_with("1.3"))
+    {
+        section.report.error(
+            &version.span,
+            "logweir also offers TLS 1.2; enforce 1.3 at the other end, and remove the key",
+        );
+    }
     true
 }
 

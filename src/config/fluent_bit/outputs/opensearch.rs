@@ -2,6 +2,7 @@
 
 use super::{Lowered, uses_tls};
 use crate::config::build::Map;
+use crate::config::fluent_bit::filters::fields;
 use crate::config::fluent_bit::section::{Section, Text};
 use crate::config::fluent_bit::service::address;
 use crate::config::fluent_bit::{Context, accessor};
@@ -31,13 +32,23 @@ pub fn lower(
     let (index, index_time) = index(section, index_takes_accessors, replaces_dots)?;
     let destination = format!("{} {}", url.value, index.value);
 
-    let user = section.secret("http_user");
-    let password = section.secret("http_passwd");
+    let (user, password) =
+        (section.optional_secret("http_user"), section.optional_secret("http_passwd"));
+    let password = password.filter(|_| user.is_some());
+    if let Some(user) = user.as_ref().filter(|_| password.is_none()) {
+        section.report.error(&user.span, "`http_user` needs `http_passwd`");
+    }
     let id = section
         .text("id_key")
-        .and_then(|key| accessor::field(section, &as_accessor(key, replaces_dots)));
-    let operations: &[_] = if id.is_some() { &["create"] } else { &["create", "index"] };
-    section.choice("write_operation", operations);
+        .and_then(|key| fields::accessed(section, &as_accessor(key, replaces_dots)));
+    let overwrites = |operation: &Text| {
+        let is = |name: &str| operation.value.eq_ignore_ascii_case(name);
+        !(is("create") || (is("index") && id.is_none()))
+    };
+    if let Some(operation) = section.text("write_operation").filter(overwrites) {
+        let advice = "logweir never changes a document: of records with one id, the first stays; if that is right, write `create`, and else leave this output to a Fluent Bit";
+        section.report.error(&operation.span, advice);
+    }
     let fraction = if section.is_on("time_key_nanos") { "%N" } else { "%L" };
     let time_format = section
         .text_or("time_key_format", "%Y-%m-%dT%H:%M:%S")
@@ -52,7 +63,7 @@ pub fn lower(
         .maybe("username", user)
         .maybe("password", password)
         .maybe("tls", tls.filter(|tls| !tls.is_empty()))
-        .maybe("compression", section.choice("compress", &["gzip"]))
+        .maybe("compression", section.choice("compress", &["gzip", "none"]))
         .maybe("pipeline", section.text("pipeline"))
         .maybe("id_field", id)
         .maybe("time_key", section.text("time_key"))
@@ -86,7 +97,13 @@ fn index(
     if section.is_on("logstash_format") {
         let start = match prefix_key {
             Some(key) => {
-                accessor::template(section, &as_accessor(key, replaces_dots), 0, &prefix.value)?
+                let is_one_key = !key.value.contains('$');
+                let key = as_accessor(key, replaces_dots);
+                match is_one_key {
+                    true => fields::accessed(section, &key)?
+                        .map(|path| format!("${{{path}:-{}}}", prefix.value)),
+                    false => accessor::template(section, &key, 0, &prefix.value)?,
+                }
             }
             None => prefix.map(|prefix| literal(&prefix)),
         };
