@@ -30,6 +30,21 @@ fn indexing(step: Value, index: &MockBulk) -> Server {
     }))
 }
 
+fn restart_with_routes(server: &mut Server, routes: Value) {
+    server.edit("logweir.yaml", |text| {
+        let mut config: Value = serde_json::from_str(&text).unwrap();
+        config["routes"] = routes;
+        format!("{config:#}")
+    });
+    server.restart();
+}
+
+/// The reason and the text of each.
+fn letters(server: &Server) -> Vec<[Value; 2]> {
+    let parts = |letter: &Value| [letter["reason"].clone(), letter["record"]["log"].clone()];
+    server.dead_letters().iter().map(parts).collect()
+}
+
 #[track_caller]
 fn assert_accounts(server: &Server, held: u64) {
     assert_becomes("the accounts", (held, 0), || {
@@ -50,7 +65,7 @@ fn assert_accounts(server: &Server, held: u64) {
 }
 
 #[test]
-fn interleaved_traces_outlive_a_crash_and_the_last_is_flushed_on_timeout() {
+fn interleaved_traces_outlive_a_crash() {
     let index = MockBulk::start();
     let mut server = indexing(java(json!({ "stream": "container" })), &index);
     let frame = |lines: &[(&str, &str)]| -> Vec<_> {
@@ -60,18 +75,96 @@ fn interleaved_traces_outlive_a_crash_and_the_last_is_flushed_on_timeout() {
     server.send("kube", &frame(&[("b", "\tat b2"), ("a", "\tat a3")]));
     assert_accounts(&server, 5);
     server.kill();
-    server.edit("logweir.yaml", |text| text.replace("10m", "2s"));
     server.restart();
     server.send("kube", &frame(&[("a", "\tat a4"), ("b", "\tat b3"), ("a", "a goes on")]));
 
-    assert_accounts(&server, 0);
+    assert_accounts(&server, 3);
+    assert_eq!(server.metric("logweir_step_failed_records_total"), 0);
+    server.stop();
     assert_eq!(
         sorted_texts(&index.stored(), "log"),
         ["a goes on", "a.Error: 1\n\tat a2\n\tat a3\n\tat a4", "b.Error: 1\n\tat b2\n\tat b3"]
     );
-    assert_eq!(server.metric(r#"logweir_multiline_flushes_total{reason="timeout"}"#), 1);
-    assert_eq!(server.metric("logweir_step_failed_records_total"), 0);
     assert!(!server.log().contains("ERROR"));
+}
+
+#[test]
+fn a_trace_is_flushed_on_timeout_before_and_after_a_crash() {
+    let index = MockBulk::start();
+    let mut server = indexing(java(json!({ "timeout": "300ms" })), &index);
+    server.send("app", &lines(&["a.Error: 1", "\tat 2"]));
+    assert_accounts(&server, 0);
+    assert_eq!(server.metric(r#"logweir_multiline_flushes_total{reason="timeout"}"#), 1);
+    server.send("app", &lines(&["b.Error: 1", "\tat 2"]));
+    server.kill();
+    server.restart();
+    assert_accounts(&server, 0);
+    assert_eq!(sorted_texts(&index.stored(), "log"), ["a.Error: 1\n\tat 2", "b.Error: 1\n\tat 2"]);
+}
+
+#[test]
+fn held_lines_skip_no_redaction_when_the_routes_change_after_a_crash() {
+    let (cri, java) =
+        (json!({ "multiline": { "parsers": "cri", "timeout": "10m" } }), java(json!({})));
+    let redact = json!({ "name": "hide", "redact": { "patterns": ["hunter2"] } });
+    let (out, middle) = (json!({ "to": "out" }), json!([java, { "to": "last" }]));
+    for (before, after) in [
+        (json!({ "main": [cri, redact, java, out] }), json!({ "main": [redact, java, out] })),
+        (json!({ "main": [java, redact, out] }), json!({ "main": [redact, java, out] })),
+        (
+            json!({ "main": [{ "to": "middle" }], "middle": middle, "last": [redact, out] }),
+            json!({ "main": [redact, { "to": "middle" }], "middle": middle, "last": [out] }),
+        ),
+    ] {
+        let mut server = Server::start(json!({ "routes": before }));
+        server.send("app", &[json!({ "_p": "P", "log": "a.Error: hunter2" })]);
+        server.kill();
+        restart_with_routes(&mut server, after);
+        assert_accounts(&server, 0);
+        assert_eq!(server.take_output(), "");
+
+        server.kill();
+        server.restart();
+        server.tool(&["dead-letters", "replay"]);
+        assert_eq!(letters(&server), [["left_open", "a.Error: hunter2"]]);
+        server.tool(&["dead-letters", "replay", "--step", "hide"]).expect_success();
+        server.stop();
+        let printed = server.take_output();
+        assert_eq!(from_json_lines(&printed).len(), 1);
+        assert!(printed.contains("a.Error: ") && !printed.contains("hunter2"), "{printed}");
+    }
+}
+
+#[test]
+fn of_a_journal_whose_step_is_gone_only_what_is_unfinished_becomes_dead_letters() {
+    let mut server = Server::with_route(json!([java(json!({})), { "to": "out" }]));
+    server.send("slow", &lines(&["slow.Error: 1"]));
+    server.send("app", &lines(&["a.Error: 1", "\tat 2"]));
+    server.send("app", &lines(&["b.Error: 1"]));
+    // A start sees all joins through. The cursor from before the next one makes that look unsent.
+    server.kill();
+    server.restart();
+    let cursor = server.data_dir().join("queues/held.main.multiline/cursor");
+    let earlier = std::fs::read(&cursor).unwrap();
+    server.send("app", &lines(&["\tat 2", "plain"]));
+    server.await_metric(HELD, 1);
+    server.await_metric(r#"logweir_queue_records{queue="output.out"}"#, 0);
+    server.kill();
+    std::fs::write(&cursor, earlier).unwrap();
+    restart_with_routes(&mut server, json!({ "main": [{ "name": "end", "to": "out" }] }));
+
+    assert_accounts(&server, 0);
+    assert_eq!(server.metric(r#"logweir_step_dropped_records_total{reason="already_joined"}"#), 6);
+    assert!(!server.log().contains("--redirect"), "{}", server.log());
+    server.kill();
+    server.restart();
+    assert_eq!(
+        letters(&server),
+        [["left_open", "slow.Error: 1"], ["left_joined", "b.Error: 1\n\tat 2"]]
+    );
+    server.tool(&["dead-letters", "replay", "--step", "end"]).expect_success();
+    assert!(sorted_texts(&server.printed(), "log").contains(&"slow.Error: 1"));
+    server.tool(&["drain"]).expect_success();
 }
 
 #[test]

@@ -55,6 +55,9 @@ pub fn output_queue_names(output: &str) -> [String; 3] {
     ["output", "fresh", "parked"].map(|kind| format!("{kind}.{output}"))
 }
 
+/// With a step's name after it, the queue of the records that the step holds.
+pub const HELD_PREFIX: &str = "held.";
+
 /// Where records go from `queue` when they are parked.
 pub fn parked_queue_after(queue: &str) -> Option<String> {
     let [main, fresh, parked] = output_queue_names(queue.split_once('.')?.1);

@@ -8,6 +8,7 @@
 //! - A join follows its parts, and the queue is given up from its head. So no part outlasts its join.
 //! - Joins are numbered in turns. The cursor's checkpoint is the last turn up to which all have
 //!   reached their queues. Those are not sent again.
+//! - Each note has the digest of the routes, since it says where a record is only within those.
 //! - Only records that are still held count as queued.
 //! - What one call of the stage holds and joins shares a frame, so a crash keeps both or neither.
 //! - The step remembers the records that it stored last, to recognise them in a resend.
@@ -22,7 +23,7 @@ use bytes::{Buf, BufMut};
 use foldhash::HashSet;
 use parking_lot::Mutex;
 
-use crate::buffer::{Frame, FrameBuilder, Haste, Lease, Level, Queue, Ticket, Want};
+use crate::buffer::{Frame, FrameBuilder, HELD_PREFIX, Haste, Lease, Level, Queue, Ticket, Want};
 use crate::event::Batch;
 use crate::stage::{Held, HoldGroup, Holding, Join, Resume, Sighting, Trail, Visit};
 
@@ -33,6 +34,8 @@ const KEEP_LEFT_OVER: Duration = Duration::from_secs(60);
 
 pub struct Holds {
     queue: Arc<Queue>,
+    /// The digest of this run's routes.
+    routes: u64,
     state: Mutex<State>,
 }
 
@@ -102,10 +105,12 @@ pub enum Note {
 }
 
 impl Note {
-    pub fn read(mut note: &[u8]) -> Self {
+    /// Also gives the digest of the routes that it was written under.
+    pub fn read(mut note: &[u8]) -> (Self, u64) {
+        let routes = note.try_get_u64_le().unwrap_or_default();
         let trail = Trail(note.try_get_u64_le().unwrap_or_default());
         let (Ok(turn), Ok(resume)) = (note.try_get_u64_le(), note.try_get_u32_le()) else {
-            return Self::Held(trail);
+            return (Self::Held(trail), routes);
         };
         let resume = match resume {
             0 => Resume::NextStep,
@@ -113,11 +118,16 @@ impl Note {
             listed => Resume::Route(listed as usize - 2),
         };
         let parts = note.as_chunks().0.iter().copied().map(Sighting::from_le_bytes).collect();
-        Self::Join { trail, turn, resume, parts }
+        (Self::Join { trail, turn, resume, parts }, routes)
     }
 
-    fn write_join(join: &Join, turn: u64, note: &mut Vec<u8>) {
-        note.put_u64_le(join.trail.0);
+    fn begin(routes: u64, trail: Trail, note: &mut Vec<u8>) {
+        note.clear();
+        note.put_u64_le(routes);
+        note.put_u64_le(trail.0);
+    }
+
+    fn add_join(join: &Join, turn: u64, note: &mut Vec<u8>) {
         note.put_u64_le(turn);
         note.put_u32_le(match join.resume {
             Resume::NextStep => 0,
@@ -141,9 +151,17 @@ impl State {
 }
 
 impl Holds {
-    pub fn new(queue: Arc<Queue>) -> Self {
+    pub fn new(queue: Arc<Queue>, routes: u64) -> Self {
         let last_turn = queue.checkpoint().try_into().map_or(0, u64::from_le_bytes);
-        Self { queue, state: Mutex::new(State { last_turn, ..State::default() }) }
+        Self { queue, routes, state: Mutex::new(State { last_turn, ..State::default() }) }
+    }
+
+    pub fn step_name(&self) -> &str {
+        self.queue.name().strip_prefix(HELD_PREFIX).expect("the name of a journal")
+    }
+
+    pub fn routes(&self) -> u64 {
+        self.routes
     }
 
     /// What an earlier run left, and the last turn that it saw through. To be called before
@@ -170,12 +188,13 @@ impl Holds {
         let Holding { joins, mut replaced, held } = holding;
         let (turn, mut note) = (self.state.lock().last_turn + 1, Vec::new());
         for join in joins {
-            note.clear();
-            Note::write_join(join, turn, &mut note);
+            Note::begin(self.routes, join.trail, &mut note);
+            Note::add_join(join, turn, &mut note);
             builder.push(&join.batch, &note);
         }
         if let Some((batch, group)) = &held {
-            builder.push(batch, &group.trail.0.to_le_bytes());
+            Note::begin(self.routes, group.trail, &mut note);
+            builder.push(batch, &note);
         }
         let frames = builder.finish();
         let mut lot =

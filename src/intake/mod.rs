@@ -44,6 +44,8 @@ pub struct Queues {
     pub dead_letters: Arc<Queue>,
     /// For each step that holds records.
     pub held: Vec<(Start, Arc<Queue>)>,
+    /// Those of such steps that the routes no longer have.
+    pub orphaned_held: Vec<Arc<Queue>>,
 }
 
 pub struct Limits {
@@ -94,6 +96,8 @@ impl Intake {
             .zip(&drops)
             .map(|(output, drops)| drops.is_none().then(|| output.queues().main.account().clone()))
             .collect();
+        let routes = table.digest();
+        let holds = queues.held.into_iter().map(|(step, queue)| (step, Holds::new(queue, routes)));
         let shared = Arc::new(Shared {
             gate: Gate::new(table.clone(), budget, accounts, queues.dead_letters.account().clone()),
             table,
@@ -101,7 +105,7 @@ impl Intake {
             drops,
             outputs,
             dead_letters: queues.dead_letters,
-            holds: queues.held.into_iter().map(|(step, queue)| (step, Holds::new(queue))).collect(),
+            holds: holds.collect(),
             memory: Arc::new(Memory::new(limits.memory, limits.spool_folder)),
             metrics: metrics.clone(),
             jobs: Mutex::new(Some(VecDeque::new())),
@@ -114,7 +118,10 @@ impl Intake {
                 .spawn(move || Worker::new(shared, number).run())
         });
         let intake = Self { workers: workers.collect::<io::Result<_>>()?, shared };
-        intake.shared.run(Worker::restore_held).await.ok_or(io::ErrorKind::Other)??;
+        let orphans: Vec<_> =
+            queues.orphaned_held.into_iter().map(|queue| Holds::new(queue, routes)).collect();
+        let restore = move |worker: &mut Worker| worker.restore_held(&orphans);
+        intake.shared.run(restore).await.ok_or(io::ErrorKind::Other)??;
         Ok(intake)
     }
 

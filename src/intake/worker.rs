@@ -150,9 +150,8 @@ impl Worker {
         }
     }
 
-    /// Counts records that the last run left in a held queue although it was done with them.
-    pub(super) fn count_stale(&mut self, step: Start, records: u64) {
-        self.router.count_dropped(step, "already_joined", records);
+    pub(super) fn refuse(&mut self, letter: &DeadLetter, batch: &Batch) {
+        self.packer.dead_letter(letter, batch);
     }
 }
 

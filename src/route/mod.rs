@@ -5,5 +5,5 @@ mod router;
 mod table;
 
 pub use pattern::TagPattern;
-pub use router::{DROPPED_RECORDS, Destination, Router, Start};
+pub use router::{DROPPED_RECORDS, Destination, Router, Start, count_dropped};
 pub use table::{Action, OnError, Reach, Route, RouteTable, StageStep, Step, Target};

@@ -112,6 +112,18 @@ pub const DROPPED_RECORDS: &str = "logweir_step_dropped_records_total";
 const DROPPED: Count = (DROPPED_RECORDS, "Records that a step dropped on purpose.");
 const FAILED: Count = ("logweir_step_failed_records_total", "Records that a stage failed on.");
 
+fn counter(metrics: &Metrics, (name, help): Count, step: &str, reason: &str) -> Counter {
+    let labels = [("step", step), ("reason", reason)];
+    metrics.counter(name, help, &labels[..if reason.is_empty() { 1 } else { 2 }])
+}
+
+/// For a step that need not be in the routes any more.
+pub fn count_dropped(metrics: &Metrics, step: &str, reason: &str, records: u64) {
+    if records > 0 {
+        counter(metrics, DROPPED, step, reason).inc_by(records);
+    }
+}
+
 impl Router {
     pub fn new(table: Arc<RouteTable>, worker: usize, metrics: Metrics) -> Self {
         let plans = table.routes.iter().map(|_| HashMap::default()).collect();
@@ -383,16 +395,12 @@ impl Router {
         );
     }
 
-    fn count(&mut self, (name, help): Count, at: Start, reason: &'static str, records: u64) {
+    fn count(&mut self, count: Count, at: Start, reason: &'static str, records: u64) {
         if records == 0 {
             return;
         }
-        let counter = self.counters.entry((at, name, reason)).or_insert_with(|| {
-            let labels = [
-                ("step", self.table.routes[at.route].steps[at.step].name.as_str()),
-                ("reason", reason),
-            ];
-            self.metrics.counter(name, help, &labels[..if reason.is_empty() { 1 } else { 2 }])
+        let counter = self.counters.entry((at, count.0, reason)).or_insert_with(|| {
+            counter(&self.metrics, count, &self.table.routes[at.route].steps[at.step].name, reason)
         });
         counter.inc_by(records);
     }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use twox_hash::XxHash3_64;
 
 use super::TagPattern;
 use crate::stage::{Stage, StageFactory};
@@ -76,6 +77,12 @@ impl Step {
 }
 
 impl RouteTable {
+    /// Changes when any route does, or their order.
+    pub fn digest(&self) -> u64 {
+        let texts = self.routes.iter().flat_map(|route| [&route.name, &route.digest]);
+        texts.fold(0, |digest, text| XxHash3_64::oneshot_with_seed(digest, text.as_bytes()))
+    }
+
     /// The route, position and stage of each step that has one.
     pub fn stages(&self) -> impl Iterator<Item = (usize, usize, &StageStep)> {
         self.routes.iter().enumerate().flat_map(|(route, Route { steps, .. })| {

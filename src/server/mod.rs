@@ -27,6 +27,7 @@ pub use upkeep::{Chore, Drained, Progress, Purged, Redirect, Selection};
 use self::control::Status;
 use self::storage::Storage;
 use self::upkeep::Upkeep;
+use crate::buffer::HELD_PREFIX;
 use crate::intake::{self, Intake};
 use crate::net::{Address, Listener};
 use crate::output::{self, Delivery, WhenFull};
@@ -71,6 +72,7 @@ impl Server {
             outputs: Vec::new(),
             dead_letters: dead_letters.clone(),
             held: Vec::new(),
+            orphaned_held: Vec::new(),
         };
         let mut deliveries = Vec::new();
         for output in outputs {
@@ -93,17 +95,14 @@ impl Server {
             deliveries.push(delivery);
         }
         for step in holding {
-            queues.held.push((
-                step,
-                storage.queue(
-                    &format!("held.{}", table.routes[step.route].steps[step.step].name),
-                    None,
-                )?,
-            ));
+            let name = &table.routes[step.route].steps[step.step].name;
+            queues.held.push((step, storage.queue(&format!("{HELD_PREFIX}{name}"), None)?));
         }
-        let orphans = storage.open_orphans()?;
+        let mut orphans = storage.open_orphans()?;
         // A pipeline with no routes names no queue, and that says nothing about them.
         if !table.routes.is_empty() {
+            let journals = orphans.extract_if(.., |queue| queue.name().starts_with(HELD_PREFIX));
+            queues.orphaned_held.extend(journals);
             orphans.iter().for_each(|queue| storage.report_orphan(queue));
         }
 

@@ -52,7 +52,7 @@ impl Router {
         let mut emitted = match apart {
             None => self.guard(stage, &batch, journey, |out| instance.process(&batch, out)),
             Some((rest, mut apart)) => {
-                self.count_dropped(journey.at, "resend", (batch.len() - rest.len()) as u64);
+                self.count(DROPPED, journey.at, "resend", (batch.len() - rest.len()) as u64);
                 batch = rest;
                 self.guard(stage, &batch, journey, |out| {
                     apart.process(&batch, out);
@@ -107,7 +107,7 @@ impl Router {
         self.run_waiting(destination);
     }
 
-    /// Takes on a record that a step joined in an earlier run.
+    /// Takes on a record that a step joined in an earlier run with the same routes.
     pub fn send_again(
         &mut self,
         batch: Batch,
@@ -119,14 +119,7 @@ impl Router {
         let Action::Stage(stage) = &self.table.routes[step.route].steps[step.step].action else {
             unreachable!("only stages hold records");
         };
-        // The step's settings may have changed since.
-        let is_gone = matches!(resume, Resume::Route(listed) if listed >= stage.routes.len());
-        let resume = if is_gone { Resume::NextStep } else { resume };
         self.waiting.push_back((batch, Journey::on_trail(step, trail).resumed(resume, stage)));
         self.run_waiting(destination);
-    }
-
-    pub fn count_dropped(&mut self, step: Start, reason: &'static str, records: u64) {
-        self.count(DROPPED, step, reason, records);
     }
 }
