@@ -226,6 +226,30 @@ fn a_resent_frame_adds_nothing_and_cuts_no_trace() {
 }
 
 #[test]
+fn a_resend_of_a_frame_that_left_nothing_held_stays_out_of_the_open_record() {
+    let index = MockBulk::start();
+    let mut server =
+        indexing(json!({ "multiline": { "parsers": "cri", "timeout": "10m" } }), &index);
+    let frame = |pieces: &[(&str, &str)]| {
+        let piece = |(log, mark): &(&str, &str)| json!({ "log": log, "_p": mark });
+        Frame::new("app", &pieces.iter().map(piece).collect::<Vec<_>>())
+    };
+    let whole = frame(&[("one", "F"), ("t", "P"), ("wo", "F")]);
+    let mut sender = server.connect();
+    for frame in [&whole, &frame(&[("long-", "P")]), &whole] {
+        sender.send(frame);
+    }
+    // In one write, so that they share a batch.
+    sender.write(&[&whole.bytes[..], &frame(&[("er-", "P")]).bytes].concat());
+    assert!(sender.read().and(sender.read()).is_some());
+    sender.send(&frame(&[("tail", "F")]));
+    assert_accounts(&server, 0);
+    drop(sender);
+    server.stop();
+    assert_eq!(sorted_texts(&index.stored(), "log"), ["long-er-tail", "one", "two"]);
+}
+
+#[test]
 fn kills_under_load_leave_each_trace_whole_and_once_also_in_copies() {
     const SENDERS: usize = 3;
     const TRACES: usize = 400;

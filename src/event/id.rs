@@ -30,6 +30,14 @@ impl RecordId {
         Self(self.0.wrapping_add(1))
     }
 
+    /// Whether it seems to come from the same frame as the one `before` it. Derived ids have kept only
+    /// their seconds and their position.
+    #[inline]
+    pub fn continues(self, before: Self) -> bool {
+        let (differences, position) = (self.0 ^ before.0, |id: Self| id.0 & ((1 << 24) - 1));
+        differences >> 96 == 0 && position(self) > position(before)
+    }
+
     /// Gives `entries` this id and the ones after it, and moves on past them.
     #[inline]
     pub fn hand_out(&mut self, entries: &mut [Entry]) {

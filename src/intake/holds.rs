@@ -11,7 +11,6 @@
 //! - Each note has the digest of the routes, since it says where a record is only within those.
 //! - Only records that are still held count as queued.
 //! - What one call of the stage holds and joins shares a frame, so a crash keeps both or neither.
-//! - The step remembers the records that it stored last, to recognise them in a resend.
 
 use std::collections::VecDeque;
 use std::io;
@@ -20,15 +19,13 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use bytes::{Buf, BufMut};
-use foldhash::HashSet;
 use parking_lot::Mutex;
 
+use super::sightings::Sightings;
 use crate::buffer::{Frame, FrameBuilder, HELD_PREFIX, Haste, Lease, Level, Queue, Ticket, Want};
 use crate::event::Batch;
 use crate::stage::{Held, HoldGroup, Holding, Join, Resume, Sighting, Trail, Visit};
 
-/// Up to twice as many are remembered, in about 4 MiB.
-const SIGHTINGS: usize = 57_000;
 /// An earlier run's journal stays this long. Its resends are then recognised after another crash too.
 const KEEP_LEFT_OVER: Duration = Duration::from_secs(60);
 
@@ -51,8 +48,7 @@ struct State {
     /// Records at the head of the queue that are done with. Damage can make a lease longer than was
     /// asked for, and this negative.
     due: i64,
-    /// The newer ones, and the older.
-    seen: [HashSet<Sighting>; 2],
+    seen: Sightings,
 }
 
 /// What one call of the stage stored.
@@ -138,18 +134,6 @@ impl Note {
     }
 }
 
-impl State {
-    fn remember(&mut self, sightings: impl IntoIterator<Item = Sighting>) {
-        for sighting in sightings {
-            if self.seen[0].len() >= SIGHTINGS {
-                self.seen.swap(0, 1);
-                self.seen[0].clear();
-            }
-            self.seen[0].insert(sighting);
-        }
-    }
-}
-
 impl Holds {
     pub fn new(queue: Arc<Queue>, routes: u64) -> Self {
         let last_turn = queue.checkpoint().try_into().map_or(0, u64::from_le_bytes);
@@ -204,7 +188,7 @@ impl Holds {
 
         let mut state = self.state.lock();
         if !joins.is_empty() {
-            state.remember(joins.iter().flat_map(|join| join.parts.iter().copied()));
+            state.seen.note_stored(joins.iter().flat_map(|join| join.parts.iter().copied()));
             let joins = lot.joins.insert(Arc::new(Joins { turn, arrived: AtomicBool::new(false) }));
             state.last_turn = turn;
             state.joins.push_back(joins.clone());
@@ -212,7 +196,7 @@ impl Holds {
             job.parts.append(&mut replaced);
         }
         if let Some((batch, group)) = held {
-            state.remember(batch.entries.iter().map(|entry| group.visit.of(entry.id)));
+            state.seen.note_stored(batch.entries.iter().map(|entry| group.visit.of(entry.id)));
             lot.held = Some(group);
         }
         state.lots.push_back(lot);
@@ -228,21 +212,20 @@ impl Holds {
     }
 
     pub fn remember(&self, sightings: Vec<Sighting>) {
-        self.state.lock().remember(sightings);
+        self.state.lock().seen.note_stored(sightings);
     }
 
     pub fn forget_sightings(&self) {
-        self.state.lock().seen = Default::default();
+        self.state.lock().seen = Sightings::default();
     }
 
-    /// `None` if none of its records is remembered.
-    pub fn without_seen(&self, batch: &Batch, trail: Trail) -> Option<Batch> {
-        let (visit, state) = (Visit::new(&batch.tag, trail), self.state.lock());
-        let is_seen = |id| state.seen.iter().any(|seen| seen.contains(&visit.of(id)));
-        batch.entries.iter().any(|entry| is_seen(entry.id)).then(|| {
-            let rest = batch.entries.iter().filter(|entry| !is_seen(entry.id));
-            batch.with_entries(rest.copied().collect())
-        })
+    pub fn split_off_resends(&self, batch: &Batch, trail: Trail) -> Option<(Batch, Batch)> {
+        self.state.lock().seen.split_off_resends(batch, Visit::new(&batch.tag, trail))
+    }
+
+    pub fn remove_stored(&self, batch: &mut Batch, trail: Trail) {
+        let visit = Visit::new(&batch.tag, trail);
+        self.state.lock().seen.remove_stored(batch, visit);
     }
 
     /// Moves the checkpoint on, and gives up the oldest lots as far as they are done with. One

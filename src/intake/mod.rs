@@ -9,6 +9,7 @@ mod holds;
 mod inbox;
 mod replay;
 mod restore;
+mod sightings;
 mod worker;
 
 use std::collections::VecDeque;

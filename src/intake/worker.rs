@@ -232,11 +232,19 @@ impl Destination for Packer {
         self.shared.holds[&step].store(holding, &mut self.held_builder, &mut self.replaced);
     }
 
-    fn rest_of_resend(&mut self, step: Start, batch: &Batch, trail: Trail) -> Option<Batch> {
-        let rest = self.shared.holds[&step].without_seen(batch, trail)?;
+    fn split_off_resends(
+        &mut self,
+        step: Start,
+        batch: &Batch,
+        trail: Trail,
+    ) -> Option<(Batch, Batch)> {
+        self.shared.holds[&step].split_off_resends(batch, trail)
+    }
+
+    fn remove_stored(&mut self, step: Start, batch: &mut Batch, trail: Trail) {
+        self.shared.holds[&step].remove_stored(batch, trail);
         // The first copies may not be synced yet.
         self.rely_on(step);
-        Some(rest)
     }
 
     fn is_crowded(&self, step: Start) -> bool {

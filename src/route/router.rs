@@ -34,10 +34,18 @@ pub trait Destination {
     /// A destination that does not outlive the process needs none of the rest.
     fn store(&mut self, _step: Start, _holding: Holding<'_>) {}
 
-    /// If the step has had this batch before: the records of it that the step has not stored.
-    fn rest_of_resend(&mut self, _step: Start, _batch: &Batch, _trail: Trail) -> Option<Batch> {
+    /// If the step has had any of these records before: the new ones, and the resent ones.
+    fn split_off_resends(
+        &mut self,
+        _step: Start,
+        _batch: &Batch,
+        _trail: Trail,
+    ) -> Option<(Batch, Batch)> {
         None
     }
+
+    /// Takes out of a resend what the step has stored already.
+    fn remove_stored(&mut self, _step: Start, _batch: &mut Batch, _trail: Trail) {}
 
     /// Whether the step should give up what it holds, to make room.
     fn is_crowded(&self, _step: Start) -> bool {

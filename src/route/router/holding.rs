@@ -40,30 +40,38 @@ impl Router {
     pub(super) fn visit_holder(
         &mut self,
         stage: &StageStep,
-        mut batch: Batch,
+        batch: Batch,
         journey: Journey,
         destination: &mut dyn Destination,
     ) {
         let mut instance = stage.instances[0].lock();
+        let parted = destination.split_off_resends(journey.at, &batch, journey.trail());
+        let (batch, resend) = parted
+            .and_then(|(new, resent)| {
+                Some((new, Some((resent, stage.factory.instantiate().ok()?))))
+            })
+            .unwrap_or((batch, None));
+        let mut emitted = self.guard(stage, &batch, journey, |out| instance.process(&batch, out));
+        store(&mut emitted, &batch, journey.at, destination);
         // What is left of a resend was complete within its batch. An instance of its own joins it
         // as before, with the same ids, and it does not break into the records that are open now.
-        let resend = destination.rest_of_resend(journey.at, &batch, journey.trail());
-        let apart = resend.and_then(|rest| Some((rest, stage.factory.instantiate().ok()?)));
-        let mut emitted = match apart {
-            None => self.guard(stage, &batch, journey, |out| instance.process(&batch, out)),
-            Some((rest, mut apart)) => {
-                self.count(DROPPED, journey.at, "resend", (batch.len() - rest.len()) as u64);
-                batch = rest;
-                self.guard(stage, &batch, journey, |out| {
-                    apart.process(&batch, out);
-                    apart.close(out);
-                })
-            }
-        };
-        store(&mut emitted, &batch, journey.at, destination);
+        let resend = resend.map(|(mut rest, mut apart)| {
+            let resent = rest.len();
+            destination.remove_stored(journey.at, &mut rest, journey.trail());
+            self.count(DROPPED, journey.at, "resend", (resent - rest.len()) as u64);
+            let mut emitted = self.guard(stage, &rest, journey, |out| {
+                apart.process(&rest, out);
+                apart.close(out);
+            });
+            store(&mut emitted, &rest, journey.at, destination);
+            (emitted, rest)
+        });
         drop(instance);
         // These go on before whatever else waits, as they would after any other stage.
         let waited = self.waiting.len();
+        if let Some((emitted, rest)) = resend {
+            self.dispatch(stage, emitted, &rest, journey, destination);
+        }
         self.dispatch(stage, emitted, &batch, journey, destination);
         self.waiting.rotate_left(waited);
     }
