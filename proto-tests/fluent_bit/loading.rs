@@ -65,6 +65,26 @@ fn a_file_as_people_type_it_converts_like_a_clean_one() {
 }
 
 #[test]
+fn unknown_keys_of_a_multiline_parser_and_its_rules_get_notices() {
+    let file = "\
+multiline_parsers:
+  - name: own
+    type: regex
+    skip_empty_lines: on
+    rules: [{ state: start_state, regex: /a/, next_state: start_state, colour: red }]
+pipeline:
+  inputs: [{ name: forward }]
+  filters: [{ name: multiline, match: '*', multiline.parser: own, multiline.key_content: log }]
+  outputs: [{ name: stdout, match: '*' }]
+";
+    let checked = on_files("check", &[("main.yaml", file)]);
+    for key in ["skip_empty_lines", "colour"] {
+        assert!(checked.stderr.contains(&format!("`{key}` has no effect")), "{}", checked.stderr);
+    }
+    checked.expect_success();
+}
+
+#[test]
 fn convert_prints_no_secret() {
     let converted = on_classic("convert", CLASSIC);
     let all = format!("{}{}", converted.stdout, converted.stderr);

@@ -41,6 +41,12 @@ impl<'d> Report<'d> {
         self.notices.borrow_mut().push(span.error(message));
     }
 
+    pub fn idle_key(&self, key: &Text, cause: impl Display) {
+        let message =
+            format!("`{}` has no effect in this parser, as in Fluent Bit; {cause}", key.value);
+        self.notice(&key.span, message);
+    }
+
     /// Gives the notices, or all the errors as one.
     pub fn finish(self) -> Result<Vec<String>> {
         Error::all(self.errors.into_inner())?;
@@ -250,6 +256,13 @@ impl<'d> Section<'d> {
             ));
         }
         found.copied()
+    }
+
+    /// In place of [`Self::finish`], where Fluent Bit passes over unknown keys without a word.
+    pub fn finish_with_notices(self) {
+        for (key, _) in &self.left {
+            self.report.idle_key(key, suggestion(&key.value, &self.asked));
+        }
     }
 
     /// Reports the keys that nobody took.

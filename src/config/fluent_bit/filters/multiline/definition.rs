@@ -46,7 +46,7 @@ pub fn lower(mut section: Section<'_>, filter_has_field: bool) -> Option<Map> {
             "this parser joins nothing unless `multiline.key_content` is set",
         );
     }
-    section.finish();
+    section.finish_with_notices();
     parser.filter(|_| has_field)
 }
 
@@ -69,7 +69,7 @@ fn rules(section: &mut Section<'_>) -> Vec<Rule> {
         {
             rules.push(Rule { from: comma_separated(&from).collect(), pattern, to });
         }
-        rule.finish();
+        rule.finish_with_notices();
     }
     rules
 }
