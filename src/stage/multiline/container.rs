@@ -80,6 +80,7 @@ fn split_cri(text: &[u8], body: &mut Vec<u8>) -> Option<()> {
 /// The record that a line of a runtime's file stands for.
 fn unwrapped<'a>(body: &'a [u8], line: Line<'a>) -> Option<Line<'a>> {
     let body = Value::trusted(body);
+    // For this one format, jiff takes a third less time than `TimeParser`.
     let time = text_of(body, "time").and_then(|time| {
         let time: jiff::Timestamp = str::from_utf8(time).ok()?.parse().ok()?;
         Some(Time::from_nanos(time.as_nanosecond().try_into().ok()?))

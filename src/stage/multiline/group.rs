@@ -97,7 +97,8 @@ impl Group {
                 self.body.extend_from_slice(body);
             }
         } else if breaks {
-            // Lines come with their line break or without, and an empty one must not vanish.
+            // Lines come with their line break or without, and an empty one must not vanish. Only
+            // an empty first line does, as in Fluent Bit.
             if self.text.last().is_some_and(|&last| last != b'\n') {
                 self.text.push(b'\n');
             }

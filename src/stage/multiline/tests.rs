@@ -122,6 +122,13 @@ fn start_continue_and_end_work_alone_and_together() {
 }
 
 #[test]
+fn an_empty_first_line_adds_nothing_as_in_fluent_bit() {
+    let mut rig = Rig::new("parsers: { end: END }");
+    rig.lines("t", &["", "a", "END"]);
+    assert_eq!(rig.logs(), ["a\nEND"]);
+}
+
+#[test]
 fn python_takes_markers_and_frames_without_source() {
     let trace = "Traceback (most recent call last):\n  File \"<stdin>\", line 1, in <module>\n  \
         File \"a.py\", line 9, in f\n    return 1 / x\n           ~~^~~\n";
