@@ -8,9 +8,9 @@
 //! - A join follows its parts, and the queue is given up from its head. So no part outlasts its join.
 //! - Joins are numbered in turns. The cursor's checkpoint is the last turn up to which all have
 //!   reached their queues. Those are not sent again.
+//! - Each note has the digest of the routes, since it says where a record is only within those.
 //! - Only records that are still held count as queued.
 //! - What one call of the stage holds and joins shares a frame, so a crash keeps both or neither.
-//! - The step remembers the records that it stored last, to recognise them in a resend.
 
 use std::collections::VecDeque;
 use std::io;
@@ -19,20 +19,20 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use bytes::{Buf, BufMut};
-use foldhash::HashSet;
 use parking_lot::Mutex;
 
-use crate::buffer::{Frame, FrameBuilder, Haste, Lease, Level, Queue, Ticket, Want};
+use super::sightings::Sightings;
+use crate::buffer::{Frame, FrameBuilder, HELD_PREFIX, Haste, Lease, Level, Queue, Ticket, Want};
 use crate::event::Batch;
 use crate::stage::{Held, HoldGroup, Holding, Join, Resume, Sighting, Trail, Visit};
 
-/// Up to twice as many are remembered, in about 4 MiB.
-const SIGHTINGS: usize = 57_000;
 /// An earlier run's journal stays this long. Its resends are then recognised after another crash too.
 const KEEP_LEFT_OVER: Duration = Duration::from_secs(60);
 
 pub struct Holds {
     queue: Arc<Queue>,
+    /// The digest of this run's routes.
+    routes: u64,
     state: Mutex<State>,
 }
 
@@ -48,8 +48,7 @@ struct State {
     /// Records at the head of the queue that are done with. Damage can make a lease longer than was
     /// asked for, and this negative.
     due: i64,
-    /// The newer ones, and the older.
-    seen: [HashSet<Sighting>; 2],
+    seen: Sightings,
 }
 
 /// What one call of the stage stored.
@@ -102,10 +101,12 @@ pub enum Note {
 }
 
 impl Note {
-    pub fn read(mut note: &[u8]) -> Self {
+    /// Also gives the digest of the routes that it was written under.
+    pub fn read(mut note: &[u8]) -> (Self, u64) {
+        let routes = note.try_get_u64_le().unwrap_or_default();
         let trail = Trail(note.try_get_u64_le().unwrap_or_default());
         let (Ok(turn), Ok(resume)) = (note.try_get_u64_le(), note.try_get_u32_le()) else {
-            return Self::Held(trail);
+            return (Self::Held(trail), routes);
         };
         let resume = match resume {
             0 => Resume::NextStep,
@@ -113,11 +114,16 @@ impl Note {
             listed => Resume::Route(listed as usize - 2),
         };
         let parts = note.as_chunks().0.iter().copied().map(Sighting::from_le_bytes).collect();
-        Self::Join { trail, turn, resume, parts }
+        (Self::Join { trail, turn, resume, parts }, routes)
     }
 
-    fn write_join(join: &Join, turn: u64, note: &mut Vec<u8>) {
-        note.put_u64_le(join.trail.0);
+    fn begin(routes: u64, trail: Trail, note: &mut Vec<u8>) {
+        note.clear();
+        note.put_u64_le(routes);
+        note.put_u64_le(trail.0);
+    }
+
+    fn add_join(join: &Join, turn: u64, note: &mut Vec<u8>) {
         note.put_u64_le(turn);
         note.put_u32_le(match join.resume {
             Resume::NextStep => 0,
@@ -128,22 +134,18 @@ impl Note {
     }
 }
 
-impl State {
-    fn remember(&mut self, sightings: impl IntoIterator<Item = Sighting>) {
-        for sighting in sightings {
-            if self.seen[0].len() >= SIGHTINGS {
-                self.seen.swap(0, 1);
-                self.seen[0].clear();
-            }
-            self.seen[0].insert(sighting);
-        }
-    }
-}
-
 impl Holds {
-    pub fn new(queue: Arc<Queue>) -> Self {
+    pub fn new(queue: Arc<Queue>, routes: u64) -> Self {
         let last_turn = queue.checkpoint().try_into().map_or(0, u64::from_le_bytes);
-        Self { queue, state: Mutex::new(State { last_turn, ..State::default() }) }
+        Self { queue, routes, state: Mutex::new(State { last_turn, ..State::default() }) }
+    }
+
+    pub fn step_name(&self) -> &str {
+        self.queue.name().strip_prefix(HELD_PREFIX).expect("the name of a journal")
+    }
+
+    pub fn routes(&self) -> u64 {
+        self.routes
     }
 
     /// What an earlier run left, and the last turn that it saw through. To be called before
@@ -170,12 +172,13 @@ impl Holds {
         let Holding { joins, mut replaced, held } = holding;
         let (turn, mut note) = (self.state.lock().last_turn + 1, Vec::new());
         for join in joins {
-            note.clear();
-            Note::write_join(join, turn, &mut note);
+            Note::begin(self.routes, join.trail, &mut note);
+            Note::add_join(join, turn, &mut note);
             builder.push(&join.batch, &note);
         }
         if let Some((batch, group)) = &held {
-            builder.push(batch, &group.trail.0.to_le_bytes());
+            Note::begin(self.routes, group.trail, &mut note);
+            builder.push(batch, &note);
         }
         let frames = builder.finish();
         let mut lot =
@@ -185,7 +188,7 @@ impl Holds {
 
         let mut state = self.state.lock();
         if !joins.is_empty() {
-            state.remember(joins.iter().flat_map(|join| join.parts.iter().copied()));
+            state.seen.note_stored(joins.iter().flat_map(|join| join.parts.iter().copied()));
             let joins = lot.joins.insert(Arc::new(Joins { turn, arrived: AtomicBool::new(false) }));
             state.last_turn = turn;
             state.joins.push_back(joins.clone());
@@ -193,7 +196,7 @@ impl Holds {
             job.parts.append(&mut replaced);
         }
         if let Some((batch, group)) = held {
-            state.remember(batch.entries.iter().map(|entry| group.visit.of(entry.id)));
+            state.seen.note_stored(batch.entries.iter().map(|entry| group.visit.of(entry.id)));
             lot.held = Some(group);
         }
         state.lots.push_back(lot);
@@ -209,21 +212,20 @@ impl Holds {
     }
 
     pub fn remember(&self, sightings: Vec<Sighting>) {
-        self.state.lock().remember(sightings);
+        self.state.lock().seen.note_stored(sightings);
     }
 
     pub fn forget_sightings(&self) {
-        self.state.lock().seen = Default::default();
+        self.state.lock().seen = Sightings::default();
     }
 
-    /// `None` if none of its records is remembered.
-    pub fn without_seen(&self, batch: &Batch, trail: Trail) -> Option<Batch> {
-        let (visit, state) = (Visit::new(&batch.tag, trail), self.state.lock());
-        let is_seen = |id| state.seen.iter().any(|seen| seen.contains(&visit.of(id)));
-        batch.entries.iter().any(|entry| is_seen(entry.id)).then(|| {
-            let rest = batch.entries.iter().filter(|entry| !is_seen(entry.id));
-            batch.with_entries(rest.copied().collect())
-        })
+    pub fn split_off_resends(&self, batch: &Batch, trail: Trail) -> Option<(Batch, Batch)> {
+        self.state.lock().seen.split_off_resends(batch, Visit::new(&batch.tag, trail))
+    }
+
+    pub fn remove_stored(&self, batch: &mut Batch, trail: Trail) {
+        let visit = Visit::new(&batch.tag, trail);
+        self.state.lock().seen.remove_stored(batch, visit);
     }
 
     /// Moves the checkpoint on, and gives up the oldest lots as far as they are done with. One
