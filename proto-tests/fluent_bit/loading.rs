@@ -79,7 +79,11 @@ pipeline:
 ";
     let checked = on_files("check", &[("main.yaml", file)]);
     for key in ["skip_empty_lines", "colour"] {
-        assert!(checked.stderr.contains(&format!("`{key}` has no effect")), "{}", checked.stderr);
+        assert!(
+            checked.stderr.contains(&format!("no effect: unknown key {key:?}")),
+            "{}",
+            checked.stderr
+        );
     }
     checked.expect_success();
 }

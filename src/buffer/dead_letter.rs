@@ -20,7 +20,7 @@ pub struct DeadLetter {
     /// The error's text. It may quote the record, so it goes nowhere but here.
     pub detail: String,
     pub refused: Timestamp,
-    /// For a step, a digest of its route, which tells a replay whether the route has changed.
+    /// For a step, a digest of the routes, which tells a replay whether they have changed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub route_digest: Option<String>,
 }

@@ -17,7 +17,7 @@ pub enum Command {
     Replay {
         #[command(flatten)]
         arguments: Arguments,
-        /// Where the letters of steps resume; needed once their route has changed
+        /// Where the letters of steps resume; needed once the routes have changed
         #[arg(long, value_name = "NAME")]
         step: Option<String>,
     },
@@ -87,7 +87,7 @@ fn print_replayed(counts: Replayed, json: bool) -> Result {
         );
     }
     if need_step > 0 {
-        return Err(format!("{need_step} stay, because their route has changed; say where they resume with --step NAME").into());
+        return Err(format!("{need_step} stay, because the routes have changed; say where they resume with --step NAME").into());
     }
     Ok(())
 }

@@ -22,7 +22,7 @@ pub struct Replayed {
     pub replayed: u64,
     /// Replayed, and refused by a step once more.
     pub failed_again: u64,
-    /// Their route has changed, and no step was named.
+    /// The routes have changed, and no step was named.
     pub need_step: u64,
     /// They never were records, or their output is gone.
     pub cannot_replay: u64,
@@ -114,15 +114,13 @@ impl Worker {
     }
 }
 
-/// In a changed route, the step of the same name may come after a redaction that the record has
+/// Once any route has changed, the step of the same name may come after a redaction that the record has
 /// not been through.
 fn resumption(letter: &DeadLetter, chosen: Option<Start>, shared: &Shared) -> Option<Resumption> {
-    let is_unchanged = |start: &Start| {
-        letter.route_digest.as_deref() == Some(&shared.table.routes[start.route].digest)
-    };
+    let is_unchanged = letter.route_digest == Some(format!("{:016x}", shared.table.digest()));
     match letter.kind.as_str() {
         "step" => chosen
-            .or_else(|| find_step(&shared.table, &letter.at).filter(is_unchanged))
+            .or_else(|| find_step(&shared.table, &letter.at).filter(|_| is_unchanged))
             .map(Resumption::Step),
         "output" => shared
             .outputs

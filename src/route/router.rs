@@ -388,12 +388,11 @@ impl Router {
         batch: &Batch,
         destination: &mut dyn Destination,
     ) {
-        let route = &self.table.routes[at.route];
-        let step = &route.steps[at.step].name;
+        let step = &self.table.routes[at.route].steps[at.step].name;
         if self.log.allows() {
             tracing::warn!(step, reason = failure.reason, tag = ?batch.tag, "records became dead letters; `logweir dead-letters show` has the details");
         }
-        let route_digest = Some(route.digest.clone());
+        let route_digest = Some(format!("{:016x}", self.table.digest()));
         destination.dead_letter(
             &DeadLetter {
                 route_digest,

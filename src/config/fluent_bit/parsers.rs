@@ -114,7 +114,9 @@ fn note_idle_keys(block: &Block, format: &str, has_time: bool, context: &Context
             key if key.starts_with("time_") && !has_time => "it needs `time_format`".to_owned(),
             _ => continue,
         };
-        context.report.idle_key(key, cause);
+        let message =
+            format!("`{}` has no effect in this parser, as in Fluent Bit; {cause}", key.value);
+        context.report.notice(&key.span, message);
     }
 }
 

@@ -44,12 +44,6 @@ impl<'d> Report<'d> {
         self.notices.borrow_mut().push(span.error(message));
     }
 
-    pub fn idle_key(&self, key: &Text, cause: impl Display) {
-        let message =
-            format!("`{}` has no effect in this parser, as in Fluent Bit; {cause}", key.value);
-        self.notice(&key.span, message);
-    }
-
     /// Gives the notices, or all the errors as one.
     pub fn finish(self) -> Result<Vec<String>> {
         Error::all(self.errors.into_inner())?;
@@ -274,13 +268,6 @@ impl<'d> Section<'d> {
         found.copied()
     }
 
-    /// In place of [`Self::finish`], where Fluent Bit passes over unknown keys without a word.
-    pub fn finish_with_notices(self) {
-        for (key, _) in &self.left {
-            self.report.idle_key(key, suggestion(&key.value, &self.asked));
-        }
-    }
-
     /// Reports the keys that nobody took.
     pub fn finish(self) {
         self.unknown_keys().for_each(|(span, message)| self.report.error(span, message));
@@ -288,7 +275,9 @@ impl<'d> Section<'d> {
 
     /// For a section whose unknown keys Fluent Bit passes over too.
     pub fn finish_with_notices(self) {
-        self.unknown_keys().for_each(|(span, message)| self.report.notice(span, message));
+        self.unknown_keys().for_each(|(span, message)| {
+            self.report.notice(span, format!("as in Fluent Bit, this has no effect: {message}"))
+        });
     }
 
     fn unknown_keys(&self) -> impl Iterator<Item = (&Span, String)> {
