@@ -27,7 +27,7 @@ fn fields_keys_and_matches_are_masked_and_the_rest_stays() {
     let redact = json!({
         "fields": ["$.user.name", "$.list[1]", "whole", "$.whole.inner"],
         "keys": "/^pass/i",
-        "patterns": [r"\d{4}-\d{4}", r"token=(\S+)", r"\d+-x", "(?<=pin )[0-9]+"],
+        "patterns": [r"\d{4}-\d{4}", r"token=(?<secret>\S+)", r"\d+-x", "(?<=pin )[0-9]+"],
         "mask": "*",
     });
     let record = json!({

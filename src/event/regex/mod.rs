@@ -1,5 +1,6 @@
 //! Regular expressions in Ruby's syntax, which both Fluentd and Fluent Bit use.
 
+mod budget;
 mod shortcut;
 mod syntax;
 #[cfg(test)]
@@ -15,13 +16,20 @@ use fancy_regex::internal::{
 use fancy_regex::{Assertion, Expr};
 use regex_automata::util::primitives::NonMaxUsize;
 use regex_automata::{Input, meta};
+use regex_syntax::hir::{Hir, HirKind, Look};
 use serde::Deserialize;
 use smallvec::{SmallVec, smallvec};
 
+use self::budget::Budget;
 use self::shortcut::Shortcut;
 
-/// Plain patterns run in linear time. Look-around and back-references run under a budget, and
-/// exceeding it is an error of the match.
+/// The name of the groups that [`Regex::for_each_match`] visits.
+const SECRET: &str = "secret";
+/// Only for a loop that never looks at the text. Any other spends its [`Budget`] first.
+const MAX_STEPS_BACK: usize = 1 << 30;
+
+/// A search for a plain pattern takes linear time. Look-around, back-references and a series of
+/// searches run under a budget, and exceeding it is an error of the match.
 #[derive(Debug, Clone, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Regex {
@@ -47,7 +55,8 @@ struct Linear {
 /// Where a pattern has `^`.
 #[derive(Debug, Clone)]
 enum LineStart {
-    Nowhere,
+    /// Nowhere, or only before something that takes a character.
+    Harmless,
     /// A match is wrong just if it starts after the last newline.
     First,
     /// If a match reaches that place, only the other engine can tell.
@@ -84,6 +93,7 @@ impl Regex {
             .oniguruma_mode(true)
             .ignore_numbered_groups_when_named_groups_exist(true)
             .multi_line(true)
+            .backtrack_limit(MAX_STEPS_BACK)
             .build()
             .map_err(wrong)?;
         let flags = FLAG_ONIGURUMA_MODE
@@ -117,12 +127,12 @@ impl Regex {
         match &self.engine {
             Engine::Linear(linear) if linear.may_match_past_last_line(text) => {
                 match linear.regex.find(text) {
-                    Some(found) => linear.checked(text, found.range(), &mut []),
+                    Some(found) => linear.checked(&Budget::new(text), found.range(), &mut []),
                     None => Ok(false),
                 }
             }
             Engine::Linear(linear) => Ok(linear.regex.is_match(text)),
-            Engine::Backtracking(regex) => regex.is_match(text).map_err(|error| error.to_string()),
+            Engine::Backtracking(regex) => Budget::new(text).backtrack(regex, 0, &mut []),
         }
     }
 
@@ -131,37 +141,33 @@ impl Regex {
         let mut slots = smallvec![None; self.names.len() * 2];
         let matched = match &self.engine {
             Engine::Linear(linear) => linear.capture(text, &mut slots)?,
-            Engine::Backtracking(regex) => capture_by_backtracking(regex, text, &mut slots)?,
+            Engine::Backtracking(regex) => Budget::new(text).backtrack(regex, 0, &mut slots)?,
         };
         Ok(matched.then_some(Captures { text, slots }))
     }
 
-    /// Visits each match: its first group that took part, or else all of it.
+    /// Visits each match: its groups named `secret` that took part, or else all of it.
     pub fn for_each_match(
         &self,
         text: &str,
         mut visit: impl FnMut(Range<usize>),
     ) -> Result<(), String> {
-        let groups = || (1..self.names.len()).chain([0]);
-        match &self.engine {
-            Engine::Linear(Linear { regex, .. }) if self.names.len() == 1 => {
-                regex.find_iter(text).for_each(|found| visit(found.range()));
-            }
-            Engine::Linear(Linear { regex, .. }) if !regex.is_match(text) => {}
-            Engine::Linear(Linear { regex, .. }) => {
-                let parts = regex
-                    .captures_iter(text)
-                    .filter_map(|found| groups().find_map(|group| found.get_group(group)));
-                parts.for_each(|part| visit(part.range()));
-            }
-            Engine::Backtracking(regex) => {
-                for found in regex.captures_iter(text) {
-                    let found = found.map_err(|error| error.to_string())?;
-                    if let Some(part) = groups().find_map(|group| found.get(group)) {
-                        visit(part.range());
-                    }
-                }
-            }
+        if matches!(&self.engine, Engine::Linear(linear) if !linear.regex.is_match(text)) {
+            return Ok(());
+        }
+        let secrets =
+            || (0..self.names.len()).filter(|&group| self.names[group].as_deref() == Some(SECRET));
+        let groups = secrets().next_back().unwrap_or(0) + 1;
+        let mut found = Captures { text, slots: smallvec![None; groups * 2] };
+        let (budget, mut start) = (Budget::new(text), 0);
+        while start <= text.len() && self.engine.search(&budget, start, &mut found.slots)? {
+            let whole = found.range(0).expect("a match has a place");
+            let mut parts = secrets().filter_map(|group| found.range(group));
+            visit(parts.next().unwrap_or(whole.clone()));
+            parts.for_each(&mut visit);
+            let next_character = text[whole.end..].chars().next().map_or(1, char::len_utf8);
+            start = whole.end + if whole.is_empty() { next_character } else { 0 };
+            budget.charge()?;
         }
         Ok(())
     }
@@ -172,20 +178,30 @@ impl Regex {
     }
 }
 
-fn capture_by_backtracking(
-    regex: &fancy_regex::Regex,
-    text: &str,
-    slots: &mut [Slot],
-) -> Result<bool, String> {
-    let Some(groups) = regex.captures(text).map_err(|error| error.to_string())? else {
-        return Ok(false);
-    };
-    for (pair, group) in slots.chunks_exact_mut(2).zip(groups.iter()) {
-        if let Some(found) = group {
-            pair.copy_from_slice(&[found.start(), found.end()].map(NonMaxUsize::new));
+impl Engine {
+    fn search(
+        &self,
+        budget: &Budget<'_>,
+        start: usize,
+        slots: &mut [Slot],
+    ) -> Result<bool, String> {
+        match self {
+            Self::Linear(linear) => linear.search(budget, start, slots),
+            Self::Backtracking(regex) => budget.backtrack(regex, start, slots),
         }
     }
-    Ok(true)
+}
+
+/// Whether a match may take no character after a `^`.
+fn may_end_at_line_start(pattern: &Hir) -> bool {
+    match pattern.kind() {
+        HirKind::Look(look) => *look == Look::StartLF,
+        HirKind::Concat(parts) => {
+            let needed = parts.iter().rposition(|part| part.properties().minimum_len() > Some(0));
+            parts[needed.unwrap_or(0)..].iter().any(may_end_at_line_start)
+        }
+        other => other.subs().iter().any(may_end_at_line_start),
+    }
 }
 
 impl Linear {
@@ -208,7 +224,7 @@ impl Linear {
         let parsed = regex_syntax::parse(&plain).ok()?;
         let has_none = |node: &Expr| !node.has_descendant_or_self(is_line_start);
         let line_start = match tree {
-            _ if has_none(tree) => LineStart::Nowhere,
+            _ if !may_end_at_line_start(&parsed) => LineStart::Harmless,
             Expr::Concat(parts)
                 if parts.first().is_some_and(is_line_start) && parts[1..].iter().all(has_none) =>
             {
@@ -224,19 +240,45 @@ impl Linear {
     }
 
     fn may_match_past_last_line(&self, text: &str) -> bool {
-        !matches!(self.line_start, LineStart::Nowhere) && text.ends_with('\n')
+        !matches!(self.line_start, LineStart::Harmless) && text.ends_with('\n')
     }
 
     /// Whether a match stands in a text that ends in a newline. It may change `slots`.
-    fn checked(&self, text: &str, found: Range<usize>, slots: &mut [Slot]) -> Result<bool, String> {
+    fn checked(
+        &self,
+        budget: &Budget<'_>,
+        found: Range<usize>,
+        slots: &mut [Slot],
+    ) -> Result<bool, String> {
         match &self.line_start {
-            LineStart::First => Ok(found.start < text.len()),
-            LineStart::Elsewhere(exact) if found.end == text.len() => {
-                slots.fill(None);
-                capture_by_backtracking(exact, text, slots)
+            LineStart::First => Ok(found.start < budget.text.len()),
+            // It is stricter, so it finds nothing earlier.
+            LineStart::Elsewhere(exact) if found.end == budget.text.len() => {
+                budget.backtrack(exact, found.start, slots)
             }
             _ => Ok(true),
         }
+    }
+
+    /// The same for the match in `slots`, in any text.
+    fn confirmed(&self, budget: &Budget<'_>, slots: &mut [Slot]) -> Result<bool, String> {
+        match slots[0].zip(slots[1]) {
+            Some((start, end)) if self.may_match_past_last_line(budget.text) => {
+                self.checked(budget, start.get()..end.get(), slots)
+            }
+            _ => Ok(true),
+        }
+    }
+
+    fn search(
+        &self,
+        budget: &Budget<'_>,
+        start: usize,
+        slots: &mut [Slot],
+    ) -> Result<bool, String> {
+        slots.fill(None);
+        let input = Input::new(budget.text).range(start..);
+        Ok(self.regex.search_slots(&input, slots).is_some() && self.confirmed(budget, slots)?)
     }
 
     fn capture(&self, text: &str, slots: &mut [Slot]) -> Result<bool, String> {
@@ -248,15 +290,10 @@ impl Linear {
                 Some(false)
             }
         });
-        let matched = quick.unwrap_or_else(|| {
-            slots.fill(None);
-            self.regex.search_slots(&Input::new(text), slots).is_some()
-        });
-        match slots[0].zip(slots[1]) {
-            Some((start, end)) if matched && self.may_match_past_last_line(text) => {
-                self.checked(text, start.get()..end.get(), slots)
-            }
-            _ => Ok(matched),
+        let budget = Budget::new(text);
+        match quick {
+            Some(matched) => Ok(matched && self.confirmed(&budget, slots)?),
+            None => self.search(&budget, 0, slots),
         }
     }
 }

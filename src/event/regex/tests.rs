@@ -52,6 +52,52 @@ fn endless_backtracking_is_an_error() {
     assert!(regex.captures(&"a".repeat(200)).is_err());
 }
 
+fn visited<'t>(pattern: &str, text: &'t str) -> Result<Vec<&'t str>, String> {
+    let mut parts = Vec::new();
+    Regex::new(pattern).unwrap().for_each_match(text, |range| parts.push(&text[range]))?;
+    Ok(parts)
+}
+
+#[test]
+fn a_whole_match_is_visited_unless_it_has_secret_groups() {
+    for (pattern, text, expected) in [
+        (r"(password|token)=(\S+)", "token=a password=b", &["token=a", "password=b"][..]),
+        (r"(?<key>pin)=(?<secret>\d+)", "pin=1 pin=2", &["1", "2"]),
+        (r"(?<secret>\w+):(?<secret>\w+)@", "//ann:pw@host", &["ann", "pw"]),
+        (r"pin=(?<secret>\d+)|key-\w+", "pin=1 key-a pin=2", &["1", "key-a", "2"]),
+        (r"(?<!x)pin=(?<secret>\d+)|key-\w+", "pin=1 xpin=3 key-a", &["1", "key-a"]),
+        (r"a\n^|a", "a\na\n", &["a\n", "a"]),
+        (r"\d*", "é1", &["", "1", ""]),
+    ] {
+        assert_eq!(visited(pattern, text).unwrap(), expected, "{pattern}");
+    }
+}
+
+#[test]
+fn scanning_a_text_again_and_again_spends_the_budget() {
+    let text = "123 ".repeat(100_000);
+    let spent = String::from(budget::Spent);
+    // The second makes one attempt, and takes no step back.
+    for pattern in [r"(?=.*error)(?=.*db)", r"\A(?:(?=.*\d ?$).)*x"] {
+        let regex = Regex::new(pattern).unwrap();
+        assert_eq!(regex.is_match(&text), Err(spent.clone()), "{pattern}");
+        assert_eq!(regex.is_match("db error"), Ok(pattern.contains("db")), "{pattern}");
+    }
+    assert_eq!(visited(r"\d{3}(?:.*@corp)?", &text), Err(spent));
+}
+
+#[test]
+fn a_long_harmless_text_is_within_the_budget() {
+    let text = "hello world ".repeat(200_000) + "password=x all done\n";
+    assert_eq!(visited(r"(?<=password=)\S+", &text).unwrap(), ["x"]);
+    assert_eq!(visited("world", &text).unwrap().len(), 200_000);
+    for pattern in [r"(^|\s)\w+ done\s*", r"\s\w+ done\s*(^|$)"] {
+        let regex = Regex::new(pattern).unwrap();
+        assert_eq!(regex.is_match(&text), Ok(true));
+        assert_eq!(regex.captures(&text).unwrap().unwrap().get(0), Some(" all done\n"));
+    }
+}
+
 fn any_pattern() -> impl Strategy<Value = String> {
     let atom = prop::sample::select(
         &[
