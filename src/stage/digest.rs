@@ -1,4 +1,4 @@
-//! The hash that `fingerprint` and `redact` write into records.
+//! The hash that stages and scripts write into records.
 
 use aws_lc_rs::{digest, hmac};
 
@@ -12,7 +12,11 @@ pub struct Digest(Option<hmac::Key>);
 
 impl Digest {
     pub fn new(key: Option<&Secret>) -> Self {
-        Self(key.map(|key| hmac::Key::new(hmac::HMAC_SHA256, key.expose().as_bytes())))
+        key.map_or(Self(None), |key| Self::keyed(key.expose().as_bytes()))
+    }
+
+    pub fn keyed(key: &[u8]) -> Self {
+        Self(Some(hmac::Key::new(hmac::HMAC_SHA256, key)))
     }
 
     pub fn hex(&self, bytes: &[u8]) -> [u8; 64] {

@@ -33,6 +33,14 @@ impl TimeParser {
         Ok(Self { items: reading::items(format)?, rules })
     }
 
+    /// `iso8601`, but the text must state its offset.
+    pub fn with_offset() -> Self {
+        let mut parser = Self::new("iso8601", TimeRules::default()).expect("a known format");
+        parser.items.retain(|&item| item != Item::MaybeOffset);
+        parser.items.push(Item::Directive(b'z'));
+        parser
+    }
+
     /// `now` supplies the year or the day, if the format has none.
     pub fn parse(&self, text: &[u8], now: Time) -> Option<Time> {
         let TimeRules { partial, like_fluent_bit, .. } = self.rules;
@@ -135,6 +143,10 @@ mod tests {
             ("%F", "2023-10-10 and more", "none"),
             ("%F", "2023-13-10", "none"),
             ("%F%z", "2023-10-10+021", "none"),
+            ("iso8601", "2023-10-10T13:55:36+99:99", "none"),
+            ("iso8601", "2023-10-10T13:55:36+24:00", "none"),
+            ("%F%z", "2023-10-10-0060", "none"),
+            ("%F%z", "2023-10-10-23:59", "2023-10-10T23:59:00Z"),
             ("unix", "1700000000123456", "none"),
             ("unix", "99999999999999999999", "none"),
             ("iso8601", "", "none"),

@@ -88,5 +88,5 @@ fn numeric_offset(text: &[u8]) -> Option<(i32, &[u8])> {
     let (minutes, rest) = two_digits(rest.strip_prefix(b":").unwrap_or(rest)).unwrap_or((0, rest));
     let is_cut =
         matches!(rest, [b'0'..=b'9', ..] | [b':', b'0'..=b'9', ..]) && text.len() - rest.len() == 3;
-    (!is_cut).then_some((sign * (hours * 60 + minutes) * 60, rest))
+    (!is_cut && hours < 24 && minutes < 60).then_some((sign * (hours * 60 + minutes) * 60, rest))
 }

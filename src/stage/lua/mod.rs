@@ -8,6 +8,7 @@ pub(crate) mod analysis;
 mod bridge;
 mod coerce;
 mod deputy;
+mod excerpt;
 mod filter;
 mod modules;
 mod remarks;

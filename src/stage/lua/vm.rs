@@ -7,6 +7,7 @@ use mlua::{Function, LightUserData, Lua, Table, Value, Variadic};
 
 use super::Script;
 use super::bridge::{self, Interrupter, Shape};
+use super::excerpt::Excerpt;
 use super::modules::{self, Current};
 use super::search::Search;
 use super::watchdog::Watch;
@@ -135,8 +136,14 @@ fn prepare(lua: &Lua, script: &Arc<Script>, current: &Arc<Current>) -> mlua::Res
     lua.load(guarded_xpcall).set_name("=xpcall").call::<()>(LightUserData(std::ptr::null_mut()))?;
     // Standard output may be carrying records.
     let print = |_: &Lua, values: Variadic<Value>| {
-        let texts: Vec<_> = values.iter().map(Value::to_string).collect::<mlua::Result<_>>()?;
-        tracing::info!(print = ?texts.join(" "));
+        let mut text = Excerpt::default();
+        for value in values {
+            text = match value {
+                Value::String(word) => text.with(&word.as_bytes()),
+                other => text.with(other.to_string()?.as_bytes()),
+            };
+        }
+        tracing::info!(print = ?text.to_string());
         Ok(())
     };
     globals.set("print", lua.create_function(print)?)?;

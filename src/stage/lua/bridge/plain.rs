@@ -10,6 +10,8 @@ use super::stack::{self, Index, Item, Stack, TOP};
 use super::{ARRAY_MARK, EMPTY_ARRAY_MARK};
 use crate::event::msgpack::{Reader, Token, Value, write};
 
+pub const TOO_LARGE: &str = "Cannot serialise, more data than max_memory";
+
 /// The metatables of new arrays.
 pub struct ArrayMarks<'m> {
     pub empty: &'m Table,
@@ -98,7 +100,7 @@ impl Writer<'_, '_> {
         }
         self.stack.pop();
         if self.out.len() > self.rules.max_bytes {
-            return Err("Cannot serialise, more data than max_memory".to_owned());
+            return Err(TOO_LARGE.to_owned());
         }
         Ok(())
     }

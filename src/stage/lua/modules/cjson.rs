@@ -5,7 +5,7 @@ use mlua::{Lua, LuaString, Table};
 use super::Answer;
 use crate::codec::json::{self, Encoder};
 use crate::event::lossy;
-use crate::event::msgpack::{MAX_DEPTH, Value, nests_within};
+use crate::event::msgpack::{MAX_DEPTH, Token, Value, nests_within};
 use crate::stage::lua::bridge::plain::{self, ArrayMarks, Rules};
 use crate::stage::lua::bridge::{ARRAY_MARK, EMPTY_ARRAY_MARK};
 
@@ -56,11 +56,46 @@ fn encoder(lua: &Lua, settings: &Table, max_bytes: usize) -> mlua::Result<mlua::
             Ok(packed) => packed,
             Err(problem) => return Ok(Err(problem)),
         };
-        let mut text = Vec::with_capacity(2 * packed.len());
-        Encoder::default().value(&mut text, Value::trusted(&packed));
-        if escapes_slashes && text.contains(&b'/') {
-            text = text.split(|&byte| byte == b'/').collect::<Vec<_>>().join(&b"\\/"[..]);
+        match json_within(packed, escapes_slashes, max_bytes) {
+            Some(text) => lua.create_string(text).map(Ok),
+            None => Ok(Err(plain::TOO_LARGE.to_owned())),
         }
-        lua.create_string(text).map(Ok)
     })
+}
+
+/// `None` if the text would exceed `max_bytes`. The VM's own limit does not see this memory.
+fn json_within(packed: Vec<u8>, escapes_slashes: bool, max_bytes: usize) -> Option<Vec<u8>> {
+    let size = Some(least_json_size(Value::trusted(&packed))).filter(|&size| size <= max_bytes)?;
+    let mut text = Vec::with_capacity(size);
+    Encoder::default().value(&mut text, Value::trusted(&packed));
+    drop(packed);
+    let slashes = if escapes_slashes { memchr::memchr_iter(b'/', &text).count() } else { 0 };
+    if text.len() + slashes > max_bytes {
+        return None;
+    }
+    // From the end, so that each byte moves once and no second buffer is needed.
+    let mut end = text.len();
+    text.resize(end + slashes, 0);
+    for shift in (1..=slashes).rev() {
+        let slash = memchr::memrchr(b'/', &text[..end]).expect("a slash that was counted");
+        text.copy_within(slash..end, slash + shift);
+        text[slash + shift - 1] = b'\\';
+        end = slash;
+    }
+    Some(text)
+}
+
+/// Counts what grows most in JSON, so that a text far too large is never made.
+fn least_json_size(value: Value<'_>) -> usize {
+    let is_spelled_out = |byte: &&u8| matches!(**byte, 0..=7 | 11 | 14..=31);
+    let (mut reader, mut size) = (value.reader(), 0);
+    while !reader.rest().is_empty() {
+        size += match reader.token() {
+            Token::Str(text) => 2 + text.len() + 5 * text.iter().filter(is_spelled_out).count(),
+            Token::Nil | Token::Bool(_) => 4,
+            Token::Array(commas) | Token::Map(commas) => commas + 1,
+            _ => 1,
+        };
+    }
+    size
 }

@@ -1,16 +1,18 @@
 //! The Rust half of the `logweir` module. A time crosses as seconds and nanoseconds.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
-use aws_lc_rs::{digest, hmac};
+use aws_lc_rs::digest;
 use foldhash::HashMap;
 use mlua::{FromLuaMulti, IntoLuaMulti, Lua, LuaString, Table};
 use parking_lot::Mutex;
 use twox_hash::{XxHash3_64, XxHash3_128};
 
 use super::{Current, counter};
-use crate::event::{Time, lossy};
+use crate::event::{Time, TimeParser, lossy};
 use crate::metrics::Throttle;
+use crate::stage::digest::Digest;
+use crate::stage::lua::excerpt::Excerpt;
 use crate::stage::lua::{Script, bridge};
 
 type Outcome<T> = Result<T, String>;
@@ -22,7 +24,7 @@ pub fn natives(lua: &Lua, script: &Arc<Script>, current: &Arc<Current>) -> mlua:
     let natives = Natives { lua, table: lua.create_table()?, script, current };
     natives.add("now", |_, _, ()| Ok(parts(Time::now())))?;
     natives.add("received", |_, current, ()| current.received().map(parts))?;
-    natives.add("parse_time", |_, _, text: LuaString| parse_time(&lossy(&text.as_bytes())))?;
+    natives.add("parse_time", |_, _, text: LuaString| parse_time(&text.as_bytes()))?;
     natives.add("format_time", |_, current, (digits, moment): (usize, Moment)| {
         let timestamp = time(moment, current)?.timestamp().ok_or(OUT_OF_RANGE)?;
         Ok(format!("{timestamp:.digits$}"))
@@ -34,8 +36,7 @@ pub fn natives(lua: &Lua, script: &Arc<Script>, current: &Arc<Current>) -> mlua:
         hash(&text.as_bytes(), &algorithm.as_bytes())
     })?;
     natives.add("hmac", |_, _, (key, text): (LuaString, LuaString)| {
-        let key = hmac::Key::new(hmac::HMAC_SHA256, &key.as_bytes());
-        Ok(hex::encode(hmac::sign(&key, &text.as_bytes())))
+        Ok(sha256(&Digest::keyed(&key.as_bytes()), &text.as_bytes()))
     })?;
     natives
         .add("set_tag", |_, current, tag: LuaString| current.set_tag(&lossy(&tag.as_bytes())))?;
@@ -80,16 +81,19 @@ fn time((seconds, nanos): Moment, current: &Current) -> Outcome<Time> {
     Ok(time.ok_or(OUT_OF_RANGE)?)
 }
 
-fn parse_time(text: &str) -> Outcome<[f64; 2]> {
-    let timestamp: jiff::Timestamp = text.parse().map_err(|_| "not an RFC 3339 time")?;
-    let nanos = timestamp.subsec_nanosecond().into();
-    Ok(bridge::time_of_parts(timestamp.as_second() as f64, nanos).map(parts).ok_or(OUT_OF_RANGE)?)
+fn parse_time(text: &[u8]) -> Outcome<[f64; 2]> {
+    static PARSER: LazyLock<TimeParser> = LazyLock::new(TimeParser::with_offset);
+    Ok(PARSER.parse(text, Time::EPOCH).map(parts).ok_or("not an RFC 3339 time")?)
+}
+
+fn sha256(digest: &Digest, text: &[u8]) -> String {
+    lossy(&digest.hex(text)).into_owned()
 }
 
 fn hash(text: &[u8], algorithm: &[u8]) -> Outcome<String> {
     Ok(match algorithm {
         b"sha1" => hex::encode(digest::digest(&digest::SHA1_FOR_LEGACY_USE_ONLY, text)),
-        b"sha256" => hex::encode(digest::digest(&digest::SHA256, text)),
+        b"sha256" => sha256(&Digest::new(None), text),
         b"sha512" => hex::encode(digest::digest(&digest::SHA512, text)),
         b"xxh3" => format!("{:016x}", XxHash3_64::oneshot(text)),
         b"xxh128" => format!("{:032x}", XxHash3_128::oneshot(text)),
@@ -109,7 +113,8 @@ fn log(
     macro_rules! write_at {
         ($level:ident) => {
             if script.own_log.0.lock().entry(line as u16).or_default().allows() {
-                let (at, text) = (format!("{}:{line}", file.display()), text.to_string_lossy());
+                let at = format!("{}:{line}", file.display());
+                let text = Excerpt::default().with(&text.as_bytes()).to_string();
                 tracing::$level!(at, tag = current.tag().as_deref(), text, "a script says");
             }
         };

@@ -45,6 +45,7 @@ fn cjson_encodes_and_decodes() {
         ("json.encode({1, nil, 3})", "[1,null,3]"),
         ("json.encode({7, k = 1})", r#"{"1":7,"k":1}"#),
         (r#"json.encode('a/"\n\255')"#, "\"a\\/\\\"\\n\u{fffd}\""),
+        ("json.encode({['/'] = '//a/b'})", r#"{"\/":"\/\/a\/b"}"#),
         ("json.encode(nil) .. json.encode(false)", "nullfalse"),
         (
             r#"json.encode(json.decode(' {"a":[],"b":{},"c":[null,1e2]} '))"#,
@@ -90,6 +91,8 @@ fn cjson_refuses_what_json_cannot_hold() {
         ("json.encode({[1e15] = 1})", "excessively sparse"),
         ("r.r = r json.encode(r)", "excessive nesting"),
         ("for i = 1, 60 do r = {r, r} end json.encode(r)", "max_memory"),
+        ("local s = ('/'):rep(5e5) json.encode({s, s, s, s, s})", "more data than max_memory"),
+        (r"json.encode(('\1'):rep(8e5))", "more data than max_memory"),
         ("json.encode_max_depth('deep')", "a wrong value for encode_max_depth"),
     ]);
 }
