@@ -4,6 +4,7 @@ mod compression;
 pub mod forward;
 pub mod json;
 pub mod otlp;
+pub mod scalar;
 pub mod text;
 
 pub use compression::Compression;

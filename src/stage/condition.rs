@@ -1,10 +1,12 @@
 //! Questions about a record, which `grep` and every `if` ask.
 
+use std::cmp::Ordering;
+
 use serde::Deserialize;
 
 use super::Failure;
-use super::number::number;
 use super::selection::{KeyTest, Selector, is_any};
+use crate::codec::scalar::Number;
 use crate::event::msgpack::{Token, Value};
 use crate::event::{FieldPath, FieldReader, Record, Regex, lossy};
 
@@ -71,10 +73,10 @@ pub struct Settings {
     kinds: Option<Vec<Kind>>,
     equals: Option<Vec<String>>,
     matches: Option<Regex>,
-    above: Option<f64>,
-    below: Option<f64>,
-    at_least: Option<f64>,
-    at_most: Option<f64>,
+    above: Option<Number>,
+    below: Option<Number>,
+    at_least: Option<Number>,
+    at_most: Option<Number>,
 }
 
 #[derive(Deserialize)]
@@ -98,7 +100,7 @@ enum Test {
     Kind(Vec<Kind>),
     Equals(Vec<String>),
     Matches(Regex),
-    Compares(fn(&f64, &f64) -> bool, f64),
+    Compares(fn(Ordering) -> bool, Number),
 }
 
 impl TryFrom<Settings> for Condition {
@@ -117,10 +119,10 @@ impl TryFrom<Settings> for Condition {
         let tests = [
             it.kinds.map(Test::Kind),
             it.equals.map(Test::Equals),
-            it.above.map(|limit| Test::Compares(f64::gt, limit)),
-            it.below.map(|limit| Test::Compares(f64::lt, limit)),
-            it.at_least.map(|limit| Test::Compares(f64::ge, limit)),
-            it.at_most.map(|limit| Test::Compares(f64::le, limit)),
+            it.above.map(|limit| Test::Compares(Ordering::is_gt, limit)),
+            it.below.map(|limit| Test::Compares(Ordering::is_lt, limit)),
+            it.at_least.map(|limit| Test::Compares(Ordering::is_ge, limit)),
+            it.at_most.map(|limit| Test::Compares(Ordering::is_le, limit)),
             it.matches.map(Test::Matches),
         ];
         let tests: Vec<_> = tests.into_iter().flatten().collect();
@@ -275,7 +277,9 @@ impl Test {
             Self::Matches(pattern) => plain_text(token, scratch)
                 .map_or(Ok(false), |text| pattern.is_match(&lossy(text)))
                 .map_err(|error| Failure::new("regex", error))?,
-            Self::Compares(holds, limit) => number(token).is_some_and(|value| holds(&value, limit)),
+            Self::Compares(holds, limit) => {
+                Number::of(token).and_then(|value| value.compare(*limit)).is_some_and(holds)
+            }
         })
     }
 }

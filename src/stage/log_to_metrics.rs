@@ -8,8 +8,8 @@ use serde::Deserialize;
 
 use super::condition::Conditions;
 use super::labels::{self, Labels};
-use super::number::number;
 use super::{Emitter, Stage, StageContext, StageFactory};
+use crate::codec::scalar::Number;
 use crate::event::{Batch, FieldPath};
 use crate::metrics::{Counter, CustomMetric, Definition, Kind, Limits};
 use crate::settings::{Error, Period, Result, Spanned};
@@ -120,9 +120,9 @@ impl Stage for LogToMetrics {
                         self.metric.observe(&labels.previous, &run, now);
                         run.clear();
                     }
-                    let value = field
-                        .as_mut()
-                        .map_or(Some(1.0), |field| number(field.find(record.body())?.token()));
+                    let value = field.as_mut().map_or(Some(1.0), |field| {
+                        Number::of(field.find(record.body())?.token()).map(Number::as_float)
+                    });
                     match value.filter(|&value| self.metric.takes(value)) {
                         Some(value) => run.push(value),
                         None => skipped += 1,

@@ -11,7 +11,6 @@ mod labels;
 pub mod log_to_metrics;
 pub mod lua;
 pub mod multiline;
-mod number;
 pub mod parse;
 pub mod redact;
 pub mod rewrite_tag;

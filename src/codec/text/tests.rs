@@ -83,7 +83,9 @@ fn a_value_that_is_not_of_its_type_stays_text() {
         &[
             ("i=-7 f=3 b=TRUE h=0xff", json!({ "i": -7, "f": 3.0, "b": true, "h": 255 })),
             ("i=18446744073709551615", json!({ "i": u64::MAX })),
-            ("i=- f=nan b=1 h=g", json!({ "i": "-", "f": "nan", "b": "1", "h": "g" })),
+            ("i=1.0 b=yes", json!({ "i": 1, "b": true })),
+            ("i=1e3 b=0", json!({ "i": 1000, "b": false })),
+            ("i=- f=nan b=2 h=g", json!({ "i": "-", "f": "nan", "b": "2", "h": "g" })),
         ],
     );
 }

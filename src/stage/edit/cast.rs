@@ -5,21 +5,12 @@ use std::fmt::Write;
 
 use serde::Deserialize;
 
-use super::numbers::{leading_float, leading_integer, print_general};
 use crate::codec::json::Encoder;
-use crate::event::msgpack::{Token, Value, write};
+use crate::codec::scalar::Scalar::{self, Bool, Float, Int, Null, Text};
+use crate::codec::scalar::c::{self, leading_integer, print_general};
+use crate::codec::scalar::{Target, exactly};
+use crate::event::msgpack::{Token, Value};
 use crate::stage::condition::plain_text;
-
-#[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Target {
-    String,
-    Int,
-    Uint,
-    Hex,
-    Float,
-    Bool,
-}
 
 #[derive(Clone, Copy, Default, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -28,45 +19,6 @@ pub enum Manner {
     Logweir,
     TypeConverter,
     ContentModifier,
-}
-
-#[derive(Clone, Copy)]
-enum Scalar<'t> {
-    Null,
-    Bool(bool),
-    Int(i128),
-    Float(f64),
-    Text(&'t [u8]),
-}
-
-use Scalar::{Bool, Float, Int, Null, Text};
-
-impl<'t> Scalar<'t> {
-    fn of(token: Token<'t>) -> Option<Self> {
-        Some(match token {
-            Token::Nil => Null,
-            Token::Bool(value) => Bool(value),
-            Token::Uint(value) => Int(value.into()),
-            Token::Int(value) => Int(value.into()),
-            Token::F32(value) => Float(value.into()),
-            Token::F64(value) => Float(value),
-            Token::Str(text) | Token::Bin(text) => Text(text),
-            Token::Ext(..) | Token::Array(_) | Token::Map(_) => return None,
-        })
-    }
-
-    /// `None` for an integer that needs more than 64 bits.
-    fn write(self, out: &mut Vec<u8>) -> Option<()> {
-        match self {
-            Null => write::nil(out),
-            Bool(value) => write::bool(out, value),
-            Int(value @ 0..) => write::uint(out, value.try_into().ok()?),
-            Int(value) => write::int(out, value.try_into().ok()?),
-            Float(value) => write::float(out, value),
-            Text(text) => write::str(out, text),
-        }
-        Some(())
-    }
 }
 
 pub struct Caster {
@@ -104,38 +56,6 @@ impl Caster {
     }
 }
 
-/// Text must be one number or one word, with nothing but spaces around it.
-fn exactly(value: Scalar<'_>, target: Target) -> Option<Scalar<'_>> {
-    fn alone<T>(found: Option<(T, &[u8])>) -> Option<T> {
-        found.filter(|(_, rest)| rest.trim_ascii().is_empty()).map(|(value, _)| value)
-    }
-    Some(match (value, target) {
-        (Text(text), Target::Bool) => {
-            let is_among = |words: [&str; 4]| {
-                words.iter().any(|word| text.trim_ascii().eq_ignore_ascii_case(word.as_bytes()))
-            };
-            let is_true = is_among(["true", "yes", "on", "1"]);
-            (is_true || is_among(["false", "no", "off", "0"])).then_some(Bool(is_true))?
-        }
-        (Text(text), Target::Hex) => Int(alone(leading_integer(text, 16))?),
-        (Text(text), Target::Float) => {
-            Float(alone(leading_float(text)).filter(|value| value.is_finite())?)
-        }
-        (Text(text), _) => {
-            let integer = alone(leading_integer(text, 10)).map(Int);
-            exactly(integer.or_else(|| alone(leading_float(text)).map(Float))?, target)?
-        }
-        (Bool(value), _) => exactly(Int(value.into()), target)?,
-        (Int(value), Target::Bool) => Bool(value != 0),
-        (Float(value), Target::Bool) => Bool(value != 0.0),
-        (Int(value), Target::Float) => Float(value as f64),
-        (Float(_), Target::Float) | (Null, _) => value,
-        (Float(value), _) if value.is_finite() => exactly(Int(value as i128), target)?,
-        (Float(_), _) | (Int(..0), Target::Uint) => return None,
-        (Int(_), _) => value,
-    })
-}
-
 /// Text counts by its start, and zero is taken for a failure. Integers wrap at 64 bits.
 fn like_type_converter<'t>(
     value: Scalar<'t>,
@@ -143,22 +63,13 @@ fn like_type_converter<'t>(
     scratch: &'t mut String,
 ) -> Option<Scalar<'t>> {
     let integer = |text, radix| Some(leading_integer(text, radix)?.0).filter(|&value| value != 0);
-    let unsigned = |value: i128| {
-        let fits = value.unsigned_abs() <= u64::MAX.into();
-        Int(if fits { value as u64 } else { u64::MAX }.into())
-    };
-    let starts_with = |text: &[u8], word: &[u8]| {
-        text.get(..word.len()).is_some_and(|start| start.eq_ignore_ascii_case(word))
-    };
+    let unsigned = |value| Int(c::unsigned(value).into());
     Some(match (value, target) {
-        (Text(text), Target::Int) => {
-            Int(integer(text, 10)?.clamp(i64::MIN.into(), i64::MAX.into()))
-        }
+        (Text(text), Target::Int) => Int(c::signed(integer(text, 10)?).into()),
         (Text(text), Target::Uint) => unsigned(integer(text, 10)?),
         (Text(text), Target::Hex) => unsigned(integer(text, 16)?),
-        (Text(text), Target::Float) => Float(c_float(text)),
-        (Text(text), Target::Bool) if starts_with(text, b"true") => Bool(true),
-        (Text(text), Target::Bool) if starts_with(text, b"false") => Bool(false),
+        (Text(text), Target::Float) => Float(c::float(text)),
+        (Text(text), Target::Bool) => Bool(c::leading_bool(text)?),
         (Int(value), Target::Int) => Int((value as i64).into()),
         (Int(value), Target::Uint) => unsigned(value),
         (Int(value), Target::Float) => Float(value as f64),
@@ -181,7 +92,7 @@ fn like_type_converter<'t>(
 fn like_content_modifier(value: Scalar<'_>, target: Target) -> Option<Scalar<'_>> {
     Some(match (value, target) {
         (Text(text), Target::Bool) => Bool(text.eq_ignore_ascii_case(b"true")),
-        (Text(text), Target::Float) => Float(Some(c_float(text)).filter(|it| it.is_finite())?),
+        (Text(text), Target::Float) => Float(Some(c::float(text)).filter(|it| it.is_finite())?),
         (Text([]) | Null, _) => exactly(Int(0), target)?,
         (Text(text), Target::Int) => {
             let (value, rest) = leading_integer(text, 10)?;
@@ -201,13 +112,5 @@ pub fn content_modifier_text<'t>(token: Token<'t>, scratch: &'t mut String) -> O
             Some(scratch.as_bytes())
         }
         _ => plain_text(token, scratch),
-    }
-}
-
-/// Like `atof`, which gives zero for text that starts with no number.
-fn c_float(text: &[u8]) -> f64 {
-    match leading_float(text) {
-        Some((0.0, [b'x' | b'X', ..])) => leading_integer(text, 16).map_or(0.0, |it| it.0 as f64),
-        found => found.map_or(0.0, |(value, _)| value),
     }
 }

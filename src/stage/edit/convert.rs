@@ -2,8 +2,9 @@
 
 use serde::Deserialize;
 
-use super::cast::{Caster, Manner, Target};
+use super::cast::{Caster, Manner};
 use super::{Edit, Editing, Outcome, Scope};
+use crate::codec::scalar::Target;
 use crate::event::{Draft, FieldPath, Record};
 use crate::metrics::Counter;
 use crate::settings::{Error, Node, Result};

@@ -5,7 +5,6 @@ pub mod convert;
 pub mod dedot;
 pub mod modify;
 pub mod nest;
-pub(super) mod numbers;
 #[cfg(test)]
 mod tests;
 

@@ -2,6 +2,9 @@
 
 use std::fmt::Write;
 
+/// Where [`leading_integer`] stops counting.
+pub const TOO_LARGE: i128 = 1 << 65;
+
 /// The integer that `text` starts with, after spaces, and what follows it. One that is too large
 /// for 64 bits comes out too large, but not exact.
 pub fn leading_integer(text: &[u8], radix: u32) -> Option<(i128, &[u8])> {
@@ -9,7 +12,7 @@ pub fn leading_integer(text: &[u8], radix: u32) -> Option<(i128, &[u8])> {
     let text = after_hex_marker(text).filter(|_| radix == 16).unwrap_or(text);
     let digits = text.iter().map_while(|&digit| char::from(digit).to_digit(radix));
     let (count, value) = digits.fold((0, 0_i128), |(count, value), digit| {
-        (count + 1, (value * i128::from(radix) + i128::from(digit)).min(1 << 65))
+        (count + 1, (value * i128::from(radix) + i128::from(digit)).min(TOO_LARGE))
     });
     (count > 0).then(|| (if is_negative { -value } else { value }, &text[count..]))
 }
@@ -29,6 +32,31 @@ pub fn leading_float(text: &[u8]) -> Option<(f64, &[u8])> {
     }
     let value: f64 = str::from_utf8(&text[..end]).ok()?.parse().ok()?;
     Some((if is_negative { -value } else { value }, &text[end..]))
+}
+
+/// Like `atof`, which gives zero for text that starts with no number.
+pub fn float(text: &[u8]) -> f64 {
+    match leading_float(text) {
+        Some((0.0, [b'x' | b'X', ..])) => leading_integer(text, 16).map_or(0.0, |it| it.0 as f64),
+        found => found.map_or(0.0, |(value, _)| value),
+    }
+}
+
+/// What `strtoll` makes of an integer.
+pub fn signed(value: i128) -> i64 {
+    value.clamp(i64::MIN.into(), i64::MAX.into()) as i64
+}
+
+/// What `strtoull` makes of an integer: a negative one wraps.
+pub fn unsigned(value: i128) -> u64 {
+    if value.unsigned_abs() <= u64::MAX.into() { value as u64 } else { u64::MAX }
+}
+
+/// The `true` or `false` that `text` starts with, in any letter case.
+pub fn leading_bool(text: &[u8]) -> Option<bool> {
+    let comes =
+        |word: &[u8]| text.get(..word.len()).is_some_and(|it| it.eq_ignore_ascii_case(word));
+    if comes(b"true") { Some(true) } else { comes(b"false").then_some(false) }
 }
 
 fn sign(text: &[u8]) -> (bool, &[u8]) {
