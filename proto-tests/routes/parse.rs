@@ -44,9 +44,20 @@ fn the_first_parser_that_fits_replaces_the_field() {
 
 #[test]
 fn a_line_cannot_overwrite_what_the_agent_says_about_it() {
-    let record = json!({ "namespace": "shop", "log": r#"{"namespace":"bank","level":"info"}"# });
-    let parsed = merged(record.clone(), &json!({ "level": "info" }));
-    assert_parses(json!({ "field": "log", "parsers": ["json"] }), &[(record, parsed)]);
+    let line = r#"{"ns":"bank","password":"x"}"#;
+    assert_parses(
+        json!({ "field": "log", "parsers": ["json"] }),
+        &[
+            (
+                json!({ "ns": "shop", "log": line }),
+                json!({ "ns": "shop", "password": "x", "ns_": "bank" }),
+            ),
+            (
+                json!({ "ns": 1, "ns_": 2, "log": r#"{"ns":3,"ns_2":4}"# }),
+                json!({ "ns": 1, "ns_": 2, "ns_2": 4, "ns_3": 3 }),
+            ),
+        ],
+    );
 }
 
 #[test]

@@ -2,7 +2,6 @@
 
 mod batch;
 mod draft;
-mod editor;
 mod id;
 pub mod msgpack;
 mod path;
@@ -14,7 +13,6 @@ mod time_format;
 
 pub use batch::{Batch, ByTag, Entry, MAX_GROUP_BYTES, Record, Slice, Store};
 pub use draft::{Draft, EditError, Member, Piece};
-pub use editor::MapEditor;
 pub use id::RecordId;
 pub use path::{FieldPath, FieldReader, PathPart};
 pub use regex::{Captures, Regex};

@@ -8,10 +8,12 @@
 //! - The result never nests deeper than `MAX_DEPTH`.
 //! - After an error, a draft is good for nothing but opening the next map. Its memory is reused.
 
+mod free_keys;
 mod pieces;
 
 use std::mem::replace;
 
+use self::free_keys::Claims;
 pub use self::pieces::{Member, Piece};
 use self::pieces::{Names, Pieces};
 use super::msgpack::{MAX_DEPTH, Token, Value, nests_within, write};
@@ -31,6 +33,7 @@ pub struct Draft<'a> {
     members: Vec<Member>,
     level: Level,
     names: Names,
+    claims: Claims,
 }
 
 #[derive(Default)]
@@ -66,11 +69,28 @@ impl<'a> Draft<'a> {
 
     #[inline]
     pub fn write(&self, out: &mut Vec<u8>) {
-        write::map(out, self.members.len());
+        self.write_with(Value::EMPTY_MAP, out);
+    }
+
+    /// Writes the members of `map` after its own, whatever their keys, without taking `map` apart.
+    #[inline]
+    pub fn write_with(&self, map: Value<'_>, out: &mut Vec<u8>) {
+        let mut added = map.reader();
+        let Token::Map(count) = added.token() else { unreachable!("only a map has members") };
+        write::map(out, self.members.len() + count);
         for member in &self.members {
             out.extend_from_slice(self.value(member.key).encoded());
             out.extend_from_slice(self.value(member.value).encoded());
         }
+        out.extend_from_slice(added.rest());
+    }
+
+    /// Whether the open map has any of the keys of `map`.
+    #[inline]
+    pub fn shares_a_key(&mut self, map: Value<'_>) -> bool {
+        self.names.fill(&self.pieces, &self.members[self.level.first..]);
+        let mut keys = map.members().filter_map(|(key, _)| key.token().bytes());
+        keys.any(|key| self.names.has(&self.pieces, key))
     }
 
     #[inline]
@@ -86,6 +106,10 @@ impl<'a> Draft<'a> {
     #[inline]
     pub fn store(&mut self, write: impl FnOnce(&mut Vec<u8>)) -> Piece {
         self.pieces.store(write)
+    }
+
+    pub fn store_map(&mut self, members: &[Member]) -> Piece {
+        self.pieces.pack(members, false)
     }
 
     pub fn find(&self, field: &FieldPath) -> Option<Piece> {
@@ -214,11 +238,8 @@ impl<'a> Draft<'a> {
         overwrites: bool,
     ) -> Result<(), EditError> {
         self.descend(way, true, |draft| {
-            if draft.level.is_list {
-                return Err(EditError::Blocked);
-            }
-            new.iter().try_for_each(|member| draft.check_depth(member.value))?;
-            let (Self { pieces, members, level, names }, count) = (draft, new.len());
+            draft.check_room(new)?;
+            let (Self { pieces, members, level, names, .. }, count) = (draft, new.len());
             if overwrites {
                 names.fill(pieces, new);
                 members
@@ -276,6 +297,13 @@ impl<'a> Draft<'a> {
         self.members.push(Member { key, value });
         self.level.is_changed = true;
         Ok(())
+    }
+
+    fn check_room(&self, new: &[Member]) -> Result<(), EditError> {
+        if self.level.is_list {
+            return Err(EditError::Blocked);
+        }
+        new.iter().try_for_each(|member| self.check_depth(member.value))
     }
 
     /// Any value that is fit to be in a record is fit for its top.

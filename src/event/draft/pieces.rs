@@ -38,10 +38,15 @@ impl<'a> Pieces<'a> {
 
     #[inline]
     pub fn get(&self, piece: Piece) -> Value<'_> {
-        Value::trusted(match piece.start.checked_sub(self.original.len()) {
+        Value::trusted(self.bytes(piece))
+    }
+
+    #[inline(always)]
+    fn bytes(&self, piece: Piece) -> &[u8] {
+        match piece.start.checked_sub(self.original.len()) {
             Some(start) => &self.added[start..piece.end - self.original.len()],
             None => &self.original[piece.start..piece.end],
-        })
+        }
     }
 
     /// `None` for a key that is not text.
@@ -125,9 +130,9 @@ impl<'a> Pieces<'a> {
     }
 }
 
-/// The keys of some members, to look up many others in.
+/// The keys of some members, without their headers, to look up many others in.
 #[derive(Default)]
-pub(super) struct Names(Vec<Member>);
+pub(super) struct Names(Vec<Piece>);
 
 impl Names {
     /// Up to this many, a search is faster than sorting.
@@ -135,18 +140,24 @@ impl Names {
 
     pub fn fill(&mut self, pieces: &Pieces<'_>, members: &[Member]) {
         self.0.clear();
-        self.0.extend_from_slice(members);
-        if members.len() > Self::SEARCH_LIMIT {
-            self.0.sort_unstable_by_key(|&member| pieces.name(member));
+        self.0.extend(members.iter().filter_map(|&member| {
+            Some(Piece { start: member.key.end - pieces.name(member)?.len(), ..member.key })
+        }));
+        if self.0.len() > Self::SEARCH_LIMIT {
+            self.0.sort_unstable_by_key(|&name| pieces.bytes(name));
         }
     }
 
     pub fn has_that_of(&self, pieces: &Pieces<'_>, member: Member) -> bool {
-        let Some(name) = pieces.name(member) else { return false };
+        pieces.name(member).is_some_and(|name| self.has(pieces, name))
+    }
+
+    #[inline]
+    pub fn has(&self, pieces: &Pieces<'_>, name: &[u8]) -> bool {
         if self.0.len() > Self::SEARCH_LIMIT {
-            self.0.binary_search_by_key(&Some(name), |&known| pieces.name(known)).is_ok()
+            self.0.binary_search_by_key(&name, |&known| pieces.bytes(known)).is_ok()
         } else {
-            self.0.iter().any(|known| pieces.get(known.key).is_key(name))
+            self.0.iter().any(|&it| it.end - it.start == name.len() && pieces.bytes(it) == name)
         }
     }
 }

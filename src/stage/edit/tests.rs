@@ -88,7 +88,15 @@ fn nest_and_lift_lose_no_value_by_default() {
         nest: {fields: a, under: s} | {'a':1,'s':'text'} | not_a_map
         nest: {fields: a, under: s} | {'b':1} | {'b':1}
         lift: {field: $.k.l, add_prefix: l_} | {'k':{'l':{'a':1},'h':2}} | {'k':{'h':2,'l_a':1}}
-        lift: {field: m} | {'a':1,'m':{'a':2,'b':3}} | {'a':1,'m':{'a':2,'b':3},'b':3}
+        lift: {field: m} | {'a':1,'m':{'a':2,'b':3}} | {'a':1,'m':{'a':2},'b':3}
+        lift: {field: m, remove_prefix: _} | {'m':{'_a':1,'a':2}} | {'m':{'_a':1},'a':2}
+        lift: {field: m, remove_prefix: _, overwrite: true} | {'b':0,'m':{'_b':1}} | {'b':1}
+        lift: {field: m} | {'a':1,'m':{'m':2,'a':3,'b':4}} | {'a':1,'m':{'m':2,'a':3},'b':4}
+        lift: {field: m, remove_prefix: _} | {'m':{'_m':1,'m':2}} | {'m':{'_m':1,'m':2}}
+        nest: {fields: [$.a.id, $.b.id], under: s} | {'a':{'id':1},'b':{'id':2}} | {'a':{},'b':{},'s':{'id':1,'id_':2}}
+        nest: {fields: {prefix: a}, under: s} | {'a':1,'a_':2,'s':{'a':0}} | {'s':{'a':0,'a_':2,'a_2':1}}
+        nest: {fields: [_a, a], under: s, remove_prefix: _} | {'_a':1,'a':2} | {'s':{'a':1,'a_':2}}
+        nest: {fields: a, under: s, overwrite: true} | {'a':1,'s':{'a':0,'b':0}} | {'s':{'a':1}}
         lift: {field: m} | {'m':{'m':2,'b':3}} | {'b':3,'m':2}
         ",
     );
@@ -108,6 +116,19 @@ fn conversions_are_exact_or_invalid() {
         convert: [{field: a, type: bool}, {field: b, type: bool}] | {'a':'Off','b':2} | {'a':false,'b':true}
         convert: [{field: a, type: string}, {field: b, type: string}] | {'a':[1,{}],'b':0.1} | {'a':'[1,{}]','b':'0.1'}
         convert: {fields: [{field: a, type: bool}], invalid: keep} | {'a':'maybe'} | {'a':'maybe'}
+        ",
+    );
+}
+
+#[test]
+fn integers_are_compared_exactly() {
+    assert_table(
+        "
+        grep: {keep: {field: a, above: 9007199254740992}} | {'a':9007199254740993} | {'a':9007199254740993}
+        grep: {keep: {field: a, above: 9007199254740992.0}} | {'a':'9007199254740993ms'} | {'a':'9007199254740993ms'}
+        grep: {keep: {field: a, at_least: 9007199254740993}} | {'a':9007199254740992.0} | filtered
+        grep: {keep: {field: a, below: 18446744073709551615}} | {'a':18446744073709551614} | {'a':18446744073709551614}
+        grep: {keep: {field: a, above: 2, at_most: 2.5}} | {'a':'2.5e'} | {'a':'2.5e'}
         ",
     );
 }
@@ -157,6 +178,8 @@ fn useless_settings_are_refused() {
         ("modify: {in: group, rules: [uuid: a]}", "share their group"),
         ("dedot: {separator: .}", "without a dot"),
         ("nest: {fields: a, under: b, prefix: c}", "unknown key"),
+        ("nest: {field: a, under: b}", "needs `fields`"),
+        ("lift: {field: a, under: b}", "takes no"),
     ] {
         let error = stage(step).err().expect(step).to_string();
         assert!(error.contains(expected), "{step}: {error}");

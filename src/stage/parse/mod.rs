@@ -8,7 +8,7 @@ use self::merge::{Merge, OnClash};
 use super::{Emitter, Failure, Stage, StageContext, StageFactory};
 use crate::codec::text::{ParserSettings, Parsers, Scratch};
 use crate::event::msgpack::MAX_DEPTH;
-use crate::event::{Batch, Entry, FieldPath, Time};
+use crate::event::{Batch, Draft, Entry, FieldPath, Time};
 use crate::metrics::Counter;
 use crate::settings::{Result, Spanned};
 
@@ -51,7 +51,7 @@ pub fn build(settings: Settings, context: &StageContext<'_>) -> Result<Parse> {
             keep_field,
             keep_others,
             into,
-            on_clash: on_clash.map_or(OnClash::KeepLine, |on_clash| on_clash.value),
+            on_clash: on_clash.map_or(OnClash::Rename, |on_clash| on_clash.value),
         },
         unmatched: counter(
             "logweir_parse_unmatched_records_total",
@@ -74,7 +74,8 @@ impl Stage for Parse {
     fn process(&mut self, batch: &Batch, out: &mut Emitter<'_>) {
         out.expect_edits();
         let (mut field, mut unmatched) = (self.merge.field.reader(), 0);
-        let (mut parsing, mut merging) = (Scratch::default(), merge::Scratch::default());
+        let (mut parsing, mut draft, mut members) =
+            (Scratch::default(), Draft::default(), Vec::new());
         for record in batch.records() {
             let source = field.find(record.body());
             let now = Time::from_nanos(record.entry.received);
@@ -84,9 +85,14 @@ impl Stage for Parse {
                     if parsed.has_bad_time {
                         self.bad_times.inc();
                     }
-                    let body = out.write(|body| {
-                        self.merge.write(record.body(), parsed.fields, &mut merging, body)
-                    });
+                    draft.open(record.body());
+                    let body = match self.merge.apply(&mut draft, parsed.fields, &mut members) {
+                        Ok(added) => out.write(|body| draft.write_with(added, body)),
+                        Err(error) => {
+                            out.fail(record, error.into());
+                            continue;
+                        }
+                    };
                     let time = parsed.time.unwrap_or(record.entry.time);
                     out.pass(Entry { body, time, ..*record.entry });
                 }

@@ -20,6 +20,6 @@ pub fn lower(section: &mut Section<'_>, context: &mut Context<'_>) -> Vec<Map> {
         .with("parsers", parsers)
         .maybe("keep_field", keep_field.then_some(true))
         .maybe("keep_others", (!reserve_data).then_some(false))
-        .maybe("on_clash", (reserve_data && !keep_field).then_some("record_wins"));
+        .maybe("on_clash", (reserve_data || keep_field).then_some("record_wins"));
     vec![settings.under("parse")]
 }
