@@ -23,6 +23,21 @@ pub const GREP: Workload = Workload {
     ..SHIP
 };
 
+/// Patterns that need the backtracking engine.
+pub const LOOK_AROUND: Workload = Workload {
+    name: "look-around",
+    logweir_steps: r#"
+    - grep:
+        drop: { field: log, matches: '(?<=password=)\S+' }
+        keep: { field: log, matches: '^(?!.*/internal/livez)' }"#,
+    fluent_bit_filters: r#"
+    - name: grep
+      match: kube.*
+      exclude: log (?<=password=)\S+
+      regex: log ^(?!.*/internal/livez)"#,
+    ..SHIP
+};
+
 pub const MODIFY: Workload = Workload {
     name: "modify",
     logweir_steps: "

@@ -110,6 +110,7 @@ pub static WORKLOADS: &[Workload] = &[
         ..SHIP
     },
     editing::GREP,
+    editing::LOOK_AROUND,
     editing::MODIFY,
     editing::NEST,
     editing::LIFT,
