@@ -105,7 +105,8 @@ fn fluent_bit(workload: &Workload, addresses: Addresses) -> String {
   storage.sync: normal
   storage.checksum: off
   # Costs memory; but with the default of 128 and more tags, each append maps its chunk again.
-  storage.max_chunks_up: 1024
+  # Its multiline filter closes connections when this is reached.
+  storage.max_chunks_up: 4096
 parsers:
   - {{ name: json, format: json }}
   - {{ name: access_log, format: regex, regex: 'ACCESS_LOG' }}{PARSERS}
