@@ -4,18 +4,19 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 source scripts/lib/common.sh
-source scripts/lib/tools.sh
 
 have c++ || die "libFuzzer needs a C++ compiler"
-if ! have cargo-fuzz; then
-  install_cargo cargo-fuzz 0.13.2 || die "no cargo-fuzz: $reason"
-  PATH=$installed/bin:$PATH
-fi
 
-work=$PWD/target/fuzz
-# Sanitizers need nightly Rust. The dev profile is optimised, and checks for overflow.
-cargo fuzz build --sanitizer none --dev --target-dir "$work/build" parsers
-fuzzer=$work/build/$(rustc --print host-tuple)/debug/parsers
+work=$PWD/target/fuzz host=$(rustc --print host-tuple)
+flags="-Cpasses=sancov-module -Ccodegen-units=1 --cfg fuzzing"
+for coverage in level=4 inline-8bit-counters pc-table trace-compares; do
+  flags+=" -Cllvm-args=-sanitizer-coverage-$coverage"
+done
+# Sanitizers need nightly Rust. The dev profile is optimised, and checks for overflow. Naming the
+# target keeps the flags away from build scripts.
+RUSTFLAGS=$flags cargo build --locked --package logweir-fuzz --example parsers --target "$host" \
+  --target-dir "$work/build"
+fuzzer=$work/build/$host/debug/examples/parsers
 
 checks=("$@")
 if ((${#checks[@]} == 0)); then

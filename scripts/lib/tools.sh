@@ -70,12 +70,6 @@ install_python() {
   install_with "$1" create_venv "${@:2}"
 }
 
-# install_cargo NAME VERSION
-install_cargo() {
-  is_installed "$@" && return
-  install_with "$1" cargo install --locked --debug --root "$installed" "$1" --version "$2"
-}
-
 # install_node NAME PACKAGE...
 install_node() {
   have node || unavailable "node is not on PATH" || return
