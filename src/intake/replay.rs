@@ -117,7 +117,7 @@ impl Worker {
 /// Once any route has changed, the step of the same name may come after a redaction that the record has
 /// not been through.
 fn resumption(letter: &DeadLetter, chosen: Option<Start>, shared: &Shared) -> Option<Resumption> {
-    let is_unchanged = letter.route_digest == Some(format!("{:016x}", shared.table.digest()));
+    let is_unchanged = letter.route_digest == Some(shared.table.digest_text());
     match letter.kind.as_str() {
         "step" => chosen
             .or_else(|| find_step(&shared.table, &letter.at).filter(|_| is_unchanged))

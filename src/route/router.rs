@@ -204,8 +204,7 @@ impl Router {
                     ),
                 ))
             } else {
-                self.plan(journey.at.route, &batch.tag)
-                    .map_err(|error| Failure::new("regex", error))
+                self.plan(journey.at.route, &batch.tag).map_err(Failure::regex)
             };
             match plan {
                 Ok(plan) => self.follow(&table, &plan, batch, journey, destination),
@@ -392,7 +391,7 @@ impl Router {
         if self.log.allows() {
             tracing::warn!(step, reason = failure.reason, tag = ?batch.tag, "records became dead letters; `logweir dead-letters show` has the details");
         }
-        let route_digest = Some(format!("{:016x}", self.table.digest()));
+        let route_digest = Some(self.table.digest_text());
         destination.dead_letter(
             &DeadLetter {
                 route_digest,

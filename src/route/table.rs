@@ -83,6 +83,11 @@ impl RouteTable {
         texts.fold(0, |digest, text| XxHash3_64::oneshot_with_seed(digest, text.as_bytes()))
     }
 
+    /// The digest as dead letters store it.
+    pub fn digest_text(&self) -> String {
+        format!("{:016x}", self.digest())
+    }
+
     /// The route, position and stage of each step that has one.
     pub fn stages(&self) -> impl Iterator<Item = (usize, usize, &StageStep)> {
         self.routes.iter().enumerate().flat_map(|(route, Route { steps, .. })| {

@@ -276,7 +276,7 @@ impl Test {
                 .is_some_and(|text| choices.iter().any(|choice| choice.as_bytes() == text)),
             Self::Matches(pattern) => plain_text(token, scratch)
                 .map_or(Ok(false), |text| pattern.is_match(&lossy(text)))
-                .map_err(|error| Failure::new("regex", error))?,
+                .map_err(Failure::regex)?,
             Self::Compares(holds, limit) => {
                 Number::of(token).and_then(|value| value.compare(*limit)).is_some_and(holds)
             }

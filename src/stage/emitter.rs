@@ -41,6 +41,11 @@ impl Failure {
     pub fn new(reason: &'static str, detail: impl ToString) -> Self {
         Self { reason, detail: detail.to_string() }
     }
+
+    /// A pattern gave no answer within its budget.
+    pub fn regex(detail: String) -> Self {
+        Self { reason: "regex", detail }
+    }
 }
 
 pub struct Emitter<'a> {

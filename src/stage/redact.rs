@@ -88,10 +88,6 @@ impl Stage for Redact {
 
 type Searched<T = ()> = std::result::Result<T, Failure>;
 
-fn out_of_budget(error: String) -> Failure {
-    Failure::new("regex", error)
-}
-
 /// The work on one batch.
 struct Redactor<'r, 'a> {
     rules: &'r Rules,
@@ -176,7 +172,7 @@ impl<'a> Redactor<'_, 'a> {
     fn search_member(&mut self, reader: &mut Reader<'a>) -> Searched {
         let key = lossy(reader.value().token().bytes().unwrap_or_default());
         for regex in &self.rules.keys {
-            if regex.is_match(&key).map_err(out_of_budget)? {
+            if regex.is_match(&key).map_err(Failure::regex)? {
                 self.cover_whole(reader.value());
                 return Ok(());
             }
@@ -199,7 +195,7 @@ impl<'a> Redactor<'_, 'a> {
     fn search_text(&mut self, value: Value<'a>, text: &str) -> Searched {
         self.matches.clear();
         for regex in &self.rules.patterns {
-            regex.for_each_match(text, |range| self.matches.push(range)).map_err(out_of_budget)?;
+            regex.for_each_match(text, |range| self.matches.push(range)).map_err(Failure::regex)?;
         }
         self.matches.retain(|range| !range.is_empty());
         if self.matches.is_empty() {

@@ -212,7 +212,7 @@ impl<'r, 'a> Matcher<'r, 'a> {
             value.map(Value::token).filter(|token| !self.rule.only_text || token.bytes().is_some());
         let groups = match &self.rule.test {
             Some((_, pattern)) if usable.is_some_and(|token| token.write_text(&mut self.text)) => {
-                pattern.captures(&self.text).map_err(|error| Failure::new("regex", error))?
+                pattern.captures(&self.text).map_err(Failure::regex)?
             }
             _ => None,
         };

@@ -70,9 +70,7 @@ impl KeyTest {
                     same_key(name, text)
                 })
             }
-            Self::Pattern(pattern) => {
-                pattern.is_match(&lossy(name)).map_err(|error| Failure::new("regex", error))
-            }
+            Self::Pattern(pattern) => pattern.is_match(&lossy(name)).map_err(Failure::regex),
         }
     }
 }

@@ -244,7 +244,7 @@ impl Scratch {
                 };
                 line.write_text(&mut self.text);
                 let groups = pattern.captures(&self.text);
-                let Some(groups) = groups.map_err(|error| Failure::new("regex", error))? else {
+                let Some(groups) = groups.map_err(Failure::regex)? else {
                     return Ok(());
                 };
                 for (group, target) in targets {

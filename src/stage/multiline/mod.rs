@@ -167,7 +167,7 @@ impl Stage for Joiner {
                     stream.flush(&mut exit);
                     exit.send(*record.entry);
                 }
-                Err(error) => exit.out.fail(record, Failure::new("regex", error)),
+                Err(error) => exit.out.fail(record, Failure::regex(error)),
             }
         }
         awake.rest(Instant::now(), plan, &mut exit);

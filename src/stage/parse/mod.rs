@@ -100,7 +100,7 @@ impl Stage for Parse {
                     unmatched += 1;
                     out.pass(*record.entry);
                 }
-                Err(error) => out.fail(record, Failure::new("regex", error)),
+                Err(error) => out.fail(record, Failure::regex(error)),
             }
         }
         self.unmatched.inc_by(unmatched);
