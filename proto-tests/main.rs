@@ -14,6 +14,7 @@ mod damage;
 mod dead_letters;
 mod durability;
 mod fluent_bit;
+mod fluentd;
 mod forward;
 mod idle;
 mod main_job;

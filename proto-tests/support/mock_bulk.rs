@@ -13,6 +13,9 @@ use super::net::Stream;
 use super::records::{from_json_lines, merged, numbers};
 use super::server::{ANY_PORT, eager_output};
 
+/// Fluentd's plugins ask for it first.
+const VERSION: &str = r#"{"version":{"number":"2.19.0","distribution":"opensearch"}}"#;
+
 #[derive(Clone)]
 pub struct Request {
     /// Connections count from zero, in the order of their opening.
@@ -145,6 +148,12 @@ fn serve(
 ) -> Option<()> {
     loop {
         let request = read_request(&mut stream, connection)?;
+        if request.headers.get(":request")?.starts_with("GET / ") {
+            let head = "HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length";
+            write!(stream.get_mut(), "{head}: {}\r\n\r\n{VERSION}", VERSION.len()).ok()?;
+            stream.get_mut().flush().ok()?;
+            continue;
+        }
         let script = {
             let mut state = state.lock();
             state.requests.push(request.clone());
@@ -163,7 +172,7 @@ fn serve(
             String::new()
         };
         let response = format!(
-            "HTTP/1.1 {status} Mock\r\n{later}content-length: {}\r\n\r\n{body}",
+            "HTTP/1.1 {status} Mock\r\n{later}content-type: application/json\r\ncontent-length: {}\r\n\r\n{body}",
             body.len()
         );
         let length = match reply {
@@ -187,7 +196,7 @@ fn read_request(stream: &mut impl BufRead, connection: usize) -> Option<Request>
             (name.to_lowercase(), value.to_owned())
         })
         .collect();
-    let mut body = vec![0; headers.get("content-length")?.parse().ok()?];
+    let mut body = vec![0; headers.get("content-length").map_or(Ok(0), |it| it.parse()).ok()?];
     stream.read_exact(&mut body).ok()?;
     let text = match headers.get("content-encoding") {
         Some(_) => std::io::read_to_string(flate2::read::GzDecoder::new(&body[..])).unwrap(),

@@ -1,6 +1,7 @@
 //! What the tests share: the server as a child process, clients, services and mocks.
 
 pub mod agents;
+pub mod differential;
 pub mod environment;
 pub mod forward;
 pub mod http;

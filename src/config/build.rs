@@ -1,6 +1,7 @@
 //! How a dialect writes down logweir's own model. Each node keeps the place of the line that it was
 //! made from, so later errors point into the file that the user wrote.
 
+use super::section::Text;
 use crate::settings::{Content, Node, Span, Spanned};
 
 /// A value for a [`Map`]. One without a place of its own takes the map's.
@@ -39,6 +40,16 @@ impl Map {
         self.members.push((key.into_node(&value.span), value));
     }
 
+    /// Like [`Map::add`], but before the member at `place`.
+    pub fn insert(&mut self, place: usize, key: &str, value: impl IntoNode) {
+        self.add(key, value);
+        self.members[place..].rotate_right(1);
+    }
+
+    pub fn len(&self) -> usize {
+        self.members.len()
+    }
+
     /// Adds the members of `other` after these.
     #[must_use]
     pub fn and(mut self, other: Self) -> Self {
@@ -47,7 +58,11 @@ impl Map {
     }
 
     pub fn has(&self, key: &str) -> bool {
-        self.members.iter().any(|(known, _)| known.text() == Some(key))
+        self.get(key).is_some()
+    }
+
+    pub fn get(&self, key: &str) -> Option<&Node> {
+        self.members.iter().find(|(known, _)| known.text() == Some(key)).map(|(_, value)| value)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -58,6 +73,22 @@ impl Map {
     pub fn under(self, key: &str) -> Self {
         Self::at(&self.span.clone()).with(key, self)
     }
+}
+
+/// The path of a top-level key, whatever it is made of.
+pub fn key(name: &Text) -> Text {
+    let is_plain = !name.value.is_empty() && !name.value.starts_with('$');
+    if is_plain { name.clone() } else { key_under("$", name) }
+}
+
+pub fn key_under(parent: &str, name: &Text) -> Text {
+    let quote = if name.value.contains('\'') { '"' } else { '\'' };
+    name.clone().map(|name| format!("{parent}[{quote}{name}{quote}]"))
+}
+
+/// The template that gives just this text.
+pub fn literal(text: &Text) -> Text {
+    text.clone().map(|text| text.replace('$', "$$"))
 }
 
 impl IntoNode for Map {
@@ -96,3 +127,20 @@ macro_rules! scalars {
 }
 
 scalars!(&str String bool u64 usize f64);
+
+impl IntoNode for std::time::Duration {
+    fn into_node(self, span: &Span) -> Node {
+        let length = self.clamp(Self::from_millis(1), crate::settings::Period::LONGEST);
+        format!("{:#}", jiff::SignedDuration::from_millis(length.as_millis() as i64))
+            .into_node(span)
+    }
+}
+
+/// A number of bytes, in the largest unit that states it exactly.
+pub fn size(bytes: u64) -> String {
+    let units = [(30, "GiB"), (20, "MiB"), (10, "KiB")];
+    match units.iter().find(|(shift, _)| bytes > 0 && bytes.trailing_zeros() >= *shift) {
+        Some((shift, unit)) => format!("{}{unit}", bytes >> shift),
+        None => bytes.to_string(),
+    }
+}

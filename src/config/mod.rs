@@ -5,7 +5,9 @@
 
 mod build;
 mod fluent_bit;
+mod fluentd;
 mod model;
+mod section;
 mod yaml;
 
 use std::path::Path;
@@ -38,17 +40,35 @@ enum Purpose {
 /// A file of any dialect, in the terms of logweir's own YAML.
 struct Lowered {
     root: Node,
+    remarks: Remarks,
+}
+
+struct Remarks {
+    warnings: Vec<String>,
     notices: Vec<String>,
 }
 
 /// `None` for a file that is logweir's own.
 fn import(path: &Path, text: &str, purpose: Purpose) -> Result<Option<Node>> {
-    if !fluent_bit::is_classic(text) && !fluent_bit::is_yaml(text, path) {
+    let Lowered { root, remarks } = if let Some(document) = fluentd::read(path, text) {
+        fluentd::lower(&document, purpose)?
+    } else if fluent_bit::is_classic(text) || fluent_bit::is_yaml(text, path) {
+        fluent_bit::lower(path, text, purpose)?
+    } else {
         return Ok(None);
-    }
-    let Lowered { root, notices } = fluent_bit::lower(path, text, purpose)?;
-    notices.iter().for_each(|notice| tracing::info!("{notice}"));
+    };
+    remarks.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    remarks.notices.iter().for_each(|notice| tracing::info!("{notice}"));
     Ok(Some(root))
+}
+
+/// A name that is not taken, made of what a name may hold.
+fn free_name(wanted: &str, is_taken: impl Fn(&str) -> bool) -> String {
+    let plain = |c: char| if c.is_ascii_alphanumeric() || "_-.".contains(c) { c } else { '_' };
+    let name: String = wanted.chars().map(plain).take(80).collect();
+    let mut candidates =
+        std::iter::once(name.clone()).chain((2..).map(|count| format!("{name}.{count}")));
+    candidates.find(|name| !is_taken(name)).expect("endless candidates")
 }
 
 /// Another tool's file as logweir's own YAML.

@@ -5,7 +5,7 @@
 //! | `${tag}`, `${tag[1]}`, `${tag[-1]}` | the tag, or a part between its dots |
 //! | `${$.a.b}` | a field that holds a string, number or boolean |
 //! | `${...:-text}` | `text` when the value is missing or empty |
-//! | `$0` to `$9` | a group of the pattern, where there is one |
+//! | `$0` to `$9`, `${10}` | a group of the pattern, where there is one |
 //! | `%Y`, `%m`, ... | the time, where times are allowed |
 //! | `$$` | a dollar sign |
 
@@ -20,6 +20,8 @@ pub struct Features {
     pub groups: usize,
     /// The zone of `%` placeholders. Without one, `%` is plain text.
     pub time_zone: Option<TimeZone>,
+    /// `%` placeholders then give the start of the time's slice.
+    pub time_slice: Option<std::time::Duration>,
     /// Stands in for a missing value that has no fallback of its own.
     pub missing: &'static str,
 }
@@ -91,14 +93,21 @@ impl Template {
             Part::Lookup { source: Source::Field(path), .. } => Some(path.reader()),
             _ => None,
         });
-        Renderer { template: self, fields: fields.collect(), times: Vec::new() }
+        Renderer {
+            template: self,
+            fields: fields.collect(),
+            times: Vec::new(),
+            tag: None,
+            capitalizes_groups: false,
+        }
     }
 }
 
 fn literal_part(text: String, features: &Features) -> Result<Option<Part>, String> {
     match &features.time_zone {
         Some(zone) if text.contains('%') => {
-            let printer = TimePrinter::new(&text, zone.clone())?;
+            let printer = TimePrinter::new(&text, zone.clone())?
+                .in_slices_of(features.time_slice.unwrap_or_default());
             // A rendered name is reused for a whole second.
             if printer.has_fraction() {
                 return Err(format!("{text:?} is finer than a second"));
@@ -111,11 +120,13 @@ fn literal_part(text: String, features: &Features) -> Result<Option<Part>, Strin
 
 /// Parses what follows a `$`.
 fn placeholder<'t>(text: &'t str, features: &Features) -> Result<(Part, &'t str), String> {
-    if let Some(group) = text.chars().next().and_then(|c| c.to_digit(10)) {
-        if group as usize >= features.groups {
+    let number =
+        text.strip_prefix('{').map_or(text.split_at_checked(1), |text| text.split_once('}'));
+    if let Some((Ok(group), rest)) = number.map(|(digits, rest)| (digits.parse::<usize>(), rest)) {
+        if group >= features.groups {
             return Err(format!("${group} names a group that the pattern does not have"));
         }
-        return Ok((Part::Group(group as usize), &text[1..]));
+        return Ok((Part::Group(group), rest));
     }
     const FORMS: &str = "write ${tag}, ${tag[0]} or ${$.field}, and $$ for a dollar sign";
     let (inner, rest) =
@@ -136,6 +147,9 @@ pub struct Renderer<'t, 'a> {
     fields: smallvec::SmallVec<[super::FieldReader<'t, 'a>; 1]>,
     /// One for each time part, once it was needed.
     times: Vec<TimePrinter>,
+    /// Stands in for the records' own.
+    pub tag: Option<&'t str>,
+    pub capitalizes_groups: bool,
 }
 
 impl<'a> Renderer<'_, 'a> {
@@ -149,10 +163,19 @@ impl<'a> Renderer<'_, 'a> {
     ) {
         let mut fields = self.fields.iter_mut();
         let mut time_parts = 0;
+        let tag = self.tag.unwrap_or(record.tag());
         for part in &self.template.0 {
             match part {
                 Part::Text(text) => out.push_str(text),
-                Part::Group(group) => out.extend(groups.and_then(|groups| groups.get(*group))),
+                Part::Group(group) => {
+                    let text = groups.and_then(|groups| groups.get(*group)).unwrap_or_default();
+                    if self.capitalizes_groups {
+                        let (first, rest) = text.split_at(text.ceil_char_boundary(1));
+                        out.extend([first.to_uppercase(), rest.to_lowercase()]);
+                    } else {
+                        out.push_str(text);
+                    }
+                }
                 Part::Time(_, printer) => {
                     if self.times.len() == time_parts {
                         self.times.push(printer.clone());
@@ -163,8 +186,8 @@ impl<'a> Renderer<'_, 'a> {
                 Part::Lookup { source, fallback } => {
                     let start = out.len();
                     match source {
-                        Source::Tag => out.push_str(record.tag()),
-                        Source::TagPart(position) => out.extend(tag_part(record.tag(), *position)),
+                        Source::Tag => out.push_str(tag),
+                        Source::TagPart(position) => out.extend(tag_part(tag, *position)),
                         Source::Field(_) => {
                             if let Some(value) =
                                 fields.next().and_then(|field| field.find(record.body()))
@@ -197,8 +220,11 @@ mod tests {
     #[test]
     fn placeholders_give_tag_fields_and_time() {
         let records = batch("a.b.c", &[r#"{"k":{"x.y":"v","n":[1,2.5]},"e":"","d":1,"d":true}"#]);
-        let features =
-            Features { groups: 0, time_zone: TimeZone::get("Asia/Tokyo").ok(), missing: "?" };
+        let features = Features {
+            time_zone: TimeZone::get("Asia/Tokyo").ok(),
+            missing: "?",
+            ..Features::default()
+        };
         for (template, expected) in [
             ("${tag}-${tag[0]}-${tag[-1]}-${tag[3]}", "a.b.c-a-c-?"),
             ("${$.k['x.y']}${$.k.n[0]}${$[\"k\"].n[-1]}", "v12.5"),

@@ -88,7 +88,7 @@ fn template(input: &[u8]) -> bool {
     assert_eq!(render(&literal, &[now()]), text);
 
     let time_zone = Some(TimeZone::fixed(Offset::constant(9)));
-    let features = Features { groups: 2, time_zone, missing: "?" };
+    let features = Features { groups: 2, time_zone, missing: "?", ..Features::default() };
     let Ok(template) = Template::parse(&text, &features) else { return false };
     let seconds = [now().seconds(), 0, -1, -377_705_023_201, 253_402_207_200, i64::MAX];
     let times: Vec<_> = [now()].into_iter().chain(seconds.map(|s| Time::new(s, 0))).collect();

@@ -15,7 +15,7 @@ use serde::Deserialize;
 
 use crate::event::Batch;
 use crate::metrics::Metrics;
-use crate::settings::{Period, Size};
+use crate::settings::{Period, Size, Spanned};
 
 /// What an output's constructor gets besides its settings.
 pub struct OutputContext<'a> {
@@ -180,8 +180,14 @@ impl Default for Pacing {
 pub struct PacingSettings {
     batch: BatchSettings,
     workers: Option<std::num::NonZeroU8>,
-    retry: RetrySettings,
+    pub retry: RetrySettings,
     pub when_full: WhenFull,
+    /// Of its queues together.
+    pub max_size: Option<Size>,
+    /// The route for records that the destination rejects.
+    pub on_error: Option<Spanned<String>>,
+    /// Where a Fluentd has kept this output's chunks: a folder, or a file name with a `*`.
+    pub fluentd_buffer: Option<std::path::PathBuf>,
 }
 
 /// What happens to new records while the output's queue is full.
@@ -191,6 +197,7 @@ pub enum WhenFull {
     #[default]
     Block,
     Drop,
+    DropOldest,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -203,13 +210,17 @@ struct BatchSettings {
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct RetrySettings {
+pub struct RetrySettings {
     first_wait: Option<Period>,
     max_wait: Option<Period>,
+    pub give_up_after: Option<Period>,
+    /// The route for records that were given up.
+    pub then_to: Option<Spanned<String>>,
 }
 
 impl PacingSettings {
-    pub const KEYS: [&str; 4] = ["batch", "workers", "retry", "when_full"];
+    pub const KEYS: [&str; 7] =
+        ["batch", "workers", "retry", "when_full", "max_size", "on_error", "fluentd_buffer"];
 
     pub fn over(&self, defaults: Pacing) -> Pacing {
         let first_retry_wait =

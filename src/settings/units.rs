@@ -38,7 +38,7 @@ pub struct Period(pub Duration);
 
 impl Period {
     /// Keeps every deadline within what the clock can hold.
-    const LONGEST: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
+    pub const LONGEST: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 
     pub const fn seconds(count: u64) -> Self {
         Self(Duration::from_secs(count))

@@ -11,19 +11,27 @@ use crate::event::{
 };
 use crate::settings::{Content, Error, Node, Result, Spanned};
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Settings {
     rules: Vec<RuleSettings>,
     #[serde(default)]
     keep: bool,
     #[serde(default)]
-    unmatched: Unmatched,
+    unmatched: Fate,
     #[serde(default)]
     once: bool,
     /// Numbers and booleans match nothing.
     #[serde(default)]
     only_text: bool,
+    /// For the rules that name none.
+    route: Option<Spanned<String>>,
+    /// What becomes of a record whose tag stays the same, unless its rule names a route.
+    unchanged: Option<Fate>,
+    /// Its first match is left out of the tag that placeholders read.
+    strip_tag: Option<Regex>,
+    #[serde(default)]
+    capitalize_groups: bool,
 }
 
 #[derive(Deserialize)]
@@ -41,10 +49,19 @@ struct RuleSettings {
 
 #[derive(Clone, Copy, Default, Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum Unmatched {
+enum Fate {
     #[default]
     Pass,
     Drop,
+}
+
+impl Fate {
+    fn settle(self, entry: Entry, reason: &'static str, out: &mut Emitter<'_>) {
+        match self {
+            Self::Pass => out.pass(entry),
+            Self::Drop => out.discard(reason),
+        }
+    }
 }
 
 struct Rule {
@@ -54,26 +71,23 @@ struct Rule {
     tag: Template,
     keep: bool,
     resume: Resume,
+    unchanged: Option<Fate>,
 }
 
 #[derive(Clone)]
 pub struct RewriteTag {
     rules: Arc<[Rule]>,
     routes: Vec<Spanned<String>>,
-    unmatched: Unmatched,
+    unmatched: Fate,
     once: bool,
+    strip_tag: Option<Regex>,
+    capitalize_groups: bool,
 }
 
 /// The settings are a list of rules, or a map that holds one.
 pub fn build(node: Node, _: &StageContext<'_>) -> Result<RewriteTag> {
     let settings = match node.content {
-        Content::List(_) => Settings {
-            rules: node.parse()?,
-            keep: false,
-            unmatched: Unmatched::Pass,
-            once: false,
-            only_text: false,
-        },
+        Content::List(_) => Settings { rules: node.parse()?, ..Settings::default() },
         _ => node.parse()?,
     };
     if settings.rules.is_empty() {
@@ -97,7 +111,10 @@ pub fn build(node: Node, _: &StageContext<'_>) -> Result<RewriteTag> {
             .map_or(0, |pattern| pattern.group_names().count());
         let tag = Template::parse(&rule.tag.value, &Features { groups, ..Features::default() })
             .map_err(|cause| rule.tag.span.error(cause))?;
-        let resume = rule.route.map_or(Resume::Top, |route| {
+        // Starting over would only lead back here.
+        let usually = settings.route.is_none().then_some(Fate::Pass);
+        let unchanged = settings.unchanged.or(usually).filter(|_| rule.route.is_none());
+        let resume = rule.route.or(settings.route.clone()).map_or(Resume::Top, |route| {
             routes.push(route);
             Resume::Route(routes.len() - 1)
         });
@@ -108,10 +125,12 @@ pub fn build(node: Node, _: &StageContext<'_>) -> Result<RewriteTag> {
             tag,
             keep: rule.keep.unwrap_or(settings.keep),
             resume,
+            unchanged,
         })
     });
     let rules = rules.collect::<Result<_>>()?;
-    Ok(RewriteTag { rules, routes, unmatched: settings.unmatched, once: settings.once })
+    let Settings { unmatched, once, strip_tag, capitalize_groups, .. } = settings;
+    Ok(RewriteTag { rules, routes, unmatched, once, strip_tag, capitalize_groups })
 }
 
 impl StageFactory for RewriteTag {
@@ -133,7 +152,19 @@ impl Stage for RewriteTag {
         if self.once && out.is_own_output() {
             return batch.entries.iter().for_each(|entry| out.pass(*entry));
         }
+        let stripped = match self.stripped(&batch.tag) {
+            Ok(tag) => tag,
+            Err(cause) => {
+                return batch
+                    .records()
+                    .for_each(|record| out.fail(record, Failure::regex(cause.clone())));
+            }
+        };
         let mut matchers: Vec<_> = self.rules.iter().map(Matcher::new).collect();
+        for Matcher { renderer, .. } in &mut matchers {
+            renderer.tag = stripped.as_deref();
+            renderer.capitalizes_groups = self.capitalize_groups;
+        }
         for record in batch.records() {
             if let Err(failure) = self.rewrite(record, &mut matchers, out) {
                 out.fail(record, failure);
@@ -143,6 +174,12 @@ impl Stage for RewriteTag {
 }
 
 impl RewriteTag {
+    fn stripped(&self, tag: &str) -> std::result::Result<Option<String>, String> {
+        let Some(pattern) = &self.strip_tag else { return Ok(None) };
+        let found = pattern.captures(tag)?.and_then(|groups| groups.range(0));
+        Ok(found.map(|found| [&tag[..found.start], &tag[found.end..]].concat()))
+    }
+
     fn rewrite<'a>(
         &self,
         record: Record<'a>,
@@ -158,9 +195,9 @@ impl RewriteTag {
                 return Err(Failure::new("bad_tag", "the new tag is empty"));
             }
             let to = To::Tag(tag, rule.resume);
-            let sent = if rule.resume == Resume::Top && tag == &**record.tag() {
-                // Starting over would only lead back here.
-                out.send(entry, To::Next)
+            let sent = if let Some(fate) = rule.unchanged.filter(|_| tag == &**record.tag()) {
+                fate.settle(entry, "unchanged", out);
+                Ok(())
             } else if rule.keep {
                 let id = out.derive_id(entry.id, 0, tag.as_bytes());
                 out.create(Entry { id, ..entry }, to).map(|()| out.pass(entry))
@@ -169,10 +206,7 @@ impl RewriteTag {
             };
             return sent.map_err(|error| Failure::new("bad_tag", error));
         }
-        match self.unmatched {
-            Unmatched::Pass => out.pass(*record.entry),
-            Unmatched::Drop => out.discard("unmatched"),
-        }
+        self.unmatched.settle(*record.entry, "unmatched", out);
         Ok(())
     }
 }

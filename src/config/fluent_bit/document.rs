@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use super::{classic, yaml};
-use crate::settings::{Error, Node, Span, Spanned, read_text};
+pub use crate::config::section::Block;
+use crate::settings::{Error, Span, Spanned, read_text};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
@@ -16,17 +17,10 @@ pub enum Kind {
     MultilineParser,
 }
 
-/// A section as it was written. A key may be repeated.
-#[derive(Clone)]
-pub struct Block {
-    pub span: Span,
-    /// The keys are in lower case.
-    pub entries: Vec<(Spanned<String>, Node)>,
-}
-
 pub struct Document {
     /// That of the first file.
     folder: PathBuf,
+    /// Their keys are in lower case, and may be repeated.
     blocks: Vec<(Kind, Block)>,
     /// From `@SET` and `env`. They come before the process's environment.
     pub variables: BTreeMap<String, Spanned<String>>,

@@ -20,7 +20,7 @@ use std::path::{Path, PathBuf};
 use self::document::{Document, Kind};
 use self::section::{Report, Section};
 use super::build::{IntoNode, Map};
-use super::{Lowered, Purpose};
+use super::{Lowered, Purpose, free_name};
 use crate::settings::{Node, Result, Span, Spanned};
 
 const MAIN_ROUTE: &str = "main";
@@ -38,7 +38,7 @@ pub fn lower(path: &Path, text: &str, purpose: Purpose) -> Result<Lowered> {
     let mut document = Document::new(span.folder());
     document.read(path, text);
     document.read_parser_files();
-    let report = Report::new(&document, purpose);
+    let report = Report::new(&document, &document.errors, &document.notices, purpose);
     let mut context = Context {
         document: &document,
         report: &report,
@@ -58,7 +58,7 @@ pub fn lower(path: &Path, text: &str, purpose: Purpose) -> Result<Lowered> {
     let top = if http.is_empty() { top.with("http", false) } else { top.with("http", http) };
     let routes = Map::at(&span).with(MAIN_ROUTE, steps).and(routes);
     let root = top.with("inputs", inputs).with("routes", routes).with("outputs", outputs);
-    Ok(Lowered { notices: report.finish()?, root: root.into_node(&span) })
+    Ok(Lowered { remarks: report.finish()?, root: root.into_node(&span) })
 }
 
 /// What a plugin's function can see, and add besides its own result.
@@ -96,12 +96,4 @@ impl<'d> Context<'d> {
             name == MAIN_ROUTE || self.routes.has(name) || self.outputs.has(name)
         })
     }
-}
-
-fn free_name(wanted: &str, is_taken: impl Fn(&str) -> bool) -> String {
-    let plain = |c: char| if c.is_ascii_alphanumeric() || "_-.".contains(c) { c } else { '_' };
-    let name: String = wanted.chars().map(plain).take(80).collect();
-    let mut candidates =
-        std::iter::once(name.clone()).chain((2..).map(|count| format!("{name}.{count}")));
-    candidates.find(|name| !is_taken(name)).expect("endless candidates")
 }

@@ -2,8 +2,8 @@
 
 use super::Context;
 use super::document::Kind;
-use super::section::{Section, Text};
 use crate::config::build::{IntoNode, Map};
+pub use crate::config::section::address;
 use crate::settings::Span;
 
 const TUNING: &[&str] = &[
@@ -43,23 +43,4 @@ pub fn lower(span: &Span, context: &mut Context<'_>) -> Map {
         section.finish_with_notices();
     }
     Map::at(span).maybe("data_dir", data_dir)
-}
-
-/// `HOST:PORT` from two keys.
-pub fn address(
-    section: &mut Section<'_>,
-    [host_key, port_key]: [&str; 2],
-    host: &str,
-    port: &str,
-) -> Text {
-    let (Text { value: host, span }, port) =
-        (section.text_or(host_key, host), section.text_or(port_key, port));
-    if port.value.parse::<u16>().is_err() {
-        section.report.error(&port.span, format!("`{port_key}` must be a number up to 65535"));
-    }
-    if host.contains(['@', '/']) {
-        section.report.error(&span, format!("`{host_key}` must be just a host's name or address"));
-    }
-    let host = if host.parse::<std::net::Ipv6Addr>().is_ok() { format!("[{host}]") } else { host };
-    port.map(|port| format!("{host}:{port}"))
 }

@@ -11,6 +11,7 @@ pub struct TimePrinter {
     /// Each is a format for whole seconds, and the digits of the fraction that follows it.
     pieces: Vec<(String, usize)>,
     zone: TimeZone,
+    slice_seconds: i64,
     second: Option<i64>,
     printed: Vec<String>,
 }
@@ -48,7 +49,14 @@ impl TimePrinter {
                 ));
             }
         }
-        Ok(Self { printed: vec![String::new(); pieces.len()], pieces, zone, second: None })
+        let printed = vec![String::new(); pieces.len()];
+        Ok(Self { printed, pieces, zone, slice_seconds: 1, second: None })
+    }
+
+    /// Prints the start of the slice that a time lies in. Slices count from midnight in the zone.
+    #[must_use]
+    pub fn in_slices_of(self, length: std::time::Duration) -> Self {
+        Self { slice_seconds: length.as_secs().cast_signed().max(1), ..self }
     }
 
     pub fn has_fraction(&self) -> bool {
@@ -58,7 +66,11 @@ impl TimePrinter {
     /// A time that no calendar holds is printed as the start of 1970.
     pub fn print(&mut self, time: Time, out: &mut String) {
         if self.second.replace(time.seconds()) != Some(time.seconds()) {
-            let zoned = time.timestamp().unwrap_or_default().to_zoned_datetime(self.zone.clone());
+            let exact = time.timestamp().unwrap_or_default();
+            let local = exact.as_second() + i64::from(self.zone.to_offset(exact).seconds());
+            let start = exact.as_second() - local.rem_euclid(self.slice_seconds);
+            let start = jiff::Timestamp::from_second(start).unwrap_or(exact);
+            let zoned = start.to_zoned_datetime(self.zone.clone());
             for ((format, _), text) in self.pieces.iter().zip(&mut self.printed) {
                 text.clear();
                 // The format was tried when it was parsed, and formatting here is lenient.

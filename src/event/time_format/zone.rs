@@ -15,6 +15,12 @@ impl Default for Zone {
     }
 }
 
+impl Zone {
+    pub fn rules(&self) -> TimeZone {
+        self.rules.clone()
+    }
+}
+
 impl TryFrom<String> for Zone {
     type Error = String;
 

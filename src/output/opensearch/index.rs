@@ -44,7 +44,8 @@ impl IndexNames {
         let time_zone = zone.map_or(Ok(TimeZone::UTC), |zone| {
             TimeZone::get(&zone.value).map_err(|error| zone.span.error(error))
         })?;
-        let features = Features { groups: 0, time_zone: Some(time_zone), missing: "unknown" };
+        let features =
+            Features { time_zone: Some(time_zone), missing: "unknown", ..Features::default() };
         let template = Template::parse(&pattern.value, &features)
             .map_err(|cause| pattern.span.error(cause))?;
         if let Some(zone) = zone.filter(|_| !template.uses_time()) {

@@ -1,20 +1,10 @@
 //! How the editing plugins name fields and values.
 
 use crate::config::build::{IntoNode, Map};
+pub use crate::config::build::{key, key_under, literal};
 use crate::config::fluent_bit::accessor;
 use crate::config::fluent_bit::section::{Section, Text};
 use crate::settings::Node;
-
-/// The path of a top-level key, whatever it is made of.
-pub fn key(name: &Text) -> Text {
-    let is_plain = !name.value.is_empty() && !name.value.starts_with('$');
-    if is_plain { name.clone() } else { key_under("$", name) }
-}
-
-pub fn key_under(parent: &str, name: &Text) -> Text {
-    let quote = if name.value.contains('\'') { '"' } else { '\'' };
-    name.clone().map(|name| format!("{parent}[{quote}{name}{quote}]"))
-}
 
 /// The field that Fluent Bit reads for a key or a record accessor. An accessor ends at a dot.
 pub fn accessed(section: &Section<'_>, written: &Text) -> Option<Text> {
@@ -45,11 +35,6 @@ pub fn wildcard(written: &Text, ignores_case: bool) -> Node {
 /// The rule `kind: { field: value }`.
 pub fn rule(kind: &str, field: &Text, value: Text) -> Map {
     Map::at(&field.span).with(&field.value, value).under(kind)
-}
-
-/// The template that gives just this text.
-pub fn literal(text: &Text) -> Text {
-    text.clone().map(|text| text.replace('$', "$$"))
 }
 
 /// The words of a line, each with the line's place.

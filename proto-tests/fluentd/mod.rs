@@ -1,0 +1,3 @@
+//! Fluentd's files, flags and metrics.
+
+mod differential;

@@ -1,0 +1,51 @@
+//! Where the buffer goes when the file names only Fluentd's buffer paths.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{Access, access};
+
+use super::section::Text;
+
+const NAME: &str = "logweir";
+
+/// `logweir/` under the paths' common parent, or as far above the first as its volume reaches.
+pub fn beside(buffer_paths: &[Text]) -> Option<Text> {
+    let first = buffer_paths.first()?;
+    let paths: Vec<_> = buffer_paths.iter().map(|path| fixed_part(&path.value)).collect();
+    let is_common = |above: &&Path| paths.iter().all(|(_, parent)| parent.starts_with(above));
+    let common = paths[0].1.ancestors().find(is_common)?;
+
+    // Adding an output, or removing one, must not move the directory away from its records.
+    let near = paths.iter().flat_map(|(folder, parent)| [folder.as_path(), parent]);
+    let used = std::iter::once(common)
+        .chain(near)
+        .find(|folder| crate::buffer::is_data_directory(&folder.join(NAME)));
+    let own = &paths[0].0;
+    let usable =
+        own.ancestors().take_while(|above| above.starts_with(common) && serves(above, own));
+    let folder = used.or(usable.last()).unwrap_or(own);
+    Some(Text { value: folder.join(NAME).display().to_string(), span: first.span.clone() })
+}
+
+/// The folder that holds the chunks, and the parent of the path.
+fn fixed_part(path: &str) -> (PathBuf, PathBuf) {
+    let whole = std::path::absolute(path).unwrap_or_else(|_| path.into());
+    let is_fixed = |part: &std::path::Component<'_>| {
+        !part.as_os_str().to_string_lossy().contains(['*', '$', '%'])
+    };
+    let folder: PathBuf = whole.components().take_while(is_fixed).collect();
+    let parent = folder.parent().filter(|_| folder == whole).unwrap_or(&folder).to_owned();
+    (folder, parent)
+}
+
+/// Whether `above` can be written to, and is on the volume of `folder`.
+fn serves(above: &Path, folder: &Path) -> bool {
+    let existing = |path: &Path| {
+        path.ancestors().find_map(|found| Some((found.metadata().ok()?.dev(), found.to_owned())))
+    };
+    let Some(((device, found), (wanted, _))) = existing(above).zip(existing(folder)) else {
+        return false;
+    };
+    above.parent().is_some() && device == wanted && access(&found, Access::WRITE_OK).is_ok()
+}

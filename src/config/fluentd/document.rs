@@ -1,0 +1,111 @@
+//! A fluent.conf together with the files that it includes.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use super::syntax::{self, Entries};
+use crate::config::section::{Block, Text};
+use crate::settings::{Error, Result, Span, read_text};
+
+/// Files that include each other several times over would otherwise take for ever.
+const MAX_INCLUDES: usize = 10_000;
+
+/// What is known of a value that has `"#{...}"` in it.
+pub struct Origin {
+    /// The environment variable, if the value is nothing else.
+    pub variable: Option<String>,
+}
+
+pub struct Document {
+    pub root: Block,
+    pub errors: Vec<Error>,
+    pub notices: Vec<Error>,
+    origins: HashMap<(Arc<Path>, u64, u64), Origin>,
+    /// The included files that are being read, the outermost first.
+    open_files: Vec<PathBuf>,
+    includes: usize,
+}
+
+impl Document {
+    pub fn read(path: &Path, text: &str) -> Self {
+        let span = Span { file: path.into(), line: 1, column: 1 };
+        let mut document = Self {
+            root: Block { span, entries: Vec::new() },
+            errors: Vec::new(),
+            notices: Vec::new(),
+            origins: HashMap::default(),
+            open_files: path.canonicalize().into_iter().collect(),
+            includes: 0,
+        };
+        let mut entries = Entries::default();
+        syntax::read(path, text, 0, &mut entries, &mut document);
+        document.root.entries = entries.0;
+        document
+    }
+
+    pub fn note_origin(&mut self, span: &Span, origin: Origin) {
+        self.origins.insert((span.file.clone(), span.line, span.column), origin);
+    }
+
+    pub fn origin(&self, span: &Span) -> Option<&Origin> {
+        self.origins.get(&(span.file.clone(), span.line, span.column))
+    }
+
+    /// Reads the files that a pattern names into `entries`, in the order of their paths.
+    pub fn include(&mut self, pattern: &Text, depth: usize, entries: &mut Entries) {
+        let outcome = matching_files(pattern).and_then(|paths| {
+            if paths.is_empty() {
+                let notice = format!("no file matches {:?}; Fluentd goes on too", pattern.value);
+                self.notices.push(pattern.span.error(notice));
+            }
+            paths.iter().try_for_each(|path| self.include_file(path, depth, entries))
+        });
+        self.errors.extend(outcome.err().map(|error| error.at(&pattern.span)));
+    }
+
+    fn include_file(&mut self, path: &Path, depth: usize, entries: &mut Entries) -> Result<()> {
+        let identity = path.canonicalize().unwrap_or_else(|_| path.to_owned());
+        self.includes += 1;
+        if self.open_files.contains(&identity) {
+            return Err(Error::new(format!("{} includes itself", path.display())));
+        }
+        if self.includes > MAX_INCLUDES || depth > syntax::MAX_DEPTH {
+            return Err(Error::new(format!(
+                "there may be {MAX_INCLUDES} includes, {} deep",
+                syntax::MAX_DEPTH
+            )));
+        }
+        let text = read_text(path)?;
+        self.open_files.push(identity);
+        syntax::read(path, &text, depth, entries, self);
+        self.open_files.pop();
+        Ok(())
+    }
+}
+
+fn matching_files(pattern: &Text) -> Result<Vec<PathBuf>> {
+    let text = pattern.value.strip_prefix("file://").unwrap_or(&pattern.value);
+    if text.is_empty() || text.contains("://") {
+        return Err(Error::new("@include needs the path of a file; download a URL beforehand"));
+    }
+    let folder = glob::Pattern::escape(&pattern.span.folder().to_string_lossy());
+    // Kubernetes keeps the real files of a ConfigMap in hidden folders.
+    let options =
+        glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
+    let braces =
+        text.split_once('{').and_then(|(start, rest)| Some((start, rest.split_once('}')?)));
+    let (start, (choices, end)) = braces.unwrap_or((text, ("", "")));
+    let mut paths = Vec::new();
+    for choice in choices.split(',') {
+        let whole = Path::new(&folder).join([start, choice, end].concat());
+        let found = glob::glob_with(&whole.to_string_lossy(), options)
+            .map_err(|error| Error::new(format!("{text:?} is not a file pattern: {error}")))?;
+        for path in found {
+            paths.push(path.map_err(Error::new)?);
+        }
+    }
+    paths.sort_by(|a, b| a.as_os_str().cmp(b.as_os_str()));
+    Ok(paths)
+}

@@ -1,0 +1,25 @@
+//! The `<filter>` sections.
+
+mod stdout;
+
+use super::context::Context;
+use super::section::Section;
+use crate::config::build::Map;
+
+/// Gives the plugin's steps, each without its `match`. After an error it may give none.
+type Lower = fn(&mut Section<'_>, &mut Context) -> Vec<Map>;
+
+const PLUGINS: &[(&str, Lower)] = &[("stdout", stdout::lower)];
+
+pub fn lower(mut section: Section<'_>, context: &mut Context) -> Vec<Map> {
+    let advice = || {
+        "leave it to a Fluentd that forwards here, or run `logweir convert` without it and add a `lua` step".to_owned()
+    };
+    let Some((plugin, lower)) = Context::plugin(&mut section, "filter", PLUGINS, advice) else {
+        return Vec::new();
+    };
+    let mut steps = lower(&mut section, context);
+    context.add_steps_of(plugin, &mut steps);
+    section.finish_with_notices();
+    steps
+}

@@ -1,0 +1,9 @@
+use crate::config::build::Map;
+use crate::config::fluentd::context::Context;
+use crate::config::fluentd::section::Section;
+
+pub fn lower(section: &mut Section<'_>, context: &mut Context) -> Vec<Map> {
+    let name = context.free_name("stdout.filter");
+    context.outputs.add(&name, section.map().under("stdout"));
+    vec![section.map().with("copy_to", name)]
+}

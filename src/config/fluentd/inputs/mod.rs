@@ -1,0 +1,52 @@
+//! The `<source>` sections.
+
+mod forward;
+
+use super::context::{Context, MAIN_ROUTE, Plugin};
+use super::section::{Child, Section};
+use crate::config::build::Map;
+use crate::config::free_name;
+
+/// What a source comes to.
+pub struct Lowered {
+    pub component: Map,
+    /// What its records meet first. A new tag should go on in `Context::route`.
+    pub steps: Vec<Map>,
+}
+
+/// `None` brings no records. `Context::route` is that of the source's label.
+type Lower = fn(&mut Section<'_>, &mut Context) -> Option<Lowered>;
+
+const PLUGINS: &[(&str, Lower)] = &[("forward", forward::lower)];
+
+pub fn lower_all(sources: Vec<Child<'_>>, context: &mut Context) {
+    let advice =
+        || "leave it to a Fluentd that sends its records here with `@type forward`".to_owned();
+    for Child { mut section, .. } in sources {
+        let Some((plugin, lower)) = Context::plugin(&mut section, "input", PLUGINS, advice) else {
+            continue;
+        };
+        let route = context.emit_route(&mut section);
+        let outer = std::mem::replace(&mut context.route, route);
+        let name = lower(&mut section, context).map(|lowered| add(&plugin, lowered, context));
+        context.route = outer;
+        context.plugins.push(Plugin { name, ..plugin });
+        section.finish_with_notices();
+    }
+}
+
+fn add(
+    plugin: &Plugin,
+    Lowered { component, mut steps }: Lowered,
+    context: &mut Context,
+) -> String {
+    let wanted = plugin.id.as_ref().map_or(plugin.kind, |id| &id.value);
+    let name = free_name(wanted, |name| context.inputs.has(name));
+    let mut route = context.route.clone();
+    if !steps.is_empty() {
+        steps.push(Map::at(&component.span).with("to", route));
+        route = context.add_route(&format!("from.{name}"), steps);
+    }
+    context.inputs.add(&name, component.maybe("route", Some(route).filter(|it| it != MAIN_ROUTE)));
+    name
+}

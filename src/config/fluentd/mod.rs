@@ -1,0 +1,57 @@
+//! Fluentd's fluent.conf, lowered into logweir's own model.
+//!
+//! The top of the file and each label become a route. Each plugin's function takes all the keys
+//! that the real plugin has from its `Section`. So a key that is left over is one that Fluentd
+//! passes over too, and gets a warning.
+
+mod context;
+mod data_dir;
+mod document;
+mod embedded;
+mod filters;
+mod inputs;
+mod outputs;
+mod routes;
+mod section;
+mod syntax;
+mod system;
+
+use std::path::Path;
+
+use self::context::Context;
+use self::document::Document;
+use self::section::{Report, Section};
+use super::build::IntoNode;
+use super::{Lowered, Purpose};
+use crate::settings::Result;
+
+/// `None` for a file of another dialect. Fluent Bit's may start with `@include` too.
+pub fn read(path: &Path, text: &str) -> Option<Document> {
+    let first =
+        text.lines().map(str::trim).find(|line| !line.is_empty() && !line.starts_with('#'))?;
+    let opens_section = first.starts_with('<') && !first.starts_with("<<");
+    if !opens_section && !first.trim_start_matches('@').starts_with("include") {
+        return None;
+    }
+    let document = Document::read(path, text);
+    let has_section = document.root.entries.iter().any(|(key, _)| key.value.starts_with('<'));
+    let is_yaml = first.split_whitespace().next().is_some_and(|word| word.ends_with(':'));
+    (opens_section || (has_section && !is_yaml)).then_some(document)
+}
+
+pub fn lower(document: &Document, purpose: Purpose) -> Result<Lowered> {
+    // Sections that were misread would only add false complaints.
+    crate::settings::Error::all(document.errors.clone())?;
+    let report = Report::new(document, &[], &document.notices, purpose);
+    let (mut root, span) = (Section::new(&document.root, &report), &document.root.span);
+    let mut context = Context::new(span);
+    system::lower(&mut root, &mut context);
+    routes::lower(root, &mut context);
+
+    let data_dir = context.root_dir.clone().or_else(|| data_dir::beside(&context.buffer_paths));
+    let Context { top, inputs, routes, outputs, http, .. } = context;
+    let top = top.maybe("data_dir", data_dir);
+    let top = if http.is_empty() { top.with("http", false) } else { top.with("http", http) };
+    let root = top.with("inputs", inputs).with("routes", routes).with("outputs", outputs);
+    Ok(Lowered { remarks: report.finish()?, root: root.into_node(span) })
+}

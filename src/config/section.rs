@@ -1,0 +1,359 @@
+//! One section of another tool's file, from which a plugin's function takes its keys.
+//!
+//! Nothing here fails. A fault goes into the report, and the key reads as absent, so that one run
+//! lists every line that needs a change.
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::fmt::Display;
+
+use super::build::{IntoNode, Map};
+use super::{Purpose, Remarks, free_name};
+use crate::settings::{Content, Error, Node, Result, Span, Spanned, suggestion};
+
+pub type Text = Spanned<String>;
+
+/// A section as it was written.
+#[derive(Clone)]
+pub struct Block {
+    pub span: Span,
+    pub entries: Vec<(Text, Node)>,
+}
+
+/// How a tool reads the values in its files.
+pub trait Dialect {
+    const TOOL: &str;
+
+    /// The text with its variables put in.
+    fn expand_value<'t>(&self, written: &'t Text, note_unset: &mut impl FnMut(&'t str)) -> String;
+
+    fn has_variables(&self, written: &Text) -> bool;
+
+    /// The environment variable, if the value is nothing else.
+    fn sole_variable<'t>(&'t self, written: &'t Text) -> Option<&'t str>;
+
+    /// `None` leaves the switch as it usually is.
+    fn truth(value: Text) -> Result<Option<bool>>;
+}
+
+pub struct Report<'d, D> {
+    pub document: &'d D,
+    pub purpose: Purpose,
+    errors: RefCell<Vec<Error>>,
+    warnings: RefCell<Vec<Error>>,
+    notices: RefCell<Vec<Error>>,
+    tuning: RefCell<BTreeSet<String>>,
+    /// The variables that stand in for secrets.
+    secret_names: RefCell<BTreeSet<String>>,
+}
+
+impl<'d, D: Dialect> Report<'d, D> {
+    /// Starts with what reading the files has found.
+    pub fn new(document: &'d D, errors: &[Error], notices: &[Error], purpose: Purpose) -> Self {
+        Self {
+            document,
+            purpose,
+            errors: errors.to_vec().into(),
+            warnings: RefCell::default(),
+            notices: notices.to_vec().into(),
+            tuning: RefCell::default(),
+            secret_names: RefCell::default(),
+        }
+    }
+
+    pub fn error(&self, span: &Span, message: impl Display) {
+        self.errors.borrow_mut().push(span.error(message));
+    }
+
+    pub fn has_errors(&self) -> bool {
+        !self.errors.borrow().is_empty()
+    }
+
+    /// For a line that does not do what it seems to.
+    pub fn warning(&self, span: &Span, message: impl Display) {
+        self.warnings.borrow_mut().push(span.error(message));
+    }
+
+    pub fn notice(&self, span: &Span, message: impl Display) {
+        self.notices.borrow_mut().push(span.error(message));
+    }
+
+    /// Gives the notices, or all the errors as one.
+    pub fn finish(self) -> Result<Remarks> {
+        Error::all(self.errors.into_inner())?;
+        let [warnings, mut notices] = [self.warnings, self.notices].map(|remarks| {
+            let mut lines: Vec<_> = remarks.into_inner().iter().map(Error::to_string).collect();
+            lines.dedup();
+            lines
+        });
+        let tuning: Vec<_> = self.tuning.into_inner().into_iter().collect();
+        if !tuning.is_empty() {
+            notices.push(format!(
+                "these keys tune {}, and have no effect here: {}",
+                D::TOOL,
+                tuning.join(", ")
+            ));
+        }
+        Ok(Remarks { warnings, notices })
+    }
+}
+
+pub struct Section<'d, D> {
+    pub span: Span,
+    pub report: &'d Report<'d, D>,
+    left: Vec<(Text, Node)>,
+    /// For suggestions.
+    asked: Vec<String>,
+}
+
+impl<D> Clone for Section<'_, D> {
+    fn clone(&self) -> Self {
+        let Self { span, report, left, asked } = self;
+        Self { span: span.clone(), report, left: left.clone(), asked: asked.clone() }
+    }
+}
+
+impl<'d, D: Dialect> Section<'d, D> {
+    pub fn new(block: &Block, report: &'d Report<'d, D>) -> Self {
+        Self { span: block.span.clone(), report, left: block.entries.clone(), asked: Vec::new() }
+    }
+
+    pub fn map(&self) -> Map {
+        Map::at(&self.span)
+    }
+
+    pub fn checked<T>(&self, result: Result<T>) -> Option<T> {
+        result.map_err(|error| self.report.errors.borrow_mut().push(error.at(&self.span))).ok()
+    }
+
+    /// Takes the entries with any of these keys, in the file's order and with lists taken apart.
+    pub fn nodes(&mut self, keys: &[&str]) -> Vec<(Text, Node)> {
+        self.asked.extend(keys.iter().map(|&key| key.to_owned()));
+        let taken = self.left.extract_if(.., |(key, _)| keys.contains(&key.value.as_str()));
+        let items = |(key, value): (Text, Node)| match &value.content {
+            Content::List(items) => items.iter().map(|item| (key.clone(), item.clone())).collect(),
+            _ => vec![(key, value)],
+        };
+        taken.flat_map(items).collect()
+    }
+
+    /// The same for keys whose values are text, with the variables put in.
+    pub fn entries(&mut self, keys: &[&str]) -> Vec<(Text, Text)> {
+        let nodes = self.nodes(keys);
+        nodes.into_iter().filter_map(|(key, value)| Some((key, self.expanded(&value)?))).collect()
+    }
+
+    pub fn expanded(&self, node: &Node) -> Option<Text> {
+        let text: Text = match node.content {
+            Content::Null => Spanned { value: String::new(), span: node.span.clone() },
+            _ => self.checked(node.parse())?,
+        };
+        let mut unset =
+            |name| self.report.notice(&node.span, format!("the variable {name:?} is not set"));
+        if self.report.purpose == Purpose::Print && self.report.document.has_variables(&text) {
+            self.report.notice(&node.span, "the value of a variable in this line is printed");
+        }
+        Some(Spanned {
+            value: self.report.document.expand_value(&text, &mut unset),
+            span: node.span.clone(),
+        })
+    }
+
+    /// The values of a key that may be repeated.
+    pub fn all(&mut self, key: &str) -> Vec<Text> {
+        self.entries(&[key]).into_iter().map(|(_, value)| value).collect()
+    }
+
+    /// A value that is left empty, as by a variable that is not set, counts as absent.
+    pub fn text(&mut self, key: &str) -> Option<Text> {
+        self.verbatim(key).filter(|text| !text.value.is_empty())
+    }
+
+    /// For a key whose value may be empty.
+    pub fn verbatim(&mut self, key: &str) -> Option<Text> {
+        let node = self.single(key)?;
+        self.expanded(&node)
+    }
+
+    /// The value as it is written. The key stays to be taken.
+    pub fn peek(&self, key: &str) -> Option<Text> {
+        self.left.iter().find(|(known, _)| known.value == key)?.1.parse().ok()
+    }
+
+    /// Gives a key this value if it has none.
+    pub fn default_to(&mut self, key: &str, value: &str) {
+        if self.peek(key).is_none() {
+            let key = Text { value: key.to_owned(), span: self.span.clone() };
+            self.left.push((key, value.into_node(&self.span)));
+        }
+    }
+
+    /// Moves keys into a section of their own. Each pair is a key's name there, and its name here.
+    pub fn split_off(&mut self, names: &[(&str, &str)]) -> Self {
+        let mut entries = Vec::new();
+        for &(new, old) in names {
+            let taken = self.nodes(&[old]).into_iter();
+            entries.extend(taken.map(|(key, value)| (key.map(|_| new.to_owned()), value)));
+        }
+        Self::new(&Block { span: self.span.clone(), entries }, self.report)
+    }
+
+    /// The keys that are not taken yet, in the file's order.
+    pub fn keys(&self) -> Vec<String> {
+        self.left.iter().map(|(key, _)| key.value.clone()).collect()
+    }
+
+    fn single(&mut self, key: &str) -> Option<Node> {
+        let mut values = self.nodes(&[key]).into_iter().map(|(_, value)| value);
+        let first = values.next()?;
+        if let Some(second) = values.find(|second| second.text() != first.text()) {
+            self.report.error(
+                &second.span,
+                format!("`{key}` already has another value, in line {}", first.span.line),
+            );
+        }
+        Some(first)
+    }
+
+    pub fn text_or(&mut self, key: &str, default: &str) -> Text {
+        self.text(key)
+            .unwrap_or_else(|| Spanned { value: default.to_owned(), span: self.span.clone() })
+    }
+
+    pub fn required(&mut self, key: &str) -> Option<Text> {
+        let text = self.text(key);
+        if text.is_none() {
+            self.report.error(&self.span, format!("the key `{key}` is missing"));
+        }
+        text
+    }
+
+    pub fn flag(&mut self, key: &str) -> Option<bool> {
+        let text = self.verbatim(key)?;
+        self.checked(D::truth(text))?
+    }
+
+    pub fn is_on(&mut self, key: &str) -> bool {
+        self.flag(key) == Some(true)
+    }
+
+    /// One of `choices`, in any letter case.
+    pub fn choice(&mut self, key: &str, choices: &[&'static str]) -> Option<&'static str> {
+        let text = self.text(key)?;
+        let found = choices.iter().find(|choice| choice.eq_ignore_ascii_case(&text.value));
+        if found.is_none() {
+            self.report.error(
+                &text.span,
+                format!(
+                    "`{key}` cannot be {:?} here; {}",
+                    text.value,
+                    suggestion(&text.value, choices)
+                ),
+            );
+        }
+        found.copied()
+    }
+
+    pub fn secret(&mut self, key: &str) -> Option<Node> {
+        let node = self.single(key)?;
+        let written = self.checked(node.parse())?;
+        Some(self.secret_from(key, written))
+    }
+
+    /// Like [`Section::secret`], but one that is empty when logweir runs counts as absent.
+    pub fn optional_secret(&mut self, key: &str) -> Option<Node> {
+        let node = self.single(key)?;
+        if self.report.purpose == Purpose::Run && self.expanded(&node)?.value.is_empty() {
+            return None;
+        }
+        Some(self.secret_from(key, self.checked(node.parse())?))
+    }
+
+    /// `written` still has its variables. For printing, a variable takes the place of the text.
+    pub fn secret_from(&self, key: &str, written: Text) -> Node {
+        let (document, span) = (self.report.document, &written.span);
+        let from_variable = |name: &str| Map::at(span).with("env", name).into_node(span);
+        match document.sole_variable(&written) {
+            Some(name) => from_variable(name),
+            None if self.report.purpose == Purpose::Print => {
+                let names = &mut *self.report.secret_names.borrow_mut();
+                let wanted = format!("{}_{}", key.to_uppercase(), span.line);
+                let plain = |name: &str| name.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
+                let name = plain(&free_name(&wanted, |name| names.contains(&plain(name))));
+                names.insert(name.clone());
+                self.report.notice(
+                    span,
+                    format!("a secret is not printed; set the variable {name} to it"),
+                );
+                from_variable(&name)
+            }
+            None => document.expand_value(&written, &mut drop).into_node(span),
+        }
+    }
+
+    /// Accepts keys that only tune the other tool. One that ends in `*` stands for all with that start.
+    pub fn ignore(&mut self, keys: &[&str]) {
+        let fits = |key: &str| {
+            keys.iter().any(|known| {
+                known.strip_suffix('*').map_or(*known == key, |start| key.starts_with(start))
+            })
+        };
+        let taken = self.left.extract_if(.., |(key, _)| fits(&key.value));
+        self.report.tuning.borrow_mut().extend(taken.map(|(key, _)| key.value));
+    }
+
+    /// Refuses keys that would change the data. `advice` says what to do.
+    pub fn refuse(&mut self, keys: &[&str], advice: &str) {
+        for (key, _) in self.nodes(keys) {
+            self.report.error(&key.span, format!("`{}` is not supported; {advice}", key.value));
+        }
+    }
+
+    /// The same for a switch, unless it is off.
+    pub fn refuse_if_on(&mut self, key: &str, advice: &str) {
+        let span =
+            self.left.iter().find(|(known, _)| known.value == key).map(|(key, _)| key.span.clone());
+        if let Some(span) = span.filter(|_| self.is_on(key)) {
+            self.report.error(&span, format!("`{key}` is not supported; {advice}"));
+        }
+    }
+
+    /// Reports the keys that nobody took.
+    pub fn finish(self) {
+        self.unknown_keys().for_each(|(span, message)| self.report.error(span, message));
+    }
+
+    /// For a section whose unknown keys the other tool passes over too.
+    pub fn finish_with_notices(self) {
+        self.unknown_keys().for_each(|(span, message)| {
+            self.report.warning(span, format!("as in {}, this has no effect: {message}", D::TOOL))
+        });
+    }
+
+    fn unknown_keys(&self) -> impl Iterator<Item = (&Span, String)> {
+        self.left.iter().map(|(key, _)| {
+            // What follows may be a password that lacks the space before it.
+            let name = key.value.split(['=', ':']).next().unwrap_or_default();
+            (&key.span, format!("unknown key {name:?}; {}", suggestion(name, &self.asked)))
+        })
+    }
+}
+
+/// `HOST:PORT` from two keys.
+pub fn address(
+    section: &mut Section<'_, impl Dialect>,
+    [host_key, port_key]: [&str; 2],
+    host: &str,
+    port: &str,
+) -> Text {
+    let (Text { value: host, span }, port) =
+        (section.text_or(host_key, host), section.text_or(port_key, port));
+    if port.value.parse::<u16>().is_err() {
+        section.report.error(&port.span, format!("`{port_key}` must be a number up to 65535"));
+    }
+    if host.contains(['@', '/']) {
+        section.report.error(&span, format!("`{host_key}` must be just a host's name or address"));
+    }
+    let host = if host.parse::<std::net::Ipv6Addr>().is_ok() { format!("[{host}]") } else { host };
+    port.map(|port| format!("{host}:{port}"))
+}
