@@ -75,6 +75,11 @@ impl Template {
         self.0.iter().any(|part| matches!(part, Part::Lookup { source: Source::Field(_), .. }))
     }
 
+    /// Whether it is the same for every record.
+    pub fn is_fixed(&self) -> bool {
+        self.0.iter().all(|part| matches!(part, Part::Text(_)))
+    }
+
     pub fn uses_time(&self) -> bool {
         self.0.iter().any(|part| matches!(part, Part::Time(..)))
     }
@@ -161,6 +166,20 @@ impl<'a> Renderer<'_, 'a> {
         groups: Option<&Captures<'_>>,
         out: &mut String,
     ) {
+        self.render_cleaned(record, time, groups, out, |_, _| {});
+    }
+
+    /// Like [`Self::render`]. After each tag or field, `clean` gets the text and the place where
+    /// that value starts, and may change what the sender wrote.
+    #[inline]
+    pub fn render_cleaned(
+        &mut self,
+        record: Record<'a>,
+        time: Time,
+        groups: Option<&Captures<'_>>,
+        out: &mut String,
+        mut clean: impl FnMut(&mut String, usize),
+    ) {
         let mut fields = self.fields.iter_mut();
         let mut time_parts = 0;
         let tag = self.tag.unwrap_or(record.tag());
@@ -199,6 +218,7 @@ impl<'a> Renderer<'_, 'a> {
                     if out.len() == start {
                         out.push_str(fallback);
                     }
+                    clean(out, start);
                 }
             }
         }

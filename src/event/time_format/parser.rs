@@ -43,6 +43,12 @@ impl TimeParser {
 
     /// `now` supplies the year or the day, if the format has none.
     pub fn parse(&self, text: &[u8], now: Time) -> Option<Time> {
+        self.parse_with_offset(text, now).map(|(time, _)| time)
+    }
+
+    /// Also gives the seconds east of UTC, if the text states them.
+    #[inline]
+    pub fn parse_with_offset(&self, text: &[u8], now: Time) -> Option<(Time, Option<i32>)> {
         let TimeRules { partial, like_fluent_bit, .. } = self.rules;
         let mut reading = Reading::new(text);
         let is_whole = self.items.iter().all(|&item| reading.take(item).is_some())
@@ -60,7 +66,7 @@ impl TimeParser {
         let through_float = || (f64::from(reading.nanos) / 1e9 * 1e9) as u32;
         let time =
             Time::new(seconds, if like_fluent_bit { through_float() } else { reading.nanos });
-        time.timestamp().map(|_| time)
+        time.timestamp().map(|_| (time, reading.offset))
     }
 
     fn near(&self, now: Time, reading: &Reading<'_>) -> Option<i64> {

@@ -59,6 +59,12 @@ impl TimePrinter {
         Self { slice_seconds: length.as_secs().cast_signed().max(1), ..self }
     }
 
+    pub fn set_zone(&mut self, zone: &TimeZone) {
+        if self.zone != *zone {
+            (self.zone, self.second) = (zone.clone(), None);
+        }
+    }
+
     pub fn has_fraction(&self) -> bool {
         self.pieces.len() > 1
     }
