@@ -9,12 +9,6 @@ pub struct Zone {
     pub(super) is_local: bool,
 }
 
-impl Zone {
-    pub fn rules(&self) -> &TimeZone {
-        &self.rules
-    }
-}
-
 impl Default for Zone {
     fn default() -> Self {
         Self { rules: TimeZone::UTC, is_local: false }
