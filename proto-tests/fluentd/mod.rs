@@ -1,3 +1,4 @@
 //! Fluentd's files, flags and metrics.
 
 mod differential;
+mod loading;

@@ -97,7 +97,11 @@ impl Server {
     /// With this as the whole file, in any YAML dialect.
     pub fn on_file(folder: TempDir, config: &Value) -> Self {
         // JSON is YAML.
-        let text = format!("{config:#}");
+        Self::on_text(folder, &format!("{config:#}"))
+    }
+
+    /// In any dialect, since the file's name does not count.
+    pub fn on_text(folder: TempDir, text: &str) -> Self {
         std::fs::write(folder.path().join("logweir.yaml"), text).unwrap();
         let process = Process::spawn(&mut server_command(folder.path()));
         let mut server = Self { process, status: Value::Null, seen: 0, folder };

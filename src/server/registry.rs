@@ -26,6 +26,7 @@ impl Registry {
         Self { inputs: BTreeMap::new(), stages: BTreeMap::new(), outputs: BTreeMap::new() }
             .input("forward", input::forward::build)
             .input("otlp", input::otlp::build)
+            .stage("branch", stage::branch::build)
             .stage("convert", stage::edit::convert::build)
             .stage("dedot", stage::edit::dedot::build)
             .stage("grep", stage::grep::build)

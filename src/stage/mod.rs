@@ -1,5 +1,6 @@
 //! The contract of a stage, and the built-in ones.
 
+pub mod branch;
 pub mod condition;
 mod digest;
 pub mod edit;

@@ -124,6 +124,10 @@ fn add_route(rules: Vec<Child<'_>>, span: &Span, context: &mut Context) {
     let place = context.routes.len();
     let (mut steps, mut catch_all) = (Vec::new(), None::<Span>);
     for Child { name, argument, section } in rules {
+        if argument.value.split_whitespace().any(ends_in_comma) {
+            let warning = "as in Fluentd, the comma is part of the pattern; leave it out";
+            section.report.warning(&argument.span, warning);
+        }
         let pattern = tag_pattern(argument);
         if let Some(before) = &catch_all {
             let warning = format!("no record gets here; the <match> at {before} takes them all");
@@ -152,10 +156,14 @@ fn add_route(rules: Vec<Child<'_>>, span: &Span, context: &mut Context) {
     context.routes.insert(place, &context.route, steps);
 }
 
-/// In Fluentd an alternative that ends in a comma, as in `a.**, b.**`, matches no real tag.
+fn ends_in_comma(alternative: &str) -> bool {
+    alternative.ends_with(',') && !alternative.contains('{')
+}
+
+/// The model takes a comma at the end, as in `a.**, b.**`, for a mistake unless it is in braces.
 pub fn tag_pattern(written: Text) -> Text {
     let escaped = |part: &str| match part.strip_suffix(',') {
-        Some(start) if !part.contains('{') => format!("{{{start}\\,}}"),
+        Some(start) if ends_in_comma(part) => format!("{{{start}\\,}}"),
         _ => part.to_owned(),
     };
     written.map(|text| match text.split_whitespace().map(escaped).collect::<Vec<_>>() {

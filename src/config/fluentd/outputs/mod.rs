@@ -1,6 +1,7 @@
 //! The `<match>` sections, and the `<store>` and `<secondary>` sections within them.
 
 mod buffer;
+mod label_router;
 mod opensearch;
 mod placeholders;
 mod rewrite_tag_filter;
@@ -34,10 +35,13 @@ enum Lower {
 
 const PLUGINS: &[(&str, Lower)] = &[
     ("copy", Lower::Copy),
+    ("label_router", Lower::Steps(label_router::lower)),
     ("null", Lower::Steps(routing::null)),
     ("opensearch", Lower::Output("tag", opensearch::lower)),
     ("relabel", Lower::Steps(routing::relabel)),
+    ("retag", Lower::Steps(routing::retag)),
     ("rewrite_tag_filter", Lower::Steps(rewrite_tag_filter::lower)),
+    ("route", Lower::Steps(routing::route)),
     ("stdout", Lower::Output("tag", stdout::lower)),
 ];
 

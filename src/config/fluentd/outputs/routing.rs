@@ -1,8 +1,10 @@
-//! The outputs `null` and `relabel`.
+//! The outputs `null`, `relabel`, `retag` and `route`.
 
+use super::Retag;
 use crate::config::build::Map;
 use crate::config::fluentd::context::Context;
-use crate::config::fluentd::section::Section;
+use crate::config::fluentd::routes::tag_pattern;
+use crate::config::fluentd::section::{Child, Section};
 
 pub fn null(section: &mut Section<'_>, _: &mut Context) -> Vec<Map> {
     section.ignore(&["never_flush", "<buffer>"]);
@@ -18,4 +20,43 @@ pub fn relabel(section: &mut Section<'_>, context: &mut Context) -> Vec<Map> {
         .map(|route| section.map().with("to", route))
         .into_iter()
         .collect()
+}
+
+pub fn retag(section: &mut Section<'_>, context: &mut Context) -> Vec<Map> {
+    let [tag, remove_prefix, add_prefix] =
+        ["tag", "remove_prefix", "add_prefix"].map(|key| section.text(key));
+    let route = context.emit_route(section);
+    vec![Retag { tag, remove_prefix, add_prefix }.step(&section.span, route)]
+}
+
+/// The first `<route>` that fits takes a record, unless it says `copy`.
+pub fn route(section: &mut Section<'_>, context: &mut Context) -> Vec<Map> {
+    let prefixes = |section: &mut Section<'_>| {
+        let [remove_prefix, add_prefix] =
+            ["remove_tag_prefix", "add_tag_prefix"].map(|key| section.text(key));
+        Retag { tag: None, remove_prefix, add_prefix }
+    };
+    let (name, mut steps) = (format!("{}.route", context.route), Vec::new());
+    let mut is_open = true;
+    for Child { argument, mut section, .. } in section.children("route") {
+        let route = context.emit_route(&mut section);
+        let retag = prefixes(&mut section).step(&section.span, route);
+        let way = context.add_route(&name, vec![retag, section.map().with("drop", true)]);
+        let (pattern, copies) = (tag_pattern(argument), section.is_on("copy"));
+        let takes_all = !copies && pattern.value == "**";
+        if is_open {
+            steps.push(
+                section
+                    .map()
+                    .with("match", pattern)
+                    .with(if copies { "copy_to" } else { "to" }, way),
+            );
+        }
+        is_open &= !takes_all;
+        section.finish_with_notices();
+    }
+    steps.extend(is_open.then(|| section.map().with("drop", true)));
+    section.ignore(&["match_cache_size", "tag_cache_size"]);
+    let choice = context.add_route(&name, steps);
+    vec![prefixes(section).step(&section.span, choice)]
 }

@@ -1,0 +1,172 @@
+//! What a fluent.conf is told, and what it comes to.
+
+use crate::support::process::{Finished, run};
+use crate::support::server::{folder_with, logweir};
+
+const SOURCE: &str = "<source>\n  @type forward\n  bind 127.0.0.1\n  port 0\n</source>\n";
+const SEARCH: &str = r##"
+# The cluster
+<match app.**>
+  @type opensearch
+  host "#{ENV['LOGWEIR_TEST_HOST'] || 'search'}"
+  include_tag_key
+  @include buffer.conf
+</match>
+"##;
+const BUFFER: &str = "<buffer tag>\n  flush_interval 5s # at most\n  compress gzip\n</buffer>\n";
+
+fn on_files(command: &str, files: &[(&str, &str)]) -> Finished {
+    let folder = folder_with(files);
+    run(logweir().current_dir(&folder).args([command, files[0].0]), "")
+}
+
+fn on_text(command: &str, text: &str) -> Finished {
+    on_files(command, &[("fluent.conf", &format!("{SOURCE}{text}")), ("buffer.conf", BUFFER)])
+}
+
+fn assert_has(text: &str, parts: &[&str]) {
+    for part in parts {
+        assert!(text.contains(part), "{part:?} is not in:\n{text}");
+    }
+}
+
+#[test]
+fn a_file_as_people_save_it_converts_like_a_clean_one() {
+    let clean = format!("{SOURCE}{SEARCH}");
+    let convert = |text: &str| {
+        on_files("convert", &[("fluent.conf", text), ("buffer.conf", BUFFER)]).expect_success()
+    };
+    let expected = convert(&clean);
+    assert_has(&expected, &["http://search:9200", "max_wait: 5s", "tag_key: tag"]);
+    for saved in [
+        format!("\u{feff}{}", clean.replace('\n', "\r\n")),
+        clean.replace("  ", "\t").replace("type ", "type\t"),
+        clean.replace('\n', " \t\n\n"),
+        clean.replace("@type", "type").replace(">\n", "> # note\n").trim_end().to_owned(),
+    ] {
+        assert_eq!(convert(&saved), expected, "{saved}");
+    }
+}
+
+#[test]
+fn includes_are_read_in_the_order_of_their_names() {
+    let files = [
+        ("fluent.conf", "@include conf.d/*.conf\n@include absent.conf\n"),
+        ("conf.d/2.conf", "<match second>\n@type null\n</match>"),
+        ("conf.d/1.conf", "include ../source.conf\n<match first>\n@type null\n</match>"),
+        ("conf.d/.hidden.conf", "<broken"),
+        ("source.conf", SOURCE),
+    ];
+    let converted = on_files("convert", &files);
+    assert_has(&converted.stderr, &["fluent.conf:2", "no file matches \"absent.conf\""]);
+    let yaml = converted.expect_success();
+    assert!(yaml.find("first").unwrap() < yaml.find("second").unwrap(), "{yaml}");
+
+    let circle = on_files("check", &[("a.conf", &format!("{SOURCE}@include *.conf"))]);
+    assert_has(&circle.expect_failure(), &["a.conf:6", "includes itself"]);
+}
+
+#[test]
+fn every_fault_of_syntax_is_listed_without_its_text() {
+    let text = "<match a>\n  password 'hunter2\n  list [1, 2\n  x \"\\d\"\n  y \"a\" b\n</filter>\n<label @A>\n";
+    let errors = on_text("check", text).expect_failure();
+    assert_has(
+        &errors,
+        &[":7:12: the single quote", ":8:8: a value that starts with [", ":9:6: this escape"],
+    );
+    assert_has(
+        &errors,
+        &[":10:9: the line must end", ":11:1: expected </match>", ":12:1: </label> is missing"],
+    );
+    assert!(!errors.contains("hunter2"), "{errors}");
+}
+
+#[test]
+fn all_that_is_not_supported_is_listed_at_once() {
+    let text = "<filter **>\n  @type geoip\n</filter>\n<match audit.**>\n  @type kafka2\n</match>\n\
+        <match a>\n  @type relabel\n  @label @NOWHERE\n</match>\n<Filter **>\n</Filter>\n<match b>\n</match>\n";
+    let errors = on_text("check", text).expect_failure();
+    assert_has(
+        &errors,
+        &[
+            ":7:9: the filter \"geoip\"",
+            ":10:9: the output \"kafka2\"",
+            ":14:10: there is no <label @NOWHERE>",
+        ],
+    );
+    assert_has(&errors, &["did you mean <filter>?", ":18:1: the key `@type` is missing"]);
+
+    let (start, end) = (errors.find("<match audit.**>").unwrap(), errors.find("</match>").unwrap());
+    assert_has(&on_text("convert", &errors[start..end + 8]).expect_success(), &["forward"]);
+}
+
+#[test]
+fn tuning_gets_one_notice_and_a_key_that_fluentd_does_not_use_a_warning() {
+    let text = SEARCH.replace("include_tag_key", "index_nmae x\n  slow_flush_log_threshold 40");
+    let checked = on_text("check", &text);
+    assert_eq!(checked.stderr.lines().count(), 2, "{}", checked.stderr);
+    assert_has(
+        &checked.stderr,
+        &["compress, slow_flush_log_threshold", ":11:3", "did you mean `index_name`?"],
+    );
+    checked.expect_success();
+}
+
+#[test]
+fn old_buffer_keys_mean_what_the_new_ones_do() {
+    let convert = |keys: &str| {
+        on_text("convert", &format!("<match **>\n@type opensearch\n{keys}\n</match>"))
+            .expect_success()
+    };
+    let old = convert(
+        "buffer_type file\nbuffer_path /var/fluentd/es.*.buffer\nbuffer_chunk_limit 1M\nbuffer_queue_limit 64\n\
+        num_threads 8\nflush_interval 5s\nretry_limit 4\nmax_retry_wait 4\nbuffer_queue_full_action drop_oldest_chunk",
+    );
+    let new = convert(
+        "<buffer>\n@type file\npath /var/fluentd/es.*.buffer\nchunk_limit_size 1M\ntotal_limit_size 64MB\n\
+        flush_thread_count 8\nflush_interval 5\nretry_timeout 11s\nretry_max_interval 4\noverflow_action drop_oldest_chunk\n</buffer>",
+    );
+    assert_eq!(old, new);
+    assert_has(
+        &new,
+        &["data_dir: /var/fluentd/logweir", "max_size: 64MiB", "workers: 8", "give_up_after: 11s"],
+    );
+    assert_has(&new, &["when_full: drop_oldest"]);
+}
+
+#[test]
+fn the_data_directory_lies_beside_the_buffers_and_stays_there() {
+    let folder = folder_with(&[]);
+    let root = folder.path().display().to_string();
+    let data_dir = |paths: &[&str]| {
+        let output = |path| {
+            format!(
+                "<match {path}>\n@type stdout\n<buffer>\n@type file\npath {root}/{path}\n</buffer>\n</match>\n"
+            )
+        };
+        let yaml =
+            on_text("convert", &paths.iter().map(output).collect::<String>()).expect_success();
+        yaml.lines().find_map(|line| line.strip_prefix("data_dir: ")).unwrap().replace(&root, "")
+    };
+    assert_eq!(data_dir(&["a/es"]), "/a/logweir");
+    assert_eq!(data_dir(&["a/es", "b/audit"]), "/logweir");
+    std::fs::create_dir_all(folder.path().join("a/logweir/queues")).unwrap();
+    assert_eq!(data_dir(&["a/es", "b/audit"]), "/a/logweir");
+}
+
+#[test]
+fn workers_with_routes_of_their_own_stay_apart() {
+    let worker = |number: u32| {
+        let source = SOURCE.replace("port 0", &format!("port 0\n@id in{number}\n@label @OWN"));
+        format!(
+            "<worker {number}>\n{source}<label @OWN>\n<match **>\n@type null\n@id end{number}\n</match>\n</label>\n</worker>\n"
+        )
+    };
+    let text = format!("<system>\nworkers 2\n</system>\n{}{}", worker(0), worker(1));
+    let yaml = on_files("convert", &[("fluent.conf", &text)]).expect_success();
+    let squeezed = yaml.split_whitespace().collect::<Vec<_>>().join(" ");
+    assert_has(
+        &squeezed,
+        &["route: OWN in1:", "route: OWN.2 routes:", "name: end0 drop: true", "OWN.2: - match"],
+    );
+}
