@@ -20,6 +20,7 @@ mod idle;
 mod main_job;
 mod opensearch;
 mod otlp;
+mod reload;
 mod routes;
 mod shutdown;
 mod soak;

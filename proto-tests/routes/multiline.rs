@@ -31,11 +31,7 @@ fn indexing(step: Value, index: &MockBulk) -> Server {
 }
 
 fn restart_with_routes(server: &mut Server, routes: Value) {
-    server.edit("logweir.yaml", |text| {
-        let mut config: Value = serde_json::from_str(&text).unwrap();
-        config["routes"] = routes;
-        format!("{config:#}")
-    });
+    server.rewrite(json!({ "routes": routes }));
     server.restart();
 }
 

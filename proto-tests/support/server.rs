@@ -172,6 +172,21 @@ impl Server {
         std::fs::write(&path, change(std::fs::read_to_string(&path).unwrap())).unwrap();
     }
 
+    /// Replaces top-level keys of the configuration file.
+    pub fn rewrite(&self, changes: Value) {
+        let change = |text: String| merged(serde_json::from_str(&text).unwrap(), &changes);
+        self.edit("logweir.yaml", |text| format!("{:#}", change(text)));
+    }
+
+    /// The same, and waits until the server has reloaded it.
+    #[track_caller]
+    pub fn reload_with(&mut self, changes: Value) -> String {
+        self.rewrite(changes);
+        let said = self.tool(&["reload"]).expect_success();
+        self.wait_until_ready();
+        said
+    }
+
     pub fn data_dir(&self) -> PathBuf {
         self.folder.path().join("data")
     }

@@ -7,7 +7,7 @@
 //! An account with a quota of its own is full past that, and only its overshoot takes from the pool.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -29,13 +29,14 @@ struct Usage {
     bytes: u64,
     quota: Option<u64>,
     failing_queues: usize,
+    is_exempt: bool,
     level: Level,
 }
 
 pub struct Budget {
-    share: u64,
-    pool: u64,
-    reserve: u64,
+    limit: AtomicU64,
+    /// The number of accounts that get a share.
+    sharers: AtomicU64,
     accounts: Mutex<Vec<Usage>>,
     pressure: AtomicBool,
     changes: watch::Sender<()>,
@@ -44,13 +45,28 @@ pub struct Budget {
 impl Budget {
     pub fn new(limit: u64, accounts: usize) -> Arc<Self> {
         Arc::new(Self {
-            share: limit / 4 / accounts.max(1) as u64,
-            pool: limit - limit / 4 - limit / 20,
-            reserve: limit / 20,
+            limit: limit.into(),
+            sharers: (accounts as u64).into(),
             accounts: Mutex::default(),
             pressure: AtomicBool::new(false),
             changes: watch::Sender::new(()),
         })
+    }
+
+    pub fn resize(&self, limit: u64, accounts: usize) {
+        self.limit.store(limit, Ordering::Relaxed);
+        self.sharers.store(accounts as u64, Ordering::Relaxed);
+        self.review(&mut self.accounts.lock());
+        self.changes.send_replace(());
+    }
+
+    fn share(&self) -> u64 {
+        self.limit.load(Ordering::Relaxed) / 4 / self.sharers.load(Ordering::Relaxed).max(1)
+    }
+
+    fn pool(&self) -> u64 {
+        let limit = self.limit.load(Ordering::Relaxed);
+        limit - limit / 4 - limit / 20
     }
 
     pub fn open_account(self: &Arc<Self>) -> Account {
@@ -68,7 +84,7 @@ impl Budget {
         Account {
             budget: self.clone(),
             index: accounts.len() - 1,
-            share: quota.unwrap_or(self.share),
+            share: quota.unwrap_or(self.share()),
         }
     }
 
@@ -78,7 +94,7 @@ impl Budget {
     }
 
     pub fn reserve(&self) -> u64 {
-        self.reserve
+        self.limit.load(Ordering::Relaxed) / 20
     }
 
     /// Wakes when any account's level changes.
@@ -89,13 +105,21 @@ impl Budget {
     fn update(&self, index: usize, change: impl FnOnce(&mut Usage)) {
         let mut accounts = self.accounts.lock();
         change(&mut accounts[index]);
-        let excess = |usage: &Usage| usage.bytes.saturating_sub(usage.quota.unwrap_or(self.share));
+        self.review(&mut accounts);
+    }
+
+    fn review(&self, accounts: &mut [Usage]) {
+        let (share, pool) = (self.share(), self.pool());
+        let excess = |usage: &Usage| match usage.is_exempt {
+            true => 0,
+            false => usage.bytes.saturating_sub(usage.quota.unwrap_or(share)),
+        };
         let pooled: u64 = accounts.iter().map(excess).sum();
         let mut changed = false;
         for usage in accounts.iter_mut() {
             let level = match excess(usage) > 0 {
                 _ if usage.failing_queues > 0 => Level::Failing,
-                true if usage.quota.is_some() || pooled >= self.pool => Level::Full,
+                true if usage.quota.is_some() || pooled >= pool => Level::Full,
                 _ => Level::Open,
             };
             changed |= std::mem::replace(&mut usage.level, level) != level;
@@ -119,6 +143,15 @@ pub struct Account {
 impl Account {
     pub fn level(&self) -> Level {
         self.budget.accounts.lock()[self.index].level
+    }
+
+    pub fn set_quota(&self, quota: u64) {
+        self.budget.update(self.index, |usage| usage.quota = Some(quota));
+    }
+
+    /// An exempt account is never full, and takes nothing from the others.
+    pub fn set_exempt(&self, is_exempt: bool) {
+        self.budget.update(self.index, |usage| usage.is_exempt = is_exempt);
     }
 
     #[cfg(test)]

@@ -15,6 +15,9 @@ use super::queue::{Chunk, Phase, State};
 use super::{Level, Parcel, Queue};
 use crate::event::Time;
 
+/// Another consumer may wait for frames for as long as it likes.
+const UNDO_PATIENCE: Duration = Duration::from_secs(1);
+
 /// How much to lease. A lease has at least one frame, whatever its size.
 #[derive(Debug, Clone, Copy)]
 pub struct Want {
@@ -28,6 +31,7 @@ pub struct Want {
 pub struct Lease {
     queue: Arc<Queue>,
     start: Position,
+    end: Position,
     /// A frame that turned out to be damaged is `None`.
     frames: Vec<Option<(ChunkId, FrameAt)>>,
     bytes: u64,
@@ -57,21 +61,30 @@ impl State {
 impl Queue {
     /// Waits for frames and leases them. `None` means that the queue is closed.
     pub fn claim(self: &Arc<Self>, want: Want) -> io::Result<Option<Lease>> {
+        self.claim_unless(want, || false)
+    }
+
+    /// Also gives `None` once `is_dismissed`, which is looked at after each [`Queue::nudge`].
+    pub fn claim_unless(
+        self: &Arc<Self>,
+        want: Want,
+        is_dismissed: impl Fn() -> bool,
+    ) -> io::Result<Option<Lease>> {
+        let is_over = |state: &State| state.phase == Phase::Closed || is_dismissed();
         loop {
             let mut file = self.claiming.lock();
             let mut state = self.state.lock();
             self.progress.wait_while(&mut state, |state| {
-                state.phase != Phase::Closed && !state.suspended && state.chunk_to_read().is_none()
+                !is_over(state) && !state.suspended && state.chunk_to_read().is_none()
             });
-            if state.phase == Phase::Closed {
+            if is_over(&state) {
                 return Ok(None);
             }
             if !state.suspended {
                 return self.fill(state, &mut file, want).map(Some);
             }
             drop(file);
-            self.progress
-                .wait_while(&mut state, |state| state.phase != Phase::Closed && state.suspended);
+            self.progress.wait_while(&mut state, |state| !is_over(state) && state.suspended);
         }
     }
 
@@ -94,6 +107,7 @@ impl Queue {
         let mut lease = Lease {
             queue: self.clone(),
             start,
+            end: start,
             frames: Vec::new(),
             bytes: 0,
             records: 0,
@@ -126,6 +140,7 @@ impl Queue {
         if state.chunk_to_read().is_none() && state.chunks.back().is_none_or(|last| !last.growing) {
             *file = None;
         }
+        lease.end = state.unclaimed;
         Ok(lease)
     }
 
@@ -267,6 +282,19 @@ impl Lease {
     /// For records that [`Queue::settle_early`] has stopped counting.
     pub fn skip_settling(&mut self) {
         self.unsettled = 0;
+    }
+
+    /// Ends the lease and leaves its frames where they are, for the next claim. That works only if
+    /// none of its records is settled, and no later frame has been claimed.
+    pub fn undo(&self) -> bool {
+        let Some(_claiming) = self.queue.claiming.try_lock_for(UNDO_PATIENCE) else { return false };
+        let mut state = self.queue.state.lock();
+        let works = self.unsettled == self.records && state.unclaimed == self.end;
+        if works {
+            state.unclaimed = self.start;
+            state.leases.remove(&self.start);
+        }
+        works
     }
 
     /// Gives the frames up for good. After an error it may be called again.

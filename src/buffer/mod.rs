@@ -64,6 +64,12 @@ pub fn parked_queue_after(queue: &str) -> Option<String> {
     (queue == main || queue == fresh).then_some(parked)
 }
 
+/// The main queue of the output that `queue` belongs to.
+pub fn main_queue_of(queue: &str) -> Option<String> {
+    let names = output_queue_names(queue.split_once('.')?.1);
+    names.iter().any(|name| name == queue).then(|| names[0].clone())
+}
+
 /// Whether a server has ever run on `root`.
 pub fn is_data_directory(root: &Path) -> bool {
     root.join(QUEUES).is_dir()

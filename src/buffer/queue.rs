@@ -203,11 +203,11 @@ impl Queue {
         }
         metrics
             .gauge(
-                "logweir_queue_recovered_records",
+                crate::metrics::RECOVERED_RECORDS,
                 "Records found in the queue at start.",
                 &[("queue", queue.name())],
             )
-            .set(queue.gauges.records.get());
+            .add(queue.gauges.records.get());
         Ok(queue)
     }
 
@@ -320,6 +320,11 @@ impl Queue {
     /// Ends all claims, and the writer once it has synced what is pending.
     pub fn close(&self) {
         self.enter(Phase::Closed);
+    }
+
+    /// Gives the budget back what a closed queue has left on disk. Opening it charges that anew.
+    pub fn leave_budget(&self) {
+        self.refund(self.gauges.bytes.get().cast_unsigned());
     }
 
     fn enter(&self, phase: Phase) {

@@ -36,7 +36,7 @@ fn perform_with<T: DeserializeOwned>(
         let pipeline = pipeline()?;
         run::block_on(pipeline.workers(), async {
             let server = Server::start(pipeline, &data_dir).await?;
-            let answer = server.perform(chore, show_progress).await;
+            let answer = server.desk().perform(chore, show_progress).await;
             server.run(async {}).await.and(answer)
         })?
     };

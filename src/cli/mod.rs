@@ -7,6 +7,7 @@ mod drain;
 mod reading;
 mod run;
 mod send;
+mod signals;
 mod test;
 
 use std::io::{self, IsTerminal, Write};
@@ -19,7 +20,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use crate::config::Config;
 use crate::metrics::Metrics;
 use crate::net::Address;
-use crate::server::{Pipeline, Registry, control};
+use crate::server::{Pipeline, Registry, Reloaded, control};
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 
@@ -68,6 +69,8 @@ enum Command {
     Send(send::Arguments),
     /// Ask a running server where it listens and what it has queued
     Status,
+    /// Make a running server read its configuration again, and wait for the outcome
+    Reload,
     /// See, replay or delete the records that were refused
     #[command(subcommand)]
     DeadLetters(dead_letters::Command),
@@ -109,6 +112,7 @@ pub fn main(registry: &Registry) -> ExitCode {
         Some(Command::Test { files }) => test::run(&files, registry),
         Some(Command::Send(arguments)) => send::send(&arguments),
         Some(Command::Status) => status(&place),
+        Some(Command::Reload) => reload(&place),
         Some(Command::DeadLetters(command)) => dead_letters::run(command, &place, registry),
         Some(Command::Buffer(command)) => buffer::run(command, &place),
         Some(Command::Drain(arguments)) => drain::run(arguments, &place, registry),
@@ -160,5 +164,14 @@ fn convert(file: &Path) -> Result {
 
 fn status(place: &Place) -> Result {
     println!("{:#}", control::ask(&place.find_data_dir()?, &control::Request::Status, drop)?);
+    Ok(())
+}
+
+fn reload(place: &Place) -> Result {
+    let answer = control::ask(&place.find_data_dir()?, &control::Request::Reload, drop)?;
+    for setting in serde_json::from_value::<Reloaded>(answer)?.need_restart {
+        println!("{setting} has changed, and keeps its old value until a restart");
+    }
+    println!("reloaded");
     Ok(())
 }

@@ -1,44 +1,42 @@
 use std::io;
 
-use tokio::signal::unix::{SignalKind, signal};
-
-use super::{Place, Result};
-use crate::config::Http;
+use super::{Place, Result, signals};
+use crate::config::{Config, Http};
 use crate::metrics::Metrics;
 use crate::net::Address;
-use crate::server::{Pipeline, Registry, Server};
+use crate::server::{Pipeline, Registry, Server, Successor};
 
 /// For spooling, name lookups and scrapes.
 const BLOCKING_THREADS: usize = 8;
 
 pub fn run(place: &Place, http: Option<Address>, registry: &Registry) -> Result {
-    let mut config = place.load()?;
-    config.http = http.map_or(config.http, |address| Http::At(vec![address]));
+    let mut signals = signals::listen()?;
+    let read = || -> Result<Config> {
+        let mut config = place.load()?;
+        config.http = http.clone().map_or(config.http, |address| Http::At(vec![address]));
+        Ok(config)
+    };
+    let config = read()?;
     let pipeline = Pipeline::compile(&config, registry, &Metrics::default())?;
-
+    let data_dir = place.data_dir(&config);
+    let successor = |running: &Pipeline| -> Result<Successor> {
+        let config = read()?;
+        let has_moved = place.data_dir(&config) != data_dir;
+        Ok(Successor {
+            pipeline: running.successor(&config, registry)?,
+            need_restart: has_moved.then(|| "data_dir".to_owned()).into_iter().collect(),
+        })
+    };
     block_on(pipeline.workers(), async {
-        let (mut terminate, mut interrupt) =
-            (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-        for kind in [SignalKind::hangup(), SignalKind::user_defined1(), SignalKind::user_defined2()]
-        {
-            // Scripts written for Fluentd send these. Dying of one would lose unacknowledged records.
-            let mut signals = signal(kind)?;
-            tokio::spawn(async move {
-                while signals.recv().await.is_some() {
-                    tracing::warn!(
-                        "a signal to reload or flush was ignored; restart logweir to apply a new configuration"
-                    );
-                }
-            });
-        }
-        let server = Server::start(pipeline, &place.data_dir(&config)).await?;
-        let stop = async {
-            tokio::select! {
-                _ = terminate.recv() => {}
-                _ = interrupt.recv() => {}
+        let server = Server::start(pipeline, &data_dir).await?;
+        let desk = server.desk().clone();
+        let relay = async {
+            while let Some(order) = signals.recv().await {
+                desk.order(order);
             }
         };
-        server.run(stop).await
+        let mut load = |running: &Pipeline| successor(running).map_err(|error| error.to_string());
+        server.run_with(&mut load, relay).await
     })
 }
 

@@ -95,6 +95,8 @@ pub struct Component<Options> {
     pub options: Options,
     pub option_keys: &'static [&'static str],
     pub span: Span,
+    /// As it was written.
+    pub source: Node,
 }
 
 #[derive(Deserialize)]
@@ -112,8 +114,6 @@ pub struct StepOptions {
 
 pub struct StepConfig {
     pub component: Component<StepOptions>,
-    /// The step as it was written, for its route's digest.
-    pub source: Node,
 }
 
 impl Config {
@@ -128,10 +128,7 @@ impl Config {
             Some(node) => Http::At(node.parse::<HttpSettings>()?.listen),
         };
         let step = |source: Node| {
-            Ok(StepConfig {
-                component: Component::read(&source, &["match", "name", "on_error"])?,
-                source,
-            })
+            Ok(StepConfig { component: Component::read(&source, &["match", "name", "on_error"])? })
         };
         Ok(Self {
             data_dir: file.data_dir,
@@ -183,7 +180,8 @@ impl<Options: serde::de::DeserializeOwned> Component<Options> {
             .into_iter()
             .map(|(kind, settings)| Ok((kind.parse()?, settings)))
             .collect::<Result<_>>()?;
-        Ok(Self { kinds, options: options.parse()?, option_keys, span: node.span.clone() })
+        let (span, source) = (node.span.clone(), node.clone());
+        Ok(Self { kinds, options: options.parse()?, option_keys, span, source })
     }
 }
 

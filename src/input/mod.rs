@@ -26,7 +26,14 @@ pub trait Input: Send + Sync {
         None
     }
 
-    /// Starts listening. After `stop`, the input stores what senders have written, and ends.
+    /// The settings that a reload may change without ending the open connections, which go on as
+    /// they began.
+    fn settings_for_new_connections(&self) -> &'static [&'static str] {
+        &[]
+    }
+
+    /// Starts listening, on sockets that it gets from [`Port::sockets`]. After `stop`, the input
+    /// stores what senders have written, and ends. If a reload fails, the task is dropped unstarted.
     fn start(&self, port: Port, stop: CancellationToken) -> std::io::Result<Started>;
 }
 

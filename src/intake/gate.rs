@@ -9,13 +9,11 @@
 //! time that grows with the bytes that it has added to them, and with the number of tags that wait.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
 use smallvec::SmallVec;
-use tokio::sync::Notify;
 
 use crate::buffer::{Account, Budget, Level};
 use crate::event::Tag;
@@ -40,8 +38,6 @@ pub struct Gate {
     accounts: Vec<Option<Account>>,
     dead_letters: Account,
     seen: Mutex<Seen>,
-    opened: AtomicBool,
-    just_opened: Notify,
 }
 
 struct Seen {
@@ -70,26 +66,11 @@ impl Gate {
             trial_bytes: vec![0; accounts.len()],
             penalties: HashMap::default(),
         };
-        Self {
-            table,
-            routes_by_content,
-            budget,
-            accounts,
-            dead_letters,
-            seen: Mutex::new(seen),
-            opened: AtomicBool::new(false),
-            just_opened: Notify::new(),
-        }
+        Self { table, routes_by_content, budget, accounts, dead_letters, seen: Mutex::new(seen) }
     }
 
-    pub fn under_pressure(&self) -> bool {
-        self.budget.under_pressure() && !self.opened.load(Ordering::Relaxed)
-    }
-
+    /// To be asked while the budget is under pressure.
     pub fn admits(&self, route: usize, tag: &str) -> bool {
-        if !self.under_pressure() {
-            return true;
-        }
         let seen = self.seen.lock();
         if seen.penalties.get(tag).is_some_and(|until| *until > Instant::now()) {
             return false;
@@ -109,20 +90,6 @@ impl Gate {
 
     fn level(&self, queue: usize) -> Level {
         self.accounts[queue].as_ref().map_or(Level::Open, Account::level)
-    }
-
-    pub async fn admission(&self, route: usize, tag: &str) {
-        let (mut changes, opened) = (self.budget.changes(), self.just_opened.notified());
-        let admitted = async {
-            while !self.admits(route, tag) {
-                // A penalty ends without any change.
-                let _ = tokio::time::timeout(Duration::from_secs(1), changes.changed()).await;
-            }
-        };
-        tokio::select! {
-            () = admitted => {}
-            () = opened => {}
-        }
     }
 
     /// Whether [`Gate::watch`] is of any use now.
@@ -181,10 +148,5 @@ impl Gate {
             seen.period_started = Instant::now();
             seen.tags.iter_mut().for_each(|[current, last]| *last = std::mem::take(current));
         }
-    }
-
-    pub fn open_for_good(&self) {
-        self.opened.store(true, Ordering::Relaxed);
-        self.just_opened.notify_waiters();
     }
 }

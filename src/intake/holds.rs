@@ -15,7 +15,7 @@
 use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use bytes::{Buf, BufMut};
@@ -31,8 +31,8 @@ const KEEP_LEFT_OVER: Duration = Duration::from_secs(60);
 
 pub struct Holds {
     queue: Arc<Queue>,
-    /// The digest of this run's routes.
-    routes: u64,
+    /// The digest of the running routes.
+    routes: AtomicU64,
     state: Mutex<State>,
 }
 
@@ -137,7 +137,11 @@ impl Note {
 impl Holds {
     pub fn new(queue: Arc<Queue>, routes: u64) -> Self {
         let last_turn = queue.checkpoint().try_into().map_or(0, u64::from_le_bytes);
-        Self { queue, routes, state: Mutex::new(State { last_turn, ..State::default() }) }
+        Self {
+            queue,
+            routes: routes.into(),
+            state: Mutex::new(State { last_turn, ..State::default() }),
+        }
     }
 
     pub fn step_name(&self) -> &str {
@@ -145,7 +149,11 @@ impl Holds {
     }
 
     pub fn routes(&self) -> u64 {
-        self.routes
+        self.routes.load(Ordering::Relaxed)
+    }
+
+    pub fn set_routes(&self, routes: u64) {
+        self.routes.store(routes, Ordering::Relaxed);
     }
 
     /// What an earlier run left, and the last turn that it saw through. To be called before
@@ -172,12 +180,12 @@ impl Holds {
         let Holding { joins, mut replaced, held } = holding;
         let (turn, mut note) = (self.state.lock().last_turn + 1, Vec::new());
         for join in joins {
-            Note::begin(self.routes, join.trail, &mut note);
+            Note::begin(self.routes(), join.trail, &mut note);
             Note::add_join(join, turn, &mut note);
             builder.push(&join.batch, &note);
         }
         if let Some((batch, group)) = &held {
-            Note::begin(self.routes, group.trail, &mut note);
+            Note::begin(self.routes(), group.trail, &mut note);
             builder.push(batch, &note);
         }
         let frames = builder.finish();

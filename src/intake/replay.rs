@@ -9,8 +9,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::Shared;
 use super::worker::Worker;
+use super::{Hub, Shared};
 use crate::buffer::{DeadLetter, Parcel};
 use crate::route::{RouteTable, Start};
 use crate::stage::{Resume, Trail};
@@ -43,7 +43,17 @@ fn find_step(table: &RouteTable, name: &str) -> Option<Start> {
     })
 }
 
-pub struct Replayer(pub(super) Arc<Shared>);
+fn step_named(table: &RouteTable, name: &str) -> io::Result<Start> {
+    find_step(table, name).ok_or_else(|| {
+        let steps = table.routes.iter().flat_map(|route| &route.steps);
+        let names: Vec<_> = steps.map(|step| &step.name).collect();
+        let hint = crate::settings::suggestion(name, &names);
+        io::Error::other(format!("there is no step {name:?}; {hint}"))
+    })
+}
+
+#[derive(Clone)]
+pub struct Replayer(pub(super) Arc<Hub>);
 
 impl Replayer {
     /// Replays the letters that are there now, as far as it `selects` them. Those of steps resume at
@@ -55,29 +65,21 @@ impl Replayer {
         step: Option<&str>,
         mut report: impl FnMut(u64) -> io::Result<()>,
     ) -> io::Result<Replayed> {
-        let step = step.map(|name| self.step_named(name)).transpose()?;
         let stopping = || io::Error::other("the server is stopping");
-        let (total, mut counts) = (self.0.dead_letters.records(), Replayed::default());
-        let sync = self.0.run(|worker| worker.shared().dead_letters.sync_now());
+        let (total, mut counts) = (self.0.current().dead_letters.records(), Replayed::default());
+        let sync = self.0.jobs.run(|worker| worker.shared().dead_letters.sync_now());
         sync.await.ok_or_else(stopping)?.synced().await;
         loop {
-            let (selects, before) = (selects.clone(), counts.examined);
-            let job = move |worker: &mut Worker| worker.replay(selects, step, total, counts);
-            counts = self.0.run(job).await.ok_or_else(stopping)??;
+            let (selects, step, before) =
+                (selects.clone(), step.map(str::to_owned), counts.examined);
+            let job =
+                move |worker: &mut Worker| worker.replay(selects, step.as_deref(), total, counts);
+            counts = self.0.jobs.run(job).await.ok_or_else(stopping)??;
             if counts.examined == before {
                 return Ok(counts);
             }
             report(counts.examined - before)?;
         }
-    }
-
-    fn step_named(&self, name: &str) -> io::Result<Start> {
-        find_step(&self.0.table, name).ok_or_else(|| {
-            let steps = self.0.table.routes.iter().flat_map(|route| &route.steps);
-            let names: Vec<_> = steps.map(|step| &step.name).collect();
-            let hint = crate::settings::suggestion(name, &names);
-            io::Error::other(format!("there is no step {name:?}; {hint}"))
-        })
     }
 }
 
@@ -86,15 +88,16 @@ impl Worker {
     fn replay(
         &mut self,
         selects: impl Fn(&Parcel) -> bool,
-        step: Option<Start>,
+        step: Option<&str>,
         total: u64,
         mut counts: Replayed,
     ) -> io::Result<Replayed> {
         let shared = self.shared();
+        let step = step.map(|name| step_named(&shared.table, name)).transpose()?;
         let next = shared.dead_letters.next_of_pass(total.saturating_sub(counts.examined))?;
         let Some((mut lease, parcels)) = next else { return Ok(counts) };
         // A letter may meet a step for the second time, and must not pass for a resend.
-        shared.holds.values().for_each(super::Holds::forget_sightings);
+        shared.holds.values().for_each(|holds| holds.forget_sightings());
         for parcel in parcels {
             let resumption =
                 DeadLetter::of(&parcel).filter(|_| selects(&parcel)).and_then(|letter| {

@@ -8,6 +8,7 @@
 //! letters.
 
 use std::io;
+use std::sync::Arc;
 
 use foldhash::HashSet;
 
@@ -149,11 +150,13 @@ impl<'h> Journal<'h> {
 }
 
 impl Worker {
-    /// `orphans` are the journals of steps that are gone.
-    pub(super) fn restore_held(&mut self, orphans: &[Holds]) -> io::Result<()> {
-        let (shared, mut journals) = (self.shared(), Vec::new());
-        let named = shared.holds.iter().map(|(&step, holds)| (Some(step), holds));
-        for (step, holds) in named.chain(orphans.iter().map(|holds| (None, holds))) {
+    /// A journal without a step is that of one that is gone.
+    pub(super) fn restore_held(
+        &mut self,
+        unread: &[(Option<Start>, Arc<Holds>)],
+    ) -> io::Result<()> {
+        let mut journals = Vec::new();
+        for (step, holds) in unread {
             let Some(journal) = Journal::survey(holds)? else { continue };
             match step.filter(|_| journal.has_same_routes) {
                 Some(step) => journals.push((step, journal)),

@@ -7,15 +7,16 @@ use std::time::Instant;
 
 use smallvec::SmallVec;
 
+use super::Shared;
 use super::gate::Fed;
 use super::holds::Replaced;
+use super::port::Entrance;
 use super::replay::Resumption;
-use super::{Entrance, Shared};
 use crate::buffer::{DeadLetter, FrameBuilder, Haste, Level, Queue, Ticket};
 use crate::event::msgpack::{self, MAX_DEPTH, write};
 use crate::event::{Batch, Entry, RecordId, Slice, Store, Tag, Time};
 use crate::net::Peer;
-use crate::route::{Destination, Router, Start};
+use crate::route::{Destination, RouteTable, Router, Start};
 use crate::stage::{Holding, Trail};
 
 pub struct Worker {
@@ -65,12 +66,12 @@ impl Worker {
 
     pub(super) fn run(mut self) {
         let shared = self.packer.shared.clone();
-        while let Some(job) = shared.next_job() {
+        while let Some(job) = shared.jobs.next() {
             // The job's sender learns of a panic by getting no answer, and acks nothing.
             if catch_unwind(AssertUnwindSafe(|| job(&mut self))).is_err() {
                 self = Self::new(shared.clone(), self.router.worker());
             }
-            shared.unfinished_jobs.fetch_sub(1, Ordering::Relaxed);
+            shared.jobs.unfinished.fetch_sub(1, Ordering::Relaxed);
         }
     }
 
@@ -80,7 +81,8 @@ impl Worker {
         peer: Peer,
         decode: impl FnOnce(&mut Feed<'_>) -> T,
     ) -> (T, Vec<Ticket>) {
-        let result = decode(&mut Feed { worker: self, entrance, peer, now: Time::now() });
+        let route = self.packer.shared.entrances.get(&entrance.id).copied();
+        let result = decode(&mut Feed { worker: self, entrance, route, peer, now: Time::now() });
         (result, self.packer.finish())
     }
 
@@ -91,8 +93,10 @@ impl Worker {
         self.packer.shared.gate.tidy();
     }
 
-    pub(super) fn close(&mut self) {
-        self.router.close(&mut self.packer);
+    /// Stages that go on in the `next` routes stay open.
+    pub(super) fn close(&mut self, next: Option<&RouteTable>) {
+        let goes_on = |stage: &_| next.is_some_and(|next| next.position_of(stage).is_some());
+        self.router.close_unless(goes_on, &mut self.packer);
         self.packer.finish();
         let shared = &self.packer.shared;
         shared.holds.values().for_each(|holds| holds.ticket(Haste::Now).wait());
@@ -182,7 +186,7 @@ impl Packer {
     }
 
     fn haste(&self) -> Haste {
-        match (self.awaited, self.shared.unfinished_jobs.load(Ordering::Relaxed)) {
+        match (self.awaited, self.shared.jobs.unfinished.load(Ordering::Relaxed)) {
             (false, _) => Haste::Later,
             (true, 0 | 1) => Haste::Now,
             (true, _) => Haste::Soon,
@@ -256,6 +260,8 @@ impl Destination for Packer {
 pub struct Feed<'w> {
     worker: &'w mut Worker,
     entrance: &'w Entrance,
+    /// A reload may have removed it with its input, whose connections are ending.
+    route: Option<usize>,
     peer: Peer,
     now: Time,
 }
@@ -272,8 +278,13 @@ impl Feed<'_> {
     }
 
     pub fn push(&mut self, batch: Batch) {
-        self.receive(batch, |worker, batch, route| {
-            worker.router.run(batch, Start::top_of(route), &mut worker.packer)
+        let (route, input) = (self.route, &self.entrance.name);
+        self.receive(batch, |worker, batch| match route {
+            Some(route) => worker.router.run(batch, Start::top_of(route), &mut worker.packer),
+            None => {
+                let detail = "it arrived after a reload had removed its input and route";
+                worker.refuse(&DeadLetter::new("step", input, "route_removed", detail), &batch);
+            }
         });
     }
 
@@ -302,23 +313,23 @@ impl Feed<'_> {
         }
         let batch =
             Batch { tag: tag.clone(), entries: vec![entry], store: Store::new([body.into()]) };
-        self.receive(batch, |worker, batch, _| worker.packer.dead_letter(&letter, &batch));
+        self.receive(batch, |worker, batch| worker.packer.dead_letter(&letter, &batch));
     }
 
-    fn receive(&mut self, batch: Batch, place: impl FnOnce(&mut Worker, Batch, usize)) {
-        let Entrance { shared, route, records, bytes, .. } = self.entrance;
-        records.inc_by(batch.len() as u64);
+    fn receive(&mut self, batch: Batch, place: impl FnOnce(&mut Worker, Batch)) {
+        self.entrance.records.inc_by(batch.len() as u64);
         let size = batch.size() as u64;
-        bytes.inc_by(size);
-        let watched = shared.gate.is_watching().then(|| batch.tag.clone());
+        self.entrance.bytes.inc_by(size);
+        let watched = self.worker.packer.shared.gate.is_watching().then(|| batch.tag.clone());
         self.worker.packer.batch_fed.clear();
         self.worker.packer.dead_bytes = 0;
-        place(self.worker, batch, *route);
-        if let Some(tag) = watched {
-            if self.worker.packer.dead_bytes > 0 {
-                shared.gate.watch_dead_letters(tag.clone(), self.worker.packer.dead_bytes);
+        place(self.worker, batch);
+        if let Some((tag, route)) = watched.zip(self.route) {
+            let Packer { shared, dead_bytes, batch_fed, .. } = &self.worker.packer;
+            if *dead_bytes > 0 {
+                shared.gate.watch_dead_letters(tag.clone(), *dead_bytes);
             }
-            shared.gate.watch(*route, tag, size, &self.worker.packer.batch_fed);
+            shared.gate.watch(route, tag, size, batch_fed);
         }
     }
 }

@@ -1,6 +1,7 @@
 //! The server's own metrics, and the bounded ones whose labels come from records.
 
 mod custom;
+mod defined;
 mod series;
 mod streams;
 mod throttle;
@@ -14,6 +15,7 @@ use prometheus::proto::{LabelPair, MetricFamily};
 pub use prometheus::{Histogram, IntCounter as Counter, IntGauge as Gauge};
 use prometheus::{HistogramOpts, Opts, TextEncoder};
 
+use self::defined::Defined;
 pub use custom::{CustomMetric, Definition, Kind};
 pub use series::{LabelName, LabelValues, Limits};
 pub use streams::StreamTable;
@@ -29,8 +31,20 @@ const LATENCY_BUCKETS: [f64; 12] =
 ///
 /// The `prometheus` crate's `*Vec` types are not used: they key series by a hash that joins label
 /// values without a separator.
-#[derive(Clone, Default)]
-pub struct Metrics(Arc<Mutex<Registered>>);
+#[derive(Clone)]
+pub struct Metrics {
+    registered: Arc<Mutex<Registered>>,
+    defined: Arc<Mutex<Defined>>,
+    step: Arc<str>,
+}
+
+impl Default for Metrics {
+    fn default() -> Self {
+        let registered = Registered::default();
+        let defined = registered.published.clone();
+        Self { registered: Arc::new(registered.into()), defined, step: Arc::default() }
+    }
+}
 
 type Key = (&'static str, Vec<(&'static str, String)>);
 
@@ -42,24 +56,22 @@ struct Registered {
     gauges: BTreeMap<Key, Gauge>,
     histograms: BTreeMap<Key, Histogram>,
     readings: BTreeMap<Key, (prometheus::Gauge, Reading)>,
-    streams: BTreeMap<String, Arc<StreamTable>>,
-    custom: Vec<Arc<CustomMetric>>,
+    published: Arc<Mutex<Defined>>,
 }
 
-/// Scripts can make up names.
-const MAX_CUSTOM_METRICS: usize = 1000;
+pub const RECOVERED_RECORDS: &str = "logweir_queue_recovered_records";
 
 const WELL_FORMED: &str = "metric and label names are constants";
 
 impl Metrics {
     pub fn counter(&self, name: &'static str, help: &str, labels: Labels<'_>) -> Counter {
         let make = || Counter::with_opts(options(name, help, labels)).expect(WELL_FORMED);
-        self.0.lock().counters.entry(key(name, labels)).or_insert_with(make).clone()
+        self.registered.lock().counters.entry(key(name, labels)).or_insert_with(make).clone()
     }
 
     /// The sum of a counter over all its labels.
     pub fn total(&self, name: &str) -> u64 {
-        let counters = &self.0.lock().counters;
+        let counters = &self.registered.lock().counters;
         counters
             .iter()
             .filter(|((known, _), _)| *known == name)
@@ -69,7 +81,7 @@ impl Metrics {
 
     pub fn gauge(&self, name: &'static str, help: &str, labels: Labels<'_>) -> Gauge {
         let make = || Gauge::with_opts(options(name, help, labels)).expect(WELL_FORMED);
-        self.0.lock().gauges.entry(key(name, labels)).or_insert_with(make).clone()
+        self.registered.lock().gauges.entry(key(name, labels)).or_insert_with(make).clone()
     }
 
     /// A histogram of seconds.
@@ -78,7 +90,7 @@ impl Metrics {
             let options = HistogramOpts::from(options(name, help, labels));
             Histogram::with_opts(options.buckets(LATENCY_BUCKETS.into())).expect(WELL_FORMED)
         };
-        self.0.lock().histograms.entry(key(name, labels)).or_insert_with(make).clone()
+        self.registered.lock().histograms.entry(key(name, labels)).or_insert_with(make).clone()
     }
 
     /// A gauge that is read at each scrape. `read` must not ask for a metric.
@@ -90,34 +102,22 @@ impl Metrics {
         read: impl Fn() -> f64 + Send + 'static,
     ) {
         let gauge = prometheus::Gauge::with_opts(options(name, help, labels)).expect(WELL_FORMED);
-        self.0.lock().readings.insert(key(name, labels), (gauge, Box::new(read)));
+        self.registered.lock().readings.insert(key(name, labels), (gauge, Box::new(read)));
     }
 
-    /// Exports `table`, in place of an earlier table of the same step.
-    pub fn add_streams(&self, table: Arc<StreamTable>) {
-        self.0.lock().streams.insert(table.step().to_owned(), table);
+    /// Removes the gauges of something that is gone. Its counters stay, and so does what its queue
+    /// had at the start, since the sums must still add up.
+    pub fn forget_gauges(&self, label: &str, value: &str) {
+        let stays = |(name, labels): &Key| {
+            *name == RECOVERED_RECORDS || !labels.iter().any(|own| own.0 == label && own.1 == value)
+        };
+        let registered = &mut *self.registered.lock();
+        registered.gauges.retain(|key, _| stays(key));
+        registered.readings.retain(|key, _| stays(key));
     }
 
-    /// Steps and VMs that define a metric alike share it.
-    pub fn define(&self, wanted: Definition) -> Result<Arc<CustomMetric>, String> {
-        wanted.check()?;
-        let custom = &mut self.0.lock().custom;
-        let clashes = |known: &Definition| known.claims(&wanted.name) || wanted.claims(&known.name);
-        match custom.iter().find(|known| clashes(&known.definition)) {
-            Some(known) if known.definition.agrees_with(&wanted) => Ok(known.clone()),
-            Some(known) => Err(format!(
-                "there already is a metric {:?}, with another type, or other labels or limits",
-                known.definition.name
-            )),
-            None if custom.len() >= MAX_CUSTOM_METRICS => {
-                Err(format!("there are {MAX_CUSTOM_METRICS} metrics already, which is the limit"))
-            }
-            None => {
-                let metric = Arc::new(CustomMetric::new(wanted));
-                custom.push(metric.clone());
-                Ok(metric)
-            }
-        }
+    pub fn forget_reading(&self, name: &'static str, labels: Labels<'_>) {
+        self.registered.lock().readings.remove(&key(name, labels));
     }
 
     /// All metrics in the Prometheus text format.
@@ -132,8 +132,8 @@ impl Metrics {
                 }
             }
         };
-        let (tables, custom): (Vec<_>, _) = {
-            let registered = self.0.lock();
+        {
+            let registered = self.registered.lock();
             registered.counters.values().for_each(|metric| merge(metric.collect()));
             registered.gauges.values().for_each(|metric| merge(metric.collect()));
             registered.histograms.values().for_each(|metric| merge(metric.collect()));
@@ -141,16 +141,16 @@ impl Metrics {
                 gauge.set(read());
                 merge(gauge.collect());
             }
-            (registered.streams.values().cloned().collect(), registered.custom.clone())
-        };
-        for table in tables {
+        }
+        let Defined { streams, custom } = self.published();
+        for table in streams.values() {
             merge(table.collect());
         }
         let families: Vec<_> =
             families.into_values().filter(|family| !family.get_metric().is_empty()).collect();
         let mut text =
             TextEncoder::new().encode_to_string(&families).expect("every family has a series");
-        for metric in custom {
+        for (metric, _) in custom {
             metric.render(&mut text).expect("writing to a string cannot fail");
         }
         text

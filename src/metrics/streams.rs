@@ -25,6 +25,7 @@ impl Volume {
 pub struct StreamTable {
     step: String,
     label_names: Vec<LabelName>,
+    limits: Limits,
     /// The streams, and their total.
     state: Mutex<(SeriesTable<Volume>, Volume)>,
 }
@@ -35,11 +36,15 @@ impl StreamTable {
 
     pub fn new(step: &str, label_names: Vec<LabelName>, limits: Limits) -> Self {
         let state = Mutex::new((SeriesTable::new(limits), Volume::default()));
-        Self { step: step.to_owned(), label_names, state }
+        Self { step: step.to_owned(), label_names, limits, state }
     }
 
     pub fn step(&self) -> &str {
         &self.step
+    }
+
+    pub(super) fn is_like(&self, other: &Self) -> bool {
+        (&self.label_names, self.limits) == (&other.label_names, other.limits)
     }
 
     pub fn count(&self, stream: &LabelValues, records: u64, bytes: u64, now: Instant) {

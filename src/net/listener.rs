@@ -7,7 +7,7 @@ use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -19,6 +19,7 @@ use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use super::sockets::Open;
 use crate::metrics::Throttle;
 
 const ACCEPT_QUEUE: i32 = 4096;
@@ -41,6 +42,12 @@ impl Address {
         let Self::Tcp(address) = self else { return true };
         address.starts_with("localhost:")
             || address.parse().is_ok_and(|address: SocketAddr| address.ip().is_loopback())
+    }
+
+    pub(super) fn unlink(&self) {
+        if let Self::Unix(path) = self {
+            let _ = std::fs::remove_file(path);
+        }
     }
 
     /// Whether the system chooses the port.
@@ -115,6 +122,13 @@ enum Bound {
 }
 
 impl Bound {
+    fn new(socket: Socket, address: &Address) -> io::Result<Self> {
+        Ok(match address {
+            Address::Tcp(_) => Self::Tcp(tokio::net::TcpListener::from_std(socket.into())?),
+            Address::Unix(_) => Self::Unix(tokio::net::UnixListener::from_std(socket.into())?),
+        })
+    }
+
     async fn accept(&self) -> io::Result<(Stream, Peer)> {
         match self {
             Self::Tcp(listener) => {
@@ -144,6 +158,10 @@ pub struct Listener {
     socket: Bound,
     /// With the port that the system chose, where 0 was asked for.
     address: Address,
+    /// The socket, if others may have it too.
+    shared: Option<Weak<Open>>,
+    /// Ends the accepting, and leaves the connections be.
+    relieved: CancellationToken,
 }
 
 /// Each connection may need a spool file too, and the buffer must keep some descriptors.
@@ -154,23 +172,19 @@ pub fn connection_limit(wanted: usize) -> usize {
 
 impl Listener {
     pub fn bind(address: &Address) -> io::Result<Self> {
-        let bound = match address {
-            Address::Tcp(address) => bind_tcp(address),
-            Address::Unix(path) => bind_unix(path, None),
-        };
-        bound.map_err(|error| {
-            io::Error::new(error.kind(), format!("cannot listen on {address}: {error}"))
-        })
+        let (socket, bound) = bind(address, Type::STREAM, false)?;
+        Self::new(socket, bound)
+    }
+
+    pub(super) fn sharing(open: &Arc<Open>, relieved: CancellationToken) -> io::Result<Self> {
+        let socket = Bound::new(open.socket.try_clone()?, &open.bound)?;
+        let shared = Some(Arc::downgrade(open));
+        Ok(Self { socket, address: open.bound.clone(), shared, relieved })
     }
 
     fn new(socket: Socket, address: Address) -> io::Result<Self> {
-        socket.listen(ACCEPT_QUEUE)?;
-        socket.set_nonblocking(true)?;
-        let socket = match address {
-            Address::Tcp(_) => Bound::Tcp(tokio::net::TcpListener::from_std(socket.into())?),
-            Address::Unix(_) => Bound::Unix(tokio::net::UnixListener::from_std(socket.into())?),
-        };
-        Ok(Self { socket, address })
+        let socket = Bound::new(socket, &address)?;
+        Ok(Self { socket, address, shared: None, relieved: CancellationToken::new() })
     }
 
     pub fn address(&self) -> &Address {
@@ -196,7 +210,8 @@ impl Listener {
                 let slot = slots.clone().acquire_owned().await;
                 (slot, self.socket.accept().await)
             };
-            match stop.run_until_cancelled(next).await {
+            match stop.run_until_cancelled(self.relieved.run_until_cancelled(next)).await.flatten()
+            {
                 Some((slot, Ok((stream, peer)))) => {
                     // An `async` block around it would take twice the connection's size.
                     connections.spawn(handle(stream, peer).map(|()| drop(slot)));
@@ -210,7 +225,8 @@ impl Listener {
                 None => break,
             }
         }
-        for _ in 0..=ACCEPT_QUEUE {
+        let has_heir = self.shared.as_ref().is_some_and(|open| open.strong_count() > 0);
+        for _ in (0..=ACCEPT_QUEUE).take_while(|_| !has_heir) {
             match self.socket.accept_queued() {
                 Ok((stream, peer)) => _ = connections.spawn(handle(stream, peer)),
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
@@ -225,8 +241,8 @@ impl Listener {
 
 impl Drop for Listener {
     fn drop(&mut self) {
-        if let Address::Unix(path) = &self.address {
-            let _ = std::fs::remove_file(path);
+        if self.shared.is_none() {
+            self.address.unlink();
         }
     }
 }
@@ -244,18 +260,40 @@ fn unix_connection(stream: UnixStream) -> (Stream, Peer) {
     (Box::new(stream), Peer(None))
 }
 
-fn bind_tcp(address: &str) -> io::Result<Listener> {
+/// Also gives the address with the port that the system chose. With `beside`, a socket of our own
+/// that allows it may have the same port.
+pub(super) fn bind(address: &Address, kind: Type, beside: bool) -> io::Result<(Socket, Address)> {
+    let bound = match address {
+        Address::Tcp(address) => bind_ip(address, kind, beside),
+        Address::Unix(path) => listen_at(path, None).map(|socket| (socket, address.clone())),
+    };
+    bound.map_err(|error| {
+        io::Error::new(error.kind(), format!("cannot listen on {address}: {error}"))
+    })
+}
+
+fn bind_ip(address: &str, kind: Type, beside: bool) -> io::Result<(Socket, Address)> {
     let address = address.to_socket_addrs()?.min().ok_or(io::ErrorKind::AddrNotAvailable)?;
-    let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
-    socket.set_reuse_address(true)?;
+    let socket = Socket::new(Domain::for_address(address), kind, None)?;
+    socket.set_reuse_address(kind == Type::STREAM)?;
+    socket.set_reuse_port(beside)?;
     socket.bind(&address.into())?;
+    if kind == Type::STREAM {
+        socket.listen(ACCEPT_QUEUE)?;
+    }
+    socket.set_reuse_port(false)?;
+    socket.set_nonblocking(true)?;
     let bound = socket.local_addr()?.as_socket().unwrap_or(address);
-    Listener::new(socket, Address::Tcp(bound.to_string()))
+    Ok((socket, Address::Tcp(bound.to_string())))
 }
 
 /// Listens at `path`, in place of a socket that a dead process left there. `mode` is set before
 /// anyone can connect.
 pub fn bind_unix(path: &Path, mode: Option<u32>) -> io::Result<Listener> {
+    Listener::new(listen_at(path, mode)?, Address::Unix(path.to_owned()))
+}
+
+fn listen_at(path: &Path, mode: Option<u32>) -> io::Result<Socket> {
     let is_socket = path.symlink_metadata().is_ok_and(|file| file.file_type().is_socket());
     if is_socket
         && connect_unix(path).is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)
@@ -267,7 +305,9 @@ pub fn bind_unix(path: &Path, mode: Option<u32>) -> io::Result<Listener> {
     if let Some(mode) = mode {
         std::fs::set_permissions(path, std::fs::Permissions::from_mode(mode))?;
     }
-    Listener::new(socket, Address::Unix(path.to_owned()))
+    socket.listen(ACCEPT_QUEUE)?;
+    socket.set_nonblocking(true)?;
+    Ok(socket)
 }
 
 pub fn connect_unix(path: &Path) -> io::Result<std::os::unix::net::UnixStream> {

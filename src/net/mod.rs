@@ -3,10 +3,12 @@
 mod backoff;
 pub mod http;
 mod listener;
+mod sockets;
 mod tls;
 
 pub use backoff::Backoff;
 pub use listener::{Address, Listener, Peer, Stream, bind_unix, connect_unix, connection_limit};
+pub use sockets::{Estate, Sockets};
 pub use tls::{ClientTls, ServerTls, ServerTlsSettings, tls_refusal};
 
 pub fn host_name() -> String {

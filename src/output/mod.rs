@@ -9,7 +9,7 @@ use std::num::NonZeroUsize;
 use std::ops::Range;
 use std::time::Duration;
 
-pub use delivery::{Delivery, Queues};
+pub use delivery::{Delivery, Queues, Sinks};
 pub use document::{DocumentShape, DocumentWriter, TimeFormat};
 use serde::Deserialize;
 

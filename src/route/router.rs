@@ -162,8 +162,18 @@ impl Router {
     }
 
     pub fn close(&mut self, destination: &mut dyn Destination) {
-        self.close_holders(destination);
-        self.prompt(destination, |_, stage| !stage.factory.holds(), |stage, out| stage.close(out));
+        self.close_unless(|_| false, destination);
+    }
+
+    /// Closes the stages, except those that go on in another table.
+    pub fn close_unless(
+        &mut self,
+        goes_on: impl Fn(&StageStep) -> bool,
+        destination: &mut dyn Destination,
+    ) {
+        self.close_holders(&goes_on, destination);
+        let ends = |_, stage: &StageStep| !stage.factory.holds() && !goes_on(stage);
+        self.prompt(destination, ends, |stage, out| stage.close(out));
     }
 
     fn prompt(

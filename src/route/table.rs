@@ -5,7 +5,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use twox_hash::XxHash3_64;
 
-use super::TagPattern;
+use super::{Start, TagPattern};
 use crate::stage::{Stage, StageFactory};
 
 pub struct RouteTable {
@@ -49,7 +49,7 @@ pub enum OnError {
 }
 
 pub struct StageStep {
-    pub factory: Box<dyn StageFactory>,
+    pub factory: Arc<dyn StageFactory>,
     /// One for each worker, or one for all. A later pipeline may share them.
     pub instances: Arc<[Mutex<Box<dyn Stage>>]>,
     pub on_error: OnError,
@@ -96,6 +96,17 @@ impl RouteTable {
                 _ => None,
             })
         })
+    }
+
+    /// Where this table has the very instances of `stage`, which may be of another table.
+    pub fn position_of(&self, stage: &StageStep) -> Option<Start> {
+        let (route, step, _) =
+            self.stages().find(|(.., own)| Arc::ptr_eq(&own.instances, &stage.instances))?;
+        Some(Start { route, step })
+    }
+
+    pub fn step(&self, at: Start) -> &Step {
+        &self.routes[at.route].steps[at.step]
     }
 
     pub fn reach(&self, route: usize, tag: &str, output: usize) -> Reach {

@@ -11,6 +11,7 @@ use serde_json::{Map, Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio_util::sync::CancellationToken;
 
+use super::Desk;
 use super::upkeep::{Chore, Upkeep};
 use crate::buffer::Queue;
 use crate::net::{self, Address, Stream};
@@ -24,6 +25,7 @@ const PATIENCE: Duration = Duration::from_secs(10);
 #[serde(tag = "command", rename_all = "snake_case")]
 pub enum Request {
     Status,
+    Reload,
     Perform { chore: Chore },
 }
 
@@ -48,21 +50,18 @@ pub(super) struct Status {
     pub upkeep: Arc<Upkeep>,
 }
 
-pub(super) fn serve(
-    data_dir: &Path,
-    status: Arc<Status>,
-) -> io::Result<impl Future<Output = ()> + use<>> {
+pub(super) fn serve(data_dir: &Path, desk: Desk) -> io::Result<impl Future<Output = ()> + use<>> {
     let path = data_dir.join(SOCKET);
     let listener = net::bind_unix(&path, Some(0o600)).map_err(|error| {
         io::Error::new(error.kind(), format!("cannot create {}: {error}", path.display()))
     })?;
     Ok(listener.serve(MAX_CONNECTIONS, CancellationToken::new(), move |stream, _| {
-        let exchange = answer(stream, status.clone());
+        let exchange = answer(stream, desk.clone());
         async { drop(exchange.await) }
     }))
 }
 
-async fn answer(mut stream: Stream, status: Arc<Status>) -> io::Result<()> {
+async fn answer(mut stream: Stream, desk: Desk) -> io::Result<()> {
     let mut line = String::new();
     let mut request = BufReader::new((&mut stream).take(MAX_REQUEST_BYTES));
     tokio::time::timeout(PATIENCE, request.read_line(&mut line)).await??;
@@ -70,11 +69,14 @@ async fn answer(mut stream: Stream, status: Arc<Status>) -> io::Result<()> {
     // The work goes on to its end, even if the client leaves.
     let work = async move {
         let result = match serde_json::from_str(&line) {
-            Ok(Request::Status) => Ok(status.to_json()),
+            Ok(Request::Status) => Ok(desk.status().to_json()),
+            Ok(Request::Reload) => {
+                desk.reload().await.map(|done| json!(done)).map_err(io::Error::other)
+            }
             Ok(Request::Perform { chore }) => {
                 let report = report.clone();
                 let progress = move |progress| drop(report.send(Line::Progress(json!(progress))));
-                status.upkeep.perform(chore, progress).await
+                desk.perform(chore, progress).await
             }
             Err(error) => Err(error.into()),
         };

@@ -1,28 +1,88 @@
 //! The HTTP port for Prometheus and probes. It changes nothing and shows no record. The probes
 //! keep passing while outputs are down and buffers are full: a restart would help with neither.
 
+use std::io;
+
 use hyper::{Method, StatusCode};
 use tokio_util::sync::CancellationToken;
 
-use crate::metrics::Metrics;
-use crate::net::Listener;
+use super::{Desk, Pipeline};
 use crate::net::http::{self, Request, Response, response};
+use crate::net::{Address, Estate, Listener, Sockets};
 
 const MAX_CONNECTIONS: usize = 256;
 const TEXT: &str = "text/plain; charset=utf-8";
 
-pub async fn serve(listener: Listener, metrics: Metrics, stopping: CancellationToken) {
-    let never = CancellationToken::new();
-    let connection = |stream, _| {
-        let (metrics, stopping) = (metrics.clone(), stopping.clone());
-        http::serve(stream, http::USUAL_IDLE_TIMEOUT, never.clone(), move |request| {
-            respond(request, metrics.clone(), stopping.is_cancelled())
-        })
-    };
-    listener.serve(MAX_CONNECTIONS, never.clone(), connection).await;
+#[derive(Clone)]
+struct Running {
+    wanted: Address,
+    bound: Address,
+    sockets: Sockets,
+    stop: CancellationToken,
 }
 
-async fn respond(request: Request, metrics: Metrics, stopping: bool) -> Response {
+#[derive(Default)]
+pub struct Endpoints(Vec<Running>);
+
+pub struct Plan(Vec<(Running, Option<Listener>)>);
+
+impl Endpoints {
+    pub fn first_address(&self) -> Option<Address> {
+        self.0.first().map(|endpoint| endpoint.bound.clone())
+    }
+
+    pub fn bequeath(&self, pipeline: &Pipeline, estate: &Estate) {
+        let goes = |known: &&Running| !pipeline.http.contains(&known.wanted);
+        self.0.iter().filter(goes).for_each(|known| estate.add(&known.sockets));
+    }
+
+    pub fn plan(&self, pipeline: &Pipeline, estate: &Estate) -> io::Result<Plan> {
+        let plan = |wanted: &Address| {
+            if let Some(same) = self.0.iter().find(|known| known.wanted == *wanted) {
+                return Ok((same.clone(), None));
+            }
+            let (sockets, stop) = (estate.heir(""), CancellationToken::new());
+            let listener = sockets.listen(wanted)?;
+            let bound = listener.address().clone();
+            Ok((Running { wanted: wanted.clone(), bound, sockets, stop }, Some(listener)))
+        };
+        pipeline.http.iter().map(plan).collect::<io::Result<_>>().map(Plan)
+    }
+
+    pub fn commit(&mut self, plan: Plan, desk: &Desk) {
+        self.0.retain(|known| plan.0.iter().all(|(next, _)| next.wanted != known.wanted));
+        self.stop();
+        for (endpoint, listener) in plan.0 {
+            if let Some(listener) = listener {
+                tracing::info!(address = %endpoint.bound, "serving /metrics, /healthz and /readyz");
+                tokio::spawn(serve(listener, desk.clone(), endpoint.stop.clone()));
+            }
+            self.0.push(endpoint);
+        }
+    }
+
+    /// Requests in hand are still answered.
+    pub fn stop(&mut self) {
+        for endpoint in self.0.drain(..) {
+            endpoint.sockets.relieve();
+            endpoint.stop.cancel();
+        }
+    }
+}
+
+async fn serve(listener: Listener, desk: Desk, stop: CancellationToken) {
+    let connection = |stream, _| {
+        let desk = desk.clone();
+        http::serve(stream, http::USUAL_IDLE_TIMEOUT, stop.clone(), move |request| {
+            respond(request, desk.clone())
+        })
+    };
+    listener.serve(MAX_CONNECTIONS, stop.clone(), connection).await;
+}
+
+async fn respond(request: Request, desk: Desk) -> Response {
+    let upkeep = desk.status().upkeep.clone();
+    let (metrics, stopping) = (upkeep.metrics.clone(), upkeep.stopping.is_cancelled());
     match request.uri().path() {
         _ if !matches!(*request.method(), Method::GET | Method::HEAD) => {
             response(StatusCode::METHOD_NOT_ALLOWED, TEXT, "only GET is allowed\n")

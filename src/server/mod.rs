@@ -1,11 +1,16 @@
-//! Wires a pipeline to its queues, listeners and threads, and takes it down again.
+//! Wires a pipeline to its queues, listeners and threads, changes it, and takes it down again.
 
 pub mod control;
+mod desk;
 mod endpoints;
+mod inputs;
+mod outputs;
 mod pipeline;
 mod registry;
 mod rehearsal;
+mod reload;
 mod routes;
+mod stages;
 mod storage;
 #[cfg(test)]
 mod tests;
@@ -13,240 +18,207 @@ mod upkeep;
 
 use std::io;
 use std::path::Path;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use desk::{Desk, Order, Reloaded};
 pub use pipeline::Pipeline;
 pub use registry::Registry;
 pub use rehearsal::Rehearsal;
+pub use reload::{Loader, Successor};
+use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
 pub use upkeep::{Chore, Drained, Progress, Purged, Redirect, Selection};
 
 use self::control::Status;
+use self::endpoints::Endpoints;
+use self::inputs::Inputs;
+use self::outputs::Outputs;
 use self::storage::Storage;
 use self::upkeep::Upkeep;
-use crate::buffer::HELD_PREFIX;
+use crate::buffer::DEAD_LETTERS;
 use crate::intake::{self, Intake};
-use crate::net::{Address, Listener};
-use crate::output::{self, Delivery, WhenFull};
-use crate::route::Start;
+use crate::net::Address;
 
-const TICK: Duration = Duration::from_millis(250);
 /// However short the grace period, the last sync gets this long.
 const LAST_SYNC: Duration = Duration::from_secs(5);
+const SEE_OFF_EVERY: Duration = Duration::from_millis(50);
 
 pub struct Server {
-    status: Arc<Status>,
+    pipeline: Pipeline,
+    /// As it was at the start.
+    max_memory: usize,
     storage: Storage,
     intake: Intake,
-    deliveries: Vec<Arc<Delivery>>,
-    inputs: JoinSet<()>,
-    stop_inputs: CancellationToken,
-    /// The metrics port and the control socket, which outlive the inputs.
+    inputs: Inputs,
+    outputs: Outputs,
+    endpoints: Endpoints,
+    desk: Desk,
+    orders: mpsc::UnboundedReceiver<Order>,
+    /// The control socket, ticks and expiry, which outlive the inputs.
     services: JoinSet<()>,
-    grace: Duration,
 }
 
 impl Server {
     /// Recovers the data directory, and starts delivering and listening.
     pub async fn start(pipeline: Pipeline, data_dir: &Path) -> io::Result<Self> {
-        let Pipeline { table, inputs, outputs, metrics, .. } = &pipeline;
-        let holding: Vec<_> = table
-            .stages()
-            .filter(|(.., stage)| stage.factory.holds())
-            .map(|(route, step, _)| Start { route, step })
-            .collect();
-        let mut storage = Storage::open(
-            data_dir,
-            pipeline.max_buffer,
-            &pipeline.dead_letters,
-            outputs.len() + holding.len(),
-            metrics,
-        )?;
-
-        let dead_letters = storage.dead_letters()?;
-        let dead_letters_at_start = dead_letters.records();
-        let mut queues = intake::Queues {
-            outputs: Vec::new(),
-            dead_letters: dead_letters.clone(),
-            held: Vec::new(),
-            orphaned_held: Vec::new(),
-        };
-        let mut deliveries = Vec::new();
-        for output in outputs {
-            let [main, fresh, parked] = crate::buffer::output_queue_names(&output.name);
-            let main = storage.queue(&main, None)?;
-            let fresh = storage.queue(&fresh, Some(main.account()))?;
-            let parked = storage.queue(&parked, Some(main.account()))?;
-            let help = "Records that were dropped because the output's queue was full.";
-            let drops = (output.when_full == WhenFull::Drop).then(|| {
-                metrics.counter(
-                    "logweir_output_dropped_records_total",
-                    help,
-                    &[("output", &output.name)],
-                )
-            });
-            let own = output::Queues { main, fresh, parked, dead_letters: dead_letters.clone() };
-            let delivery =
-                Delivery::start(&output.name, output.output.clone(), output.pacing, own, metrics)?;
-            queues.outputs.push((delivery.clone(), drops));
-            deliveries.push(delivery);
-        }
-        for step in holding {
-            let name = &table.routes[step.route].steps[step.step].name;
-            queues.held.push((step, storage.queue(&format!("{HELD_PREFIX}{name}"), None)?));
-        }
-        let mut orphans = storage.open_orphans()?;
-        // A pipeline with no routes names no queue, and that says nothing about them.
-        if !table.routes.is_empty() {
-            let journals = orphans.extract_if(.., |queue| queue.name().starts_with(HELD_PREFIX));
-            queues.orphaned_held.extend(journals);
-            orphans.iter().for_each(|queue| storage.report_orphan(queue));
-        }
-
-        let limits = intake::Limits {
-            workers: pipeline.workers,
-            memory: pipeline.max_memory,
-            spool_folder: storage.root().to_owned(),
-        };
-        let intake =
-            Intake::start(table.clone(), queues, storage.budget(), limits, metrics).await?;
-
-        let (stop_inputs, mut listeners, mut tasks) =
-            (CancellationToken::new(), Vec::new(), Vec::new());
-        let http = pipeline.http.iter().map(Listener::bind).collect::<io::Result<Vec<_>>>()?;
-        for input in inputs {
-            let started =
-                input.input.start(intake.port(&input.name, input.route), stop_inputs.clone())?;
-            if let Some(address) = started.address {
-                tracing::info!(input = input.name, %address, "listening");
-                listeners.push((input.name.clone(), address));
-            }
-            tasks.push(started.task);
-        }
-        let http_address = http.first().map(|listener| listener.address().clone());
-        let upkeep = Arc::new(Upkeep {
-            queues: storage.queues(),
+        let mut storage = Storage::open(data_dir, &pipeline)?;
+        let dead_letters = storage.queue(DEAD_LETTERS)?;
+        let limits =
+            intake::Limits { memory: pipeline.max_memory, spool_folder: storage.root().to_owned() };
+        let intake = Intake::new(dead_letters.clone(), storage.budget(), limits, &pipeline.metrics);
+        let upkeep = Upkeep {
+            queues: Vec::new(),
+            dead_letters_at_start: dead_letters.records(),
             dead_letters,
-            orphans,
-            names_on_disk: storage.names_on_disk()?,
-            dead_letters_at_start,
-            deliveries: deliveries.clone(),
+            dead_letters_expire_after: None,
+            orphans: Vec::new(),
+            names_on_disk: Vec::new(),
+            deliveries: Vec::new(),
             replayer: intake.replayer(),
-            takes_traffic: !inputs.is_empty(),
-            stopping: stop_inputs.clone(),
-            metrics: metrics.clone(),
-            turn: tokio::sync::Mutex::default(),
-        });
-        let mut services = JoinSet::new();
-        if let Some(age) = pipeline.dead_letters.expire_after.filter(|_| upkeep.takes_traffic) {
-            services.spawn(upkeep.clone().expire_dead_letters(age.0));
-        }
-        let status = Arc::new(Status { listeners, http: http_address, upkeep });
-        services.spawn(control::serve(storage.root(), status.clone())?);
-        for listener in http {
-            tracing::info!(address = %listener.address(), "serving /metrics, /healthz and /readyz");
-            services.spawn(endpoints::serve(listener, metrics.clone(), stop_inputs.clone()));
-        }
-        tracing::info!(workers = pipeline.workers, "ready");
-        Ok(Self {
-            status,
+            takes_traffic: !pipeline.inputs.is_empty(),
+            stopping: CancellationToken::new(),
+            metrics: pipeline.metrics.clone(),
+        };
+        let (desk, orders) =
+            Desk::new(Status { listeners: Vec::new(), http: None, upkeep: upkeep.into() });
+        let mut server = Self {
+            pipeline: Pipeline::empty(),
+            max_memory: pipeline.max_memory,
             storage,
             intake,
-            deliveries,
-            inputs: tasks.into_iter().collect(),
-            stop_inputs,
-            services,
-            grace: pipeline.shutdown_grace,
-        })
+            inputs: Inputs::default(),
+            outputs: Outputs::default(),
+            endpoints: Endpoints::default(),
+            desk,
+            orders,
+            services: JoinSet::new(),
+        };
+        let prepared = server.prepare(&pipeline)?;
+        server.storage.open_orphans()?;
+        server.commit(prepared, pipeline).await?;
+        server.publish_status();
+        server.note_configuration(true);
+        server.services.spawn(server.intake.ticks());
+        server.services.spawn(server.desk.clone().expire_dead_letters());
+        server.services.spawn(control::serve(server.storage.root(), server.desk.clone())?);
+        tracing::info!(workers = server.pipeline.workers, "ready");
+        Ok(server)
+    }
+
+    pub fn desk(&self) -> &Desk {
+        &self.desk
     }
 
     /// Where an input listens, with the port that the system chose if 0 was asked for.
-    pub fn address_of(&self, input: &str) -> Option<&Address> {
-        self.status.listeners.iter().find(|(name, _)| name == input).map(|(_, address)| address)
+    pub fn address_of(&self, input: &str) -> Option<Address> {
+        self.inputs
+            .addresses()
+            .into_iter()
+            .find(|(name, _)| name == input)
+            .map(|(_, address)| address)
     }
 
-    pub async fn perform(
-        &self,
-        chore: Chore,
-        progress: impl FnMut(Progress) + Send + 'static,
-    ) -> io::Result<serde_json::Value> {
-        self.while_ticking(self.status.upkeep.perform(chore, progress)).await
+    fn publish_status(&mut self) {
+        let (orphans, before) = (self.orphans(), self.desk.status());
+        self.storage.set_orphans(&orphans, !self.pipeline.table.routes.is_empty());
+        let expiry =
+            self.pipeline.dead_letters.expire_after.filter(|_| before.upkeep.takes_traffic);
+        let upkeep = Upkeep {
+            queues: self.storage.queues(),
+            dead_letters_expire_after: expiry.map(|age| age.0),
+            orphans,
+            names_on_disk: self.storage.names_on_disk().unwrap_or_default(),
+            deliveries: self.outputs.deliveries().cloned().collect(),
+            ..Upkeep::clone(&before.upkeep)
+        };
+        self.desk.publish(Status {
+            listeners: self.inputs.addresses(),
+            http: self.endpoints.first_address(),
+            upkeep: Arc::new(upkeep),
+        });
     }
 
-    async fn while_ticking<T>(&self, work: impl Future<Output = T>) -> T {
-        let ticks = async {
-            loop {
-                tokio::time::sleep(TICK).await;
-                self.intake.tick().await;
+    /// Runs with this one pipeline until `stop` ends.
+    pub async fn run(self, stop: impl Future<Output = ()>) -> io::Result<()> {
+        self.run_with(&mut |_| Err("this server cannot reload".to_owned()), stop).await
+    }
+
+    /// Follows orders until `stop` ends, or one says so.
+    pub async fn run_with(
+        mut self,
+        load: &mut Loader<'_>,
+        stop: impl Future<Output = ()>,
+    ) -> io::Result<()> {
+        let (mut stop, mut orders) = (pin!(stop), Vec::new());
+        let failure = loop {
+            tokio::select! {
+                () = &mut stop => break None,
+                _ = self.orders.recv_many(&mut orders, usize::MAX) => {}
+                () = tokio::time::sleep(SEE_OFF_EVERY), if self.outputs.has_leaving() => {}
+            }
+            if self.outputs.see_off(&self.pipeline.metrics) {
+                self.tidy_queues();
+            }
+            // Requests that have piled up share a reload, which reads the file after all of them.
+            let mut callers = Vec::new();
+            let mut is_over = false;
+            for order in orders.drain(..) {
+                match order {
+                    Order::Reload(caller) => callers.push(caller),
+                    Order::Flush => {
+                        tracing::info!("flushing");
+                        self.outputs.flush();
+                    }
+                    Order::Stop => is_over = true,
+                }
+            }
+            if is_over {
+                break None;
+            }
+            if !callers.is_empty() {
+                match self.reload(load).await {
+                    Ok(outcome) => callers
+                        .into_iter()
+                        .flatten()
+                        .for_each(|caller| drop(caller.send(outcome.clone()))),
+                    Err(error) => break Some(error),
+                }
             }
         };
-        tokio::select! {
-            done = work => done,
-            never = ticks => never,
-        }
+        let stopped = self.stop().await;
+        failure.map_or(stopped, Err)
     }
 
-    /// Runs until `stop` ends. It then stores what senders have written, delivers what it can
-    /// within the grace period, and leaves the rest in the buffer.
-    pub async fn run(mut self, stop: impl Future<Output = ()>) -> io::Result<()> {
-        self.while_ticking(stop).await;
+    /// Stores what senders have written, delivers what it can within the grace period, and leaves
+    /// the rest in the buffer.
+    async fn stop(mut self) -> io::Result<()> {
         tracing::info!("stopping");
-        let started = Instant::now();
-        self.stop_inputs.cancel();
-        self.intake.admit_all();
-        if timeout_at(started + self.grace * 3 / 4, async {
-            while self.inputs.join_next().await.is_some() {}
-        })
-        .await
-        .is_err()
-        {
-            tracing::warn!(
-                "some senders kept writing after they were told to stop; what they write from now on is not stored"
-            );
-        }
-        let deadline = (started + self.grace).max(Instant::now() + LAST_SYNC);
+        let (started, grace) = (Instant::now(), self.pipeline.shutdown_grace);
+        drop(self.orders);
+        self.desk.status().upkeep.stopping.cancel();
+        self.inputs.stop(started + grace * 3 / 4).await;
+        let deadline = (started + grace).max(Instant::now() + LAST_SYNC);
         timeout_at(deadline, self.intake.stop()).await.map_err(|_| {
             io::Error::other(
                 "a stage or the disk did not finish in time; unacknowledged records may be lost",
             )
         })?;
 
-        let _ = timeout_at(started + self.grace, last_delivery(&self.deliveries)).await;
-        for queue in self.status.upkeep.queues.iter().filter(|queue| queue.records() > 0) {
+        let _ = timeout_at(started + grace, self.outputs.deliver_the_rest()).await;
+        for queue in self.storage.queues().iter().filter(|queue| queue.records() > 0) {
             tracing::info!(
                 queue = queue.name(),
                 records = queue.records(),
                 "records stay in the buffer"
             );
         }
+        self.endpoints.stop();
         self.services.shutdown().await;
         let _ = tokio::time::timeout(LAST_SYNC, self.storage.close()).await;
         Ok(())
-    }
-}
-
-/// Waits until each output has delivered its queues, or that has failed.
-async fn last_delivery(deliveries: &[Arc<Delivery>]) {
-    let before: Vec<_> = deliveries
-        .iter()
-        .map(|delivery| (delivery.setbacks(), delivery.rounds_in_vain()))
-        .collect();
-    for delivery in deliveries {
-        delivery.queues().own().into_iter().for_each(|queue| queue.hurry());
-        delivery.retry_now();
-    }
-    for (delivery, (setbacks, rounds)) in deliveries.iter().zip(before) {
-        let output::Queues { main, fresh, parked, .. } = delivery.queues();
-        let done = || {
-            main.is_drained()
-                && fresh.is_drained()
-                && (parked.is_drained() || delivery.rounds_in_vain() > rounds)
-        };
-        while !done() && delivery.setbacks() == setbacks {
-            tokio::time::sleep(Duration::from_millis(10)).await;
-        }
     }
 }

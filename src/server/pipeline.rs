@@ -7,13 +7,15 @@ use std::time::Duration;
 
 use super::Registry;
 use super::routes::{self, Names};
+use super::stages::Lineage;
+use crate::buffer::HELD_PREFIX;
 use crate::config::{Config, DeadLetterSettings, Http};
 use crate::input::Input;
 use crate::metrics::Metrics;
 use crate::net::Address;
 use crate::output::{Output, OutputContext, Pacing, WhenFull};
-use crate::route::RouteTable;
-use crate::settings::{Error, Result, Size};
+use crate::route::{RouteTable, Start};
+use crate::settings::{Content, Error, Node, Origin, Result, Size};
 
 /// Inputs enter here unless they name another route.
 const MAIN_ROUTE: &str = "main";
@@ -26,6 +28,7 @@ const DEFAULT_GRACE: Duration = Duration::from_secs(20);
 pub struct Pipeline {
     pub(super) inputs: Vec<NamedInput>,
     pub(super) table: Arc<RouteTable>,
+    lineage: Lineage,
     pub(super) outputs: Vec<NamedOutput>,
     pub(super) metrics: Metrics,
     pub(super) http: Vec<Address>,
@@ -40,6 +43,9 @@ pub(super) struct NamedInput {
     pub name: String,
     pub route: usize,
     pub input: Box<dyn Input>,
+    pub origin: Origin,
+    /// The digest of the settings that its open connections depend on, if any can outlast a change.
+    pub terms: Option<u64>,
 }
 
 pub(super) struct NamedOutput {
@@ -47,11 +53,17 @@ pub(super) struct NamedOutput {
     pub pacing: Pacing,
     pub when_full: WhenFull,
     pub output: Arc<dyn Output>,
+    pub origin: Origin,
 }
 
 impl Pipeline {
     pub fn compile(config: &Config, registry: &Registry, metrics: &Metrics) -> Result<Self> {
-        Self::compile_for(config.workers, config, registry, metrics)
+        Self::compile_for(config.workers, config, registry, metrics, &Lineage::default())
+    }
+
+    /// Compiles what is to take this one's place. They share the stages that are unchanged.
+    pub fn successor(&self, config: &Config, registry: &Registry) -> Result<Self> {
+        Self::compile_for(config.workers, config, registry, &self.metrics.draft(), &self.lineage)
     }
 
     pub(super) fn compile_for(
@@ -59,6 +71,7 @@ impl Pipeline {
         config: &Config,
         registry: &Registry,
         metrics: &Metrics,
+        earlier: &Lineage,
     ) -> Result<Self> {
         if config.inputs.is_empty() {
             return Err(config.span.error("`inputs` needs at least one input"));
@@ -70,18 +83,20 @@ impl Pipeline {
             workers.map_or(cores.min(MOST_DEFAULT_WORKERS), |workers| workers.get().into());
 
         let inputs = compile_inputs(config, &names, registry);
-        let table = routes::compile(config, &names, registry, workers, metrics);
+        let table = routes::compile(config, &names, registry, workers, metrics, earlier);
         let output_kinds: Vec<_> = registry.outputs.keys().copied().collect();
         let outputs = config.outputs.iter().map(|named| {
             let (kind, settings) = named.value.kind(&output_kinds)?;
             let context = OutputContext { name: &named.name.value, metrics };
-            let output = registry.outputs[kind.value.as_str()](settings, &context)
+            let build = || registry.outputs[kind.value.as_str()](settings, &context);
+            let (output, origin) = Origin::trace(&kind.value, &named.value.source, build)
                 .map_err(|error| error.at(&kind.span))?;
             Ok(NamedOutput {
                 name: named.name.value.clone(),
                 pacing: named.value.options.over(output.pacing()),
                 when_full: named.value.options.when_full,
                 output: output.into(),
+                origin,
             })
         });
         let outputs = Error::gather(outputs);
@@ -92,7 +107,7 @@ impl Pipeline {
                 .cloned()
                 .collect(),
         )?;
-        let inputs = inputs?;
+        let (inputs, (table, lineage)) = (inputs?, table?);
         metrics
             .gauge("logweir_build_info", "Always 1.", &[("version", env!("CARGO_PKG_VERSION"))])
             .set(1);
@@ -111,7 +126,8 @@ impl Pipeline {
                 Http::Off => Vec::new(),
             },
             inputs,
-            table: Arc::new(table?),
+            table: Arc::new(table),
+            lineage,
             outputs: outputs?,
             metrics: metrics.clone(),
             workers,
@@ -127,6 +143,7 @@ impl Pipeline {
         Self {
             inputs: Vec::new(),
             table: Arc::new(RouteTable { routes: Vec::new() }),
+            lineage: Lineage::default(),
             outputs: Vec::new(),
             metrics: Metrics::default(),
             http: Vec::new(),
@@ -141,6 +158,20 @@ impl Pipeline {
     #[must_use]
     pub fn without_listeners(self) -> Self {
         Self { inputs: Vec::new(), http: Vec::new(), ..self }
+    }
+
+    /// The steps that hold records, each with the name of its queue.
+    pub(super) fn holders(&self) -> impl Iterator<Item = (Start, String)> {
+        let holders = self.table.stages().filter(|(.., stage)| stage.factory.holds());
+        holders.map(|(route, step, _)| {
+            let at = Start { route, step };
+            (at, format!("{HELD_PREFIX}{}", self.table.step(at).name))
+        })
+    }
+
+    /// How many share the buffer.
+    pub(super) fn accounts(&self) -> usize {
+        self.outputs.len() + self.holders().count()
     }
 
     pub fn workers(&self) -> usize {
@@ -165,8 +196,10 @@ fn compile_inputs(
     let mut inputs: Vec<NamedInput> = Vec::new();
     for named in &config.inputs {
         let (kind, settings) = named.value.kind(&kinds)?;
-        let input =
-            registry.inputs[kind.value.as_str()](settings).map_err(|error| error.at(&kind.span))?;
+        let build = || registry.inputs[kind.value.as_str()](settings);
+        let (input, origin) =
+            Origin::trace(&kind.value, settings, build).map_err(|error| error.at(&kind.span))?;
+        let terms = terms(&kind.value, settings, input.settings_for_new_connections());
         let address = input.address().filter(|address| !address.is_any_port());
         if let Some(other) =
             inputs.iter().find(|other| address.is_some() && other.input.address() == address)
@@ -181,7 +214,13 @@ fn compile_inputs(
                 named.name.span.error("there is no route \"main\" for this input; add one, or name another with `route`")
             })?,
         };
-        inputs.push(NamedInput { name: named.name.value.clone(), route, input });
+        inputs.push(NamedInput { name: named.name.value.clone(), route, input, origin, terms });
     }
     Ok(inputs)
+}
+
+fn terms(kind: &str, settings: &Node, left_out: &[&str]) -> Option<u64> {
+    let (_, others) = settings.partition(left_out).ok().filter(|_| !left_out.is_empty())?;
+    let others = Node { content: Content::Map(others.into()), span: settings.span.clone() };
+    Some(Origin::digest(kind, &others))
 }

@@ -34,7 +34,13 @@ impl Rehearsal {
         batches: Vec<Batch>,
     ) -> Result<Self> {
         let metrics = Metrics::default();
-        let pipeline = Pipeline::compile_for(Some(NonZeroU8::MIN), config, registry, &metrics)?;
+        let pipeline = Pipeline::compile_for(
+            Some(NonZeroU8::MIN),
+            config,
+            registry,
+            &metrics,
+            &Default::default(),
+        )?;
         let entrance =
             pipeline.inputs.iter().find(|known| input.is_none_or(|name| name == known.name));
         let route = entrance.map(|input| input.route).ok_or_else(|| {

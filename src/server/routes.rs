@@ -1,15 +1,16 @@
 //! Compiles the routes of a configuration.
 
 use std::hash::{Hash, Hasher};
+use std::sync::Arc;
 
 use foldhash::HashSet;
-use parking_lot::Mutex;
 
 use super::Registry;
+use super::stages::{self, Lineage};
 use crate::config::{Config, Named, StepConfig, checked_name};
 use crate::metrics::Metrics;
 use crate::route::{Action, OnError, Route, RouteTable, StageStep, Step, TagPattern, Target};
-use crate::settings::{Content, Error, Node, Result, Spanned, suggestion};
+use crate::settings::{Content, Error, Node, Origin, Result, Spanned, suggestion};
 use crate::stage::StageContext;
 
 const MOVES: [&str; 3] = ["to", "copy_to", "drop"];
@@ -80,18 +81,28 @@ impl<'c> Names<'c> {
     }
 }
 
+/// Stages that are unchanged since `earlier` are shared with it.
 pub fn compile(
     config: &Config,
     names: &Names<'_>,
     registry: &Registry,
     workers: usize,
     metrics: &Metrics,
-) -> Result<RouteTable> {
-    let kinds = registry.stages.keys().copied().chain(MOVES).collect();
-    let mut compiler =
-        Compiler { names, registry, workers, metrics, kinds, step_names: HashSet::default() };
-    let routes = Error::gather(config.routes.iter().map(|route| compiler.route(route)))?;
+    earlier: &Lineage,
+) -> Result<(RouteTable, Lineage)> {
+    let mut compiler = Compiler {
+        names,
+        registry,
+        workers,
+        metrics,
+        kinds: registry.stages.keys().copied().chain(MOVES).collect(),
+        step_names: HashSet::default(),
+        earlier,
+        lineage: Lineage::default(),
+    };
+    let mut routes = Error::gather(config.routes.iter().map(|route| compiler.route(route)))?;
     refuse_circles(config, &routes)?;
+    compiler.lineage.renew_moved_holders(config, &mut routes)?;
     for (position, output) in config.outputs.iter().enumerate() {
         let feeds = |step: &Step| matches!(&step.action, Action::To(targets) | Action::CopyTo(targets) if targets.contains(&Target::Output(position)));
         if !routes.iter().flat_map(|route| &route.steps).any(feeds) {
@@ -102,7 +113,7 @@ pub fn compile(
             );
         }
     }
-    Ok(RouteTable { routes })
+    Ok((RouteTable { routes }, compiler.lineage))
 }
 
 /// A circle of steps without `match` takes every record round it, copying as it goes. Circles that
@@ -144,6 +155,8 @@ struct Compiler<'c> {
     metrics: &'c Metrics,
     kinds: Vec<&'static str>,
     step_names: HashSet<String>,
+    earlier: &'c Lineage,
+    lineage: Lineage,
 }
 
 impl Compiler<'_> {
@@ -158,7 +171,7 @@ impl Compiler<'_> {
         {
             return Err(next.component.span.error("no record gets here: the step before takes them all; to go on after it, use `copy_to`"));
         }
-        route.value.iter().for_each(|step| step.source.hash(&mut digest));
+        route.value.iter().for_each(|step| step.component.source.hash(&mut digest));
         if !steps.last().is_some_and(takes_all) {
             let end = route.value.last().map_or(&route.name.span, |step| &step.component.span);
             return Err(end.error(format!("the route {name:?} must end in a step that takes every record: `to`, or `drop: true`, without `match`")));
@@ -219,7 +232,7 @@ impl Compiler<'_> {
     }
 
     fn stage(
-        &self,
+        &mut self,
         name: &str,
         kind: &str,
         settings: &Node,
@@ -234,20 +247,24 @@ impl Compiler<'_> {
                 policy.span.error(format!("`on_error` is dead_letter, pass or a route; {hint}"))
             })?),
         };
-        let factory =
-            self.registry.stages[kind](settings, &StageContext { name, metrics: self.metrics })?;
-        let instances = if factory.is_shared() || factory.holds() { 1 } else { self.workers };
-        Ok(StageStep {
-            routes: factory
-                .routes()
-                .iter()
-                .map(|route| self.names.route(route))
-                .collect::<Result<_>>()?,
-            instances: (0..instances)
-                .map(|_| factory.instantiate().map(Mutex::new))
-                .collect::<Result<_>>()?,
-            factory,
+        let metrics = &self.metrics.for_step(name);
+        let built = match self.earlier.unchanged(name, kind, settings, self.workers) {
+            Some(built) => metrics.keep_definitions().map(|()| built).map_err(Error::new)?,
+            None => {
+                let build =
+                    || self.registry.stages[kind](settings, &StageContext { name, metrics });
+                let (factory, origin) = Origin::trace(kind, settings, build)?;
+                stages::Built::new(Arc::from(factory), origin, self.workers)?
+            }
+        };
+        let routes = built.factory.routes();
+        let step = StageStep {
+            routes: routes.iter().map(|route| self.names.route(route)).collect::<Result<_>>()?,
+            instances: built.instances.clone(),
+            factory: built.factory.clone(),
             on_error,
-        })
+        };
+        self.lineage.add(name, built);
+        Ok(step)
     }
 }

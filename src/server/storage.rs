@@ -1,14 +1,17 @@
 //! The data directory as the server uses it: its size limit, and a writer thread for each queue.
 
+use std::collections::{HashMap, HashSet};
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 
+use super::Pipeline;
 use crate::buffer::fs::Disk;
-use crate::buffer::{Account, Budget, Buffer, DEAD_LETTERS, Queue, Snapshot};
-use crate::config::DeadLetterSettings;
+use crate::buffer::{Account, Budget, Buffer, DEAD_LETTERS, Queue, Snapshot, main_queue_of};
 use crate::metrics::Metrics;
+
+const ORPHANED_RECORDS: &str = "logweir_queue_orphaned_records";
 
 /// Without `buffer.max_size`, the limit is this or four fifths of what the volume has room for.
 const LARGEST_DEFAULT_LIMIT: u64 = 64 << 30;
@@ -16,19 +19,36 @@ const LARGEST_DEFAULT_LIMIT: u64 = 64 << 30;
 pub struct Storage {
     buffer: Buffer,
     budget: Arc<Budget>,
-    dead_letter_quota: u64,
+    /// What the volume had room for at the start.
+    room: u64,
     metrics: Metrics,
     queues: Vec<(Arc<Queue>, JoinHandle<()>)>,
+    /// By the name of the first queue that draws on each.
+    accounts: HashMap<String, Account>,
+    reported_orphans: HashSet<String>,
+}
+
+/// How a pipeline divides the buffer.
+pub struct Division {
+    limit: u64,
+    dead_letter_quota: u64,
+    accounts: usize,
+}
+
+impl Division {
+    fn of(pipeline: &Pipeline, room: u64) -> io::Result<Self> {
+        let limit = pipeline.max_buffer.unwrap_or((room / 5 * 4).min(LARGEST_DEFAULT_LIMIT));
+        if limit > room {
+            tracing::warn!(room = %bytesize::ByteSize(room), "buffer.max_size is more than the volume has room for");
+        }
+        let dead_letter_quota = pipeline.dead_letters.quota(limit).map_err(io::Error::other)?;
+        Ok(Self { limit, dead_letter_quota, accounts: pipeline.accounts() })
+    }
 }
 
 impl Storage {
-    pub fn open(
-        root: &Path,
-        max_size: Option<u64>,
-        dead_letters: &DeadLetterSettings,
-        accounts: usize,
-        metrics: &Metrics,
-    ) -> io::Result<Self> {
+    pub fn open(root: &Path, pipeline: &Pipeline) -> io::Result<Self> {
+        let metrics = &pipeline.metrics;
         let in_directory = |error: io::Error| {
             io::Error::new(
                 error.kind(),
@@ -38,14 +58,8 @@ impl Storage {
         let buffer = Buffer::open(Arc::new(Disk), root, metrics).map_err(in_directory)?;
         let volume = rustix::fs::statvfs(buffer.root())?;
         let room = volume.f_bavail * volume.f_frsize + buffer.size().map_err(in_directory)?;
-        let limit = max_size.unwrap_or((room / 5 * 4).min(LARGEST_DEFAULT_LIMIT));
+        let Division { limit, dead_letter_quota, accounts } = Division::of(pipeline, room)?;
         tracing::info!(path = ?buffer.root(), max_size = %bytesize::ByteSize(limit), "data directory");
-        if limit > room {
-            tracing::warn!(room = %bytesize::ByteSize(room), "buffer.max_size is more than the volume has room for");
-        }
-        metrics
-            .gauge("logweir_buffer_limit_bytes", "The size limit of all queues together.", &[])
-            .set(limit.cast_signed());
         let volatile = volatile_file_system(buffer.root());
         metrics
             .gauge(
@@ -59,14 +73,29 @@ impl Storage {
                 "the data directory is on {kind}, so buffered records will not outlive this container or boot; put it on a volume"
             );
         }
-        let dead_letter_quota = dead_letters.quota(limit).map_err(io::Error::other)?;
+        let budget = Budget::new(limit - dead_letter_quota, accounts);
+        let letters = budget.open_account_with_quota(dead_letter_quota);
         Ok(Self {
             buffer,
-            budget: Budget::new(limit - dead_letter_quota, accounts),
-            dead_letter_quota,
+            budget,
+            room,
             metrics: metrics.clone(),
             queues: Vec::new(),
+            accounts: HashMap::from([(DEAD_LETTERS.to_owned(), letters)]),
+            reported_orphans: HashSet::new(),
         })
+    }
+
+    pub fn division_for(&self, pipeline: &Pipeline) -> io::Result<Division> {
+        Division::of(pipeline, self.room)
+    }
+
+    pub fn divide(&self, Division { limit, dead_letter_quota, accounts }: Division) {
+        self.accounts[DEAD_LETTERS].set_quota(dead_letter_quota);
+        self.budget.resize(limit - dead_letter_quota, accounts);
+        self.metrics
+            .gauge("logweir_buffer_limit_bytes", "The size limit of all queues together.", &[])
+            .set(limit.cast_signed());
     }
 
     pub fn root(&self) -> &Path {
@@ -85,13 +114,13 @@ impl Storage {
         self.queues.iter().map(|(queue, _)| queue.clone()).collect()
     }
 
-    pub fn dead_letters(&mut self) -> io::Result<Arc<Queue>> {
-        self.queue(DEAD_LETTERS, Some(&self.budget.open_account_with_quota(self.dead_letter_quota)))
-    }
-
-    /// Opens a queue, on an account of its own unless one is given.
-    pub fn queue(&mut self, name: &str, account: Option<&Account>) -> io::Result<Arc<Queue>> {
-        let account = account.cloned().unwrap_or_else(|| self.budget.open_account());
+    /// Opens a queue, unless it is open.
+    pub fn queue(&mut self, name: &str) -> io::Result<Arc<Queue>> {
+        if let Some((queue, _)) = self.queues.iter().find(|(queue, _)| queue.name() == name) {
+            return Ok(queue.clone());
+        }
+        let account = self.accounts.entry(main_queue_of(name).unwrap_or_else(|| name.to_owned()));
+        let account = account.or_insert_with(|| self.budget.open_account()).clone();
         let (queue, writer) = self.buffer.queue(name, account).map_err(|error| {
             io::Error::new(error.kind(), format!("cannot open the queue {name}: {error}"))
         })?;
@@ -117,8 +146,7 @@ impl Storage {
     }
 
     /// Opens the queues that hold records and were not asked for.
-    pub fn open_orphans(&mut self) -> io::Result<Vec<Arc<Queue>>> {
-        let mut orphans = Vec::new();
+    pub fn open_orphans(&mut self) -> io::Result<()> {
         for name in self.buffer.queue_names()? {
             if self.queues.iter().any(|(queue, _)| queue.name() == name) {
                 continue;
@@ -127,19 +155,43 @@ impl Storage {
             if snapshot.is_ok_and(|found| found.bytes() == 0 && found.unknown_files() == 0) {
                 continue;
             }
-            // Nothing drains them, so they must not count against the others.
-            match self.queue(&name, Some(&Budget::new(u64::MAX, 1).open_account())) {
-                Ok(queue) => orphans.push(queue),
-                Err(error) => tracing::warn!(%error, "a folder among the queues is left alone"),
+            if let Err(error) = self.queue(&name) {
+                tracing::warn!(%error, "a folder among the queues is left alone");
             }
         }
-        Ok(orphans)
+        Ok(())
     }
 
-    pub fn report_orphan(&self, queue: &Arc<Queue>) {
+    /// Nothing drains `orphans`, so they must not count against the others.
+    pub fn set_orphans(&mut self, orphans: &[Arc<Queue>], report: bool) {
+        for (queue, _) in &self.queues {
+            let is_orphan = orphans.iter().any(|orphan| Arc::ptr_eq(orphan, queue));
+            queue.account().set_exempt(is_orphan);
+            if !is_orphan && self.reported_orphans.remove(queue.name()) {
+                self.metrics.forget_reading(ORPHANED_RECORDS, &[("queue", queue.name())]);
+            } else if is_orphan && report && self.reported_orphans.insert(queue.name().to_owned()) {
+                self.report_orphan(queue);
+            }
+        }
+    }
+
+    /// Closes the queues that are empty and `is_unused`. Nobody may append to them any more.
+    pub fn close_unused(&mut self, is_unused: impl Fn(&Queue) -> bool) {
+        let unused =
+            self.queues.extract_if(.., |(queue, _)| is_unused(queue) && queue.is_drained());
+        for (queue, writer) in unused {
+            queue.close();
+            drop(writer.join());
+            queue.leave_budget();
+            self.metrics.forget_gauges("queue", queue.name());
+            self.reported_orphans.remove(queue.name());
+        }
+    }
+
+    fn report_orphan(&self, queue: &Arc<Queue>) {
         let (labels, counted) = (&[("queue", queue.name())], queue.clone());
         self.metrics.reading(
-            "logweir_queue_orphaned_records",
+            ORPHANED_RECORDS,
             "Records in a queue that the configuration does not name.",
             labels,
             move || counted.records() as f64,

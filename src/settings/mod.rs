@@ -6,6 +6,7 @@
 mod de;
 mod error;
 mod node;
+mod origin;
 mod secret;
 mod shapes;
 mod units;
@@ -13,6 +14,7 @@ mod units;
 pub use de::Spanned;
 pub use error::{Error, Result, suggestion};
 pub use node::{Content, Node, Span};
+pub use origin::{Files, Origin};
 pub use secret::Secret;
 pub use shapes::{Pairs, TextOr};
 pub use units::{FilePath, Period, Size, read_text};

@@ -77,13 +77,15 @@ impl From<Spanned<PathBuf>> for FilePath {
 
 impl FilePath {
     pub fn read(&self) -> Result<Vec<u8>> {
-        std::fs::read(&self.path).map_err(|error| unreadable(&self.path, &error).at(&self.span))
+        super::origin::read(&self.path)
+            .map_err(|error| unreadable(&self.path, &error).at(&self.span))
     }
 }
 
 /// Reads a UTF-8 file, without its byte order mark.
 pub fn read_text(path: &Path) -> Result<String> {
-    let text = std::fs::read_to_string(path).map_err(|error| unreadable(path, &error))?;
+    let text = super::origin::read(path).and_then(|bytes| std::io::read_to_string(&bytes[..]));
+    let text = text.map_err(|error| unreadable(path, &error))?;
     Ok(text.trim_start_matches('\u{feff}').to_owned())
 }
 

@@ -59,6 +59,12 @@ pub trait StageFactory: Send + Sync {
         Vec::new()
     }
 
+    /// Whether a reload must build it anew, although its settings and the files that they name are
+    /// unchanged.
+    fn is_outdated(&self) -> bool {
+        false
+    }
+
     /// What `logweir check` says about it, a line each.
     fn remarks(&self) -> Vec<String> {
         Vec::new()

@@ -37,8 +37,8 @@ pub fn build(settings: Settings, context: &StageContext<'_>) -> Result<Volume> {
     }
     let labels = if labels.is_empty() { Labels::tag() } else { Labels::new(labels)? };
     let limits = Limits::new(max_series, expire_after.map(|period| period.0));
-    let table = Arc::new(StreamTable::new(context.name, labels.names.clone(), limits));
-    context.metrics.add_streams(table.clone());
+    let table =
+        context.metrics.streams(StreamTable::new(context.name, labels.names.clone(), limits));
     Ok(Volume { labels: labels.into(), table })
 }
 

@@ -13,11 +13,12 @@ use std::time::Duration;
 use serde::Deserialize;
 use tokio::net::UdpSocket;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 
 use self::security::{Client, Security, User};
 use super::{DEFAULT_MAX_CONNECTIONS, DEFAULT_MAX_RECORD_SIZE, Input, Started};
 use crate::intake::Port;
-use crate::net::{Address, Listener, ServerTls, ServerTlsSettings};
+use crate::net::{Address, ServerTls, ServerTlsSettings};
 use crate::settings::{Period, Result, Secret, Size, Spanned};
 
 /// Twice Fluentd's largest chunk.
@@ -102,14 +103,16 @@ impl Input for Forward {
         Some(&self.listen)
     }
 
+    fn settings_for_new_connections(&self) -> &'static [&'static str] {
+        &["max_frame_size", "max_record_size", "max_connections", "idle_timeout", "self_hostname"]
+    }
+
     fn start(&self, port: Port, stop: CancellationToken) -> io::Result<Started> {
-        let listener = Listener::bind(&self.listen)?;
+        let listener = port.sockets().listen(&self.listen)?;
         let address = listener.address().clone();
-        if let Address::Tcp(address) = &address {
-            tokio::spawn(
-                stop.clone().run_until_cancelled_owned(answer_heartbeats(address.clone())),
-            );
-        }
+        let heartbeats =
+            matches!(address, Address::Tcp(_)).then(|| port.sockets().datagrams(&address));
+        let heartbeats = stop.clone().run_until_cancelled_owned(answer_heartbeats(heartbeats));
         let (protocol, gauges) =
             (self.protocol.clone(), connection::Gauges::new(&port, self.max_connections));
         let serving = listener.serve(self.max_connections, stop.clone(), move |stream, peer| {
@@ -122,15 +125,20 @@ impl Input for Forward {
                 stop.clone(),
             )
         });
-        Ok(Started { address: Some(address), task: Box::pin(serving) })
+        let task = async move {
+            let _heartbeats = AbortOnDropHandle::new(tokio::spawn(heartbeats));
+            serving.await;
+        };
+        Ok(Started { address: Some(address), task: Box::pin(task) })
     }
 }
 
 /// Fluentd's `heartbeat_type udp` sends a zero byte to the same port, and expects one back.
-async fn answer_heartbeats(address: String) {
-    let socket = match UdpSocket::bind(&address).await {
-        Ok(socket) => socket,
-        Err(error) => return tracing::warn!(address, %error, "UDP heartbeats will get no answer"),
+async fn answer_heartbeats(socket: Option<io::Result<UdpSocket>>) {
+    let socket = match socket {
+        Some(Ok(socket)) => socket,
+        Some(Err(error)) => return tracing::warn!(%error, "UDP heartbeats will get no answer"),
+        None => return,
     };
     let mut packet = [0; 2];
     loop {

@@ -24,7 +24,7 @@ use crate::codec::Compression;
 use crate::event::Tag;
 use crate::intake::{Arrival, Port, Source};
 use crate::net::http::{self, Request, Response};
-use crate::net::{Address, Listener, Peer, ServerTls, ServerTlsSettings};
+use crate::net::{Address, Peer, ServerTls, ServerTlsSettings};
 use crate::settings::{Error, Period, Result, Secret, Size};
 
 const PATH: &str = "/v1/logs";
@@ -96,7 +96,7 @@ impl Input for Otlp {
     }
 
     fn start(&self, port: Port, stop: CancellationToken) -> io::Result<Started> {
-        let listener = Listener::bind(&self.listen)?;
+        let listener = port.sockets().listen(&self.listen)?;
         let (address, endpoint) = (listener.address().clone(), self.endpoint.clone());
         let serving = listener.serve(self.max_connections, stop.clone(), move |stream, peer| {
             let (endpoint, port, stop) = (endpoint.clone(), port.clone(), stop.clone());

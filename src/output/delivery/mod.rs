@@ -10,19 +10,20 @@ mod outbox;
 mod outcome;
 mod partitions;
 mod refusals;
+mod staffing;
 mod window;
 mod worker;
 
-use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
+use tokio_util::task::TaskTracker;
 
 use self::partitions::PartitionHealth;
+pub use self::staffing::Sinks;
 use self::window::Window;
-use self::worker::Worker;
 use super::{Cause, Output, Pacing};
 use crate::buffer::Queue;
 use crate::metrics::{Counter, Gauge, Histogram, Metrics, Throttle};
@@ -37,6 +38,7 @@ const PARKED: Count =
 /// A queue is behind when its records have waited this much longer than a batch may.
 const BEHIND: Duration = Duration::from_secs(5);
 
+#[derive(Clone)]
 pub struct Queues {
     pub main: Arc<Queue>,
     pub fresh: Arc<Queue>,
@@ -73,6 +75,8 @@ pub struct Delivery {
     queues: Queues,
     pacing: Pacing,
     metrics: Metrics,
+    /// Closed once the delivery is dismissed.
+    workers: TaskTracker,
     /// Counts the times that all pauses were cut short.
     wakeups: Mutex<u64>,
     woken: Condvar,
@@ -92,18 +96,19 @@ pub struct Delivery {
 }
 
 impl Delivery {
-    /// Starts the workers of each queue. They end when their queue closes.
-    pub fn start(
+    /// It takes records, and delivers them from [`Delivery::start`] on.
+    pub fn new(
         name: &str,
         output: Arc<dyn Output>,
         pacing: Pacing,
         queues: Queues,
         metrics: &Metrics,
-    ) -> io::Result<Arc<Self>> {
+    ) -> Arc<Self> {
         let labels = &[("output", name)];
         let delivery = Arc::new(Self {
             name: name.to_owned(),
-            output: output.clone(),
+            output,
+            workers: TaskTracker::new(),
             pacing,
             metrics: metrics.clone(),
             wakeups: Mutex::new(0),
@@ -145,18 +150,7 @@ impl Delivery {
             queues,
         });
         delivery.up.set(1);
-        let lanes = [
-            (Lane::Main, pacing.workers),
-            (Lane::Fresh, pacing.workers.div_ceil(2)),
-            (Lane::Parked, 1),
-        ];
-        for lane in lanes.into_iter().flat_map(|(lane, count)| std::iter::repeat_n(lane, count)) {
-            let checkpoint = delivery.queues.of(lane).checkpoint();
-            let sink = output.open(&checkpoint, &tokio::runtime::Handle::current())?;
-            let worker = Worker::new(delivery.clone(), lane, sink);
-            crate::threads::spawn_essential("delivery", move || worker.run())?;
-        }
-        Ok(delivery)
+        delivery
     }
 
     pub fn name(&self) -> &str {
@@ -207,11 +201,15 @@ impl Delivery {
         self.rounds_in_vain.load(Ordering::Relaxed)
     }
 
+    /// Whether a worker is to give up its lease.
+    fn must_let_go(&self, lane: Lane) -> bool {
+        self.is_dismissed() || self.queues.of(lane).is_suspended()
+    }
+
     fn pause(&self, lane: Lane, wait: Duration) {
         let mut wakeups = self.wakeups.lock();
         let before = *wakeups;
-        let goes_on =
-            |wakeups: &mut u64| *wakeups == before && !self.queues.of(lane).is_suspended();
+        let goes_on = |wakeups: &mut u64| *wakeups == before && !self.must_let_go(lane);
         self.woken.wait_while_for(&mut wakeups, goes_on, wait);
     }
 

@@ -61,8 +61,10 @@ impl Worker {
                 records: pacing.max_records as u64,
                 linger: pacing.max_wait,
             };
-            let queue = self.queue.clone();
-            let Some(lease) = self.insist(|_| queue.claim(want)) else { return };
+            let claim = |worker: &mut Self| {
+                worker.queue.claim_unless(want, || worker.delivery.is_dismissed())
+            };
+            let Some(lease) = self.insist(claim) else { return };
             self.delivery.note_wait(self.lane, lease.age());
             self.deliver(Outbox::new(lease));
         }
@@ -95,7 +97,10 @@ impl Worker {
         while !outbox.is_empty() {
             // Parked records take no place, since a blocked index would keep it from the others.
             let place = (self.lane != Lane::Parked).then(|| delivery.window.enter());
-            if self.queue.is_suspended() {
+            if delivery.must_let_go(self.lane) {
+                if delivery.is_dismissed() && outbox.lease.undo() {
+                    return;
+                }
                 self.hand_back(&mut outbox);
                 break;
             }

@@ -77,11 +77,15 @@ impl Router {
     }
 
     /// What one of them gives up may be held by another, also by one that was closed before it.
-    pub(super) fn close_holders(&mut self, destination: &mut dyn Destination) {
+    pub(super) fn close_holders(
+        &mut self,
+        goes_on: impl Fn(&StageStep) -> bool,
+        destination: &mut dyn Destination,
+    ) {
         for _ in 0..self.holders().count() {
             self.prompt(
                 destination,
-                |_, stage| stage.factory.holds(),
+                |_, stage| stage.factory.holds() && !goes_on(stage),
                 |stage, out| stage.close(out),
             );
         }

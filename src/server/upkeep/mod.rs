@@ -44,6 +44,8 @@ pub struct Progress {
     pub total: u64,
 }
 
+/// The queues and deliveries as of one moment.
+#[derive(Clone)]
 pub struct Upkeep {
     /// All of them, with the next two.
     pub queues: Vec<Arc<Queue>>,
@@ -53,12 +55,12 @@ pub struct Upkeep {
     /// Also those of empty queues that were not opened.
     pub names_on_disk: Vec<String>,
     pub dead_letters_at_start: u64,
+    pub dead_letters_expire_after: Option<Duration>,
     pub deliveries: Vec<Arc<Delivery>>,
     pub replayer: Replayer,
     pub takes_traffic: bool,
     pub stopping: CancellationToken,
     pub metrics: Metrics,
-    pub turn: tokio::sync::Mutex<()>,
 }
 
 /// Tells the operator how far a chore is, and the chore when to give up.
@@ -90,7 +92,6 @@ impl Upkeep {
         chore: Chore,
         report: impl FnMut(Progress) + Send + 'static,
     ) -> io::Result<Value> {
-        let _turn = self.turn.lock().await;
         let mut meter = Meter {
             progress: Progress::default(),
             reported: Instant::now(),

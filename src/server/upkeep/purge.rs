@@ -9,8 +9,6 @@ use serde::{Deserialize, Serialize};
 use super::{LOOK_EVERY, Meter, Selection, Upkeep};
 use crate::buffer::{DeadLetter, Parcel, Queue};
 
-const EXPIRE_AT_LEAST_EVERY: Duration = Duration::from_secs(60);
-
 /// Counts of records.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Purged {
@@ -63,18 +61,7 @@ impl Upkeep {
         Ok(Purged { examined: meter.progress.done, purged })
     }
 
-    pub async fn expire_dead_letters(self: Arc<Self>, age: Duration) {
-        loop {
-            let (turn, upkeep) = (self.turn.lock().await, self.clone());
-            if let Ok(Err(error)) = tokio::task::spawn_blocking(move || upkeep.expire(age)).await {
-                tracing::error!(%error, "cannot delete expired dead letters");
-            }
-            drop(turn);
-            tokio::time::sleep((age / 4).min(EXPIRE_AT_LEAST_EVERY)).await;
-        }
-    }
-
-    fn expire(&self, age: Duration) -> io::Result<()> {
+    pub fn expire(&self, age: Duration) -> io::Result<()> {
         let limit = jiff::Timestamp::now() - age;
         let is_due =
             |parcel: &Parcel| DeadLetter::of(parcel).is_some_and(|letter| letter.refused < limit);

@@ -24,6 +24,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use serde::Deserialize;
 
 use self::analysis::Projection;
@@ -34,7 +35,7 @@ use self::watchdog::Cooling;
 use super::{Failure, Stage, StageContext, StageFactory};
 use crate::event::Tag;
 use crate::metrics::{Metrics, Throttle};
-use crate::settings::{Error, FilePath, Period, Result, Secret, Size, Span, Spanned};
+use crate::settings::{Error, FilePath, Files, Period, Result, Secret, Size, Span, Spanned};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -70,6 +71,8 @@ struct Script {
     name: String,
     /// Where `require` looks.
     folder: PathBuf,
+    /// What it has found there.
+    modules: Arc<Mutex<Files>>,
     span: Span,
     call: Spanned<String>,
     per_group: bool,
@@ -153,6 +156,7 @@ pub fn build(settings: Settings, context: &StageContext<'_>) -> Result<Lua> {
         source,
         name,
         folder: std::path::absolute(folder.join(".")).map_err(Error::new)?,
+        modules: Arc::default(),
         span,
         call,
         per_group,
@@ -179,6 +183,9 @@ pub fn build(settings: Settings, context: &StageContext<'_>) -> Result<Lua> {
 const MAY_MATCH_PATTERNS: [&str; 8] =
     ["find", "match", "gmatch", "gfind", "gsub", "require", "load", "loadstring"];
 
+/// Outside the sandbox. Nobody knows which files these read.
+const MAY_READ_FILES: [&str; 5] = ["open", "lines", "popen", "dofile", "loadfile"];
+
 fn mentions(source: &[u8], words: &[&str]) -> bool {
     source
         .split(|byte| !byte.is_ascii_alphanumeric() && *byte != b'_')
@@ -196,6 +203,11 @@ impl StageFactory for Lua {
 
     fn retags(&self) -> bool {
         mentions(&self.script.source, &["set_tag"])
+    }
+
+    fn is_outdated(&self) -> bool {
+        let Script { sandbox, source, modules, .. } = &*self.script;
+        (!sandbox && mentions(source, &MAY_READ_FILES)) || modules.lock().have_changed()
     }
 
     fn remarks(&self) -> Vec<String> {

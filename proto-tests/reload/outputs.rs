@@ -1,0 +1,56 @@
+use serde_json::json;
+
+use crate::support::mock_bulk::{MockBulk, Reply};
+use crate::support::records::{assert_each_once, numbered, numbers};
+use crate::support::server::Server;
+use crate::support::wait::wait_until;
+
+#[test]
+fn a_changed_output_takes_its_queue_over_in_order() {
+    let mock = MockBulk::down();
+    let mut output = mock.output(json!({}));
+    output["workers"] = json!(1);
+    let mut server = Server::with_output(output);
+    server.send("app", &numbered(0..5));
+    server.await_metric("logweir_output_up", 0);
+    server.send("app", &numbered(5..10));
+    server.reload_with(json!({ "outputs": { "out": { "stdout": {} } } }));
+    assert_eq!(numbers(&server.printed()), Vec::from_iter(0..10));
+}
+
+#[test]
+fn a_request_that_hangs_does_not_hold_up_a_reload() {
+    let (old, new) = (MockBulk::start(), MockBulk::start());
+    let (release, held) = std::sync::mpsc::channel::<()>();
+    let held = parking_lot::Mutex::new(held);
+    old.answer(move |_| held.lock().recv().map_or(Reply::Accept, |()| Reply::Accept));
+    let mut server = Server::with_output(old.output(json!({})));
+    server.send("app", &numbered(0..5));
+    wait_until("the request", || !old.take_requests().is_empty());
+    server.reload_with(json!({ "outputs": { "out": new.output(json!({ "index": "skipped" })) } }));
+    server.reload_with(json!({ "outputs": { "out": new.output(json!({})) } }));
+    server.send("app", &numbered(5..10));
+    drop(release);
+    server.drain();
+    assert_each_once(&old.stored(), 0..5);
+    assert_each_once(&new.stored(), 5..10);
+}
+
+#[test]
+fn what_a_removed_output_cannot_deliver_is_reported_and_comes_back_with_it() {
+    const ORPHANED: &str = "logweir_queue_orphaned_records";
+    let mock = MockBulk::down();
+    let with = |name: &str| json!({ "routes": { "main": [{ "to": name }] }, "outputs": { name: mock.output(json!({})) } });
+    let mut server = Server::start(with("old"));
+    server.send("app", &numbered(0..5));
+    server.reload_with(with("new"));
+    server.await_metric(ORPHANED, 5);
+    assert!(server.log().contains("no longer names this queue"));
+    assert!(server.metrics().series(r#"logweir_output_up{output="old"}"#).is_empty());
+
+    mock.recover();
+    server.reload_with(with("old"));
+    server.drain();
+    assert_each_once(&mock.stored(), 0..5);
+    assert!(server.metrics().series(ORPHANED).is_empty());
+}

@@ -1,0 +1,184 @@
+//! What an input sees of the intake. A port outlives reloads, and each job finds its route in the
+//! pipeline that it runs on.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+use foldhash::HashMap;
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
+
+use super::{Feed, Hub, Inbox};
+use crate::buffer::Ticket;
+use crate::metrics::{Counter, Histogram, Metrics, Throttle};
+use crate::net::{Peer, Sockets};
+
+/// Tells an input from an earlier one of its name, whose connections are still ending.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct PortId(u64);
+
+pub(super) struct Entrance {
+    hub: Arc<Hub>,
+    pub id: PortId,
+    pub name: String,
+    /// A stopped input holds no sender back, so that what they have written can be stored.
+    stop: CancellationToken,
+    is_closed: AtomicBool,
+    pub records: Counter,
+    pub bytes: Counter,
+    ack_seconds: Histogram,
+    /// By reason, so that a frequent one does not hide the others.
+    logs: Mutex<HashMap<&'static str, Throttle>>,
+}
+
+impl Entrance {
+    pub fn may_log(&self, reason: &'static str) -> bool {
+        self.logs.lock().entry(reason).or_default().allows()
+    }
+}
+
+/// One input's access to the intake.
+#[derive(Clone)]
+pub struct Port(Arc<Entrance>, Sockets);
+
+impl Port {
+    pub(super) fn new(
+        hub: Arc<Hub>,
+        input: &str,
+        sockets: Sockets,
+        stop: CancellationToken,
+    ) -> Self {
+        static PORTS: AtomicU64 = AtomicU64::new(0);
+        let (metrics, labels) = (&hub.metrics, &[("input", input)]);
+        let entrance = Entrance {
+            id: PortId(PORTS.fetch_add(1, Ordering::Relaxed)),
+            name: input.to_owned(),
+            stop,
+            is_closed: AtomicBool::new(false),
+            records: metrics.counter("logweir_input_records_total", "Records received.", labels),
+            bytes: metrics.counter(
+                "logweir_input_bytes_total",
+                "Bytes of MessagePack in the records received.",
+                labels,
+            ),
+            ack_seconds: metrics.latency(
+                "logweir_input_ack_seconds",
+                "Time from a whole frame to its being synced.",
+                labels,
+            ),
+            logs: Mutex::default(),
+            hub,
+        };
+        Self(Arc::new(entrance), sockets)
+    }
+
+    /// The same entrance, for the input's next settings.
+    #[must_use]
+    pub fn with_sockets(&self, sockets: Sockets) -> Self {
+        Self(self.0.clone(), sockets)
+    }
+
+    pub fn id(&self) -> PortId {
+        self.0.id
+    }
+
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    /// Where the input gets its sockets, so that a reload can pass them on.
+    pub fn sockets(&self) -> &Sockets {
+        &self.1
+    }
+
+    pub fn metrics(&self) -> &Metrics {
+        &self.0.hub.metrics
+    }
+
+    pub fn inbox(&self) -> Inbox {
+        Inbox::new(self.0.hub.memory.clone())
+    }
+
+    /// While this is false, every frame is admitted.
+    pub fn under_pressure(&self) -> bool {
+        self.0.hub.budget.under_pressure() && !self.0.stop.is_cancelled()
+    }
+
+    pub fn admits(&self, tag: &str) -> bool {
+        !self.under_pressure() || {
+            let shared = self.0.hub.current();
+            shared.entrances.get(&self.0.id).is_none_or(|&route| shared.gate.admits(route, tag))
+        }
+    }
+
+    /// Waits until a frame of `tag` is admitted.
+    pub async fn admission(&self, tag: &str) {
+        let mut changes = self.0.hub.budget.changes();
+        let admitted = async {
+            while !self.admits(tag) {
+                // A penalty ends without any change.
+                let _ = tokio::time::timeout(Duration::from_secs(1), changes.changed()).await;
+            }
+        };
+        self.0.stop.run_until_cancelled(admitted).await;
+    }
+
+    /// Makes [`Port::submit`] take no more jobs.
+    pub fn close(&self) {
+        self.0.is_closed.store(true, Ordering::Relaxed);
+    }
+
+    /// Runs `decode` on a worker, which routes and queues what it feeds. `None` means that this
+    /// did not finish, and nothing may be acked.
+    pub async fn submit<T: Send + 'static>(
+        &self,
+        peer: Peer,
+        decode: impl FnOnce(&mut Feed<'_>) -> T + Send + 'static,
+    ) -> Option<(T, Receipt)> {
+        if self.0.is_closed.load(Ordering::Relaxed) {
+            return None;
+        }
+        let (entrance, started) = (self.0.clone(), Instant::now());
+        let (result, tickets) =
+            self.0.hub.jobs.run(move |worker| worker.feed(&entrance, peer, decode)).await?;
+        Some((result, Receipt { tickets, started, seconds: self.0.ack_seconds.clone() }))
+    }
+
+    /// Counts and logs a connection, frame or request that was turned away. `cause` must not quote
+    /// a record.
+    pub fn report_refusal(
+        &self,
+        reason: &'static str,
+        peer: impl std::fmt::Display,
+        cause: impl std::fmt::Display,
+    ) {
+        let labels = &[("input", self.name()), ("reason", reason)];
+        self.metrics()
+            .counter(
+                "logweir_input_refusals_total",
+                "Connections, frames and requests that were turned away.",
+                labels,
+            )
+            .inc();
+        if self.0.may_log(reason) {
+            tracing::warn!(input = self.name(), %peer, "refused: {cause}");
+        }
+    }
+}
+
+/// Tells when everything that a job fed is synced.
+pub struct Receipt {
+    tickets: Vec<Ticket>,
+    started: Instant,
+    seconds: Histogram,
+}
+
+impl Receipt {
+    pub async fn synced(self) {
+        for ticket in &self.tickets {
+            ticket.synced().await;
+        }
+        self.seconds.observe(self.started.elapsed().as_secs_f64());
+    }
+}

@@ -1,0 +1,163 @@
+//! Puts a pipeline in the place of the running one. Starting is the same, from an empty one.
+//!
+//! All that can go wrong with a configuration does so in `prepare`, which changes nothing that runs.
+//! An error after that is the machine's, and ends the server.
+
+use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use super::storage::Division;
+use super::{Pipeline, Reloaded, Server, endpoints, inputs, outputs};
+use crate::buffer::{DEAD_LETTERS, HELD_PREFIX, Queue};
+use crate::intake::Wiring;
+use crate::net::Estate;
+use crate::route::Start;
+
+/// A pipeline that is compiled from the configuration as it is now.
+pub struct Successor {
+    pub pipeline: Pipeline,
+    /// Changed settings that the caller of the server has applied, and cannot apply again.
+    pub need_restart: Vec<String>,
+}
+
+/// Compiles the successor of the running pipeline.
+pub type Loader<'l> = dyn FnMut(&Pipeline) -> Result<Successor, String> + 'l;
+
+pub(super) struct Prepared {
+    division: Division,
+    outputs: outputs::Plan,
+    held: Vec<(Start, Arc<Queue>)>,
+    inputs: inputs::Plan,
+    endpoints: endpoints::Plan,
+}
+
+impl Server {
+    /// The inner error leaves the old pipeline running.
+    pub(super) async fn reload(
+        &mut self,
+        load: &mut Loader<'_>,
+    ) -> io::Result<Result<Reloaded, String>> {
+        tracing::info!("reloading");
+        let loaded = catch_unwind(AssertUnwindSafe(|| load(&self.pipeline)))
+            .unwrap_or_else(|_| Err("compiling it panicked".to_owned()));
+        let prepared = loaded.and_then(|next| match self.prepare(&next.pipeline) {
+            Ok(prepared) => Ok((prepared, next)),
+            Err(error) => {
+                self.outputs.abandon(&next.pipeline);
+                Err(error.to_string())
+            }
+        });
+        let outcome = match prepared {
+            Ok((prepared, Successor { pipeline, mut need_restart })) => {
+                if pipeline.max_memory != self.max_memory {
+                    need_restart.push("buffer.max_memory".to_owned());
+                }
+                self.commit(prepared, pipeline).await?;
+                Ok(Reloaded { need_restart })
+            }
+            Err(error) => Err(error),
+        };
+        self.tidy_queues();
+        self.report(&outcome);
+        Ok(outcome)
+    }
+
+    fn report(&self, outcome: &Result<Reloaded, String>) {
+        let result = match outcome {
+            Ok(Reloaded { need_restart }) => {
+                for setting in need_restart {
+                    tracing::warn!(
+                        "{setting} has changed, and keeps its old value until a restart"
+                    );
+                }
+                tracing::info!("reloaded");
+                "applied"
+            }
+            Err(error) => {
+                tracing::error!(
+                    "the configuration was not reloaded, and the old one goes on: {error}"
+                );
+                "refused"
+            }
+        };
+        self.note_configuration(outcome.is_ok());
+        let help = "Times that the configuration was read again.";
+        self.pipeline.metrics.counter("logweir_reloads_total", help, &[("result", result)]).inc();
+    }
+
+    pub(super) fn note_configuration(&self, is_current: bool) {
+        let help = "0 while the last reload has been refused.";
+        self.pipeline.metrics.gauge("logweir_config_current", help, &[]).set(is_current.into());
+    }
+
+    pub(super) fn prepare(&mut self, pipeline: &Pipeline) -> io::Result<Prepared> {
+        let estate = Estate::default();
+        self.inputs.bequeath(pipeline, &estate);
+        self.endpoints.bequeath(pipeline, &estate);
+        let division = self.storage.division_for(pipeline)?;
+        let endpoints = self.endpoints.plan(pipeline, &estate)?;
+        let inputs = self.inputs.plan(pipeline, &self.intake, &estate)?;
+        estate.settle();
+        let held = pipeline.holders().map(|(step, name)| Ok((step, self.storage.queue(&name)?)));
+        let held = held.collect::<io::Result<_>>()?;
+        let outputs = self.outputs.plan(pipeline, &mut self.storage)?;
+        Ok(Prepared { division, outputs, held, inputs, endpoints })
+    }
+
+    pub(super) async fn commit(
+        &mut self,
+        prepared: Prepared,
+        pipeline: Pipeline,
+    ) -> io::Result<()> {
+        let Prepared { division, outputs, held, inputs, endpoints } = prepared;
+        self.inputs.make_way(&inputs, pipeline.shutdown_grace * 3 / 4).await;
+        self.storage.divide(division);
+        let is_named = |queue: &Arc<Queue>| held.iter().any(|(_, own)| Arc::ptr_eq(own, queue));
+        let mut orphaned_held = self.storage.queues();
+        orphaned_held.retain(|queue| is_journal(queue, &pipeline) && !is_named(queue));
+        let wiring = Wiring {
+            table: pipeline.table.clone(),
+            workers: pipeline.workers,
+            entrances: self.inputs.entrances(&inputs, &pipeline),
+            outputs: self.outputs.commit(outputs, &pipeline)?,
+            held,
+            orphaned_held,
+        };
+        self.intake.switch_to(wiring).await?;
+        pipeline.metrics.publish();
+        self.pipeline = pipeline;
+        self.inputs.commit(inputs);
+        self.endpoints.commit(endpoints, &self.desk);
+        Ok(())
+    }
+
+    fn uses(&self, queue: &Queue) -> bool {
+        queue.name() == DEAD_LETTERS
+            || self.outputs.uses(queue)
+            || self.pipeline.holders().any(|(_, name)| name == queue.name())
+    }
+
+    /// Closes the empty queues that nothing uses any more, unless a chore may be at them.
+    pub(super) fn tidy_queues(&mut self) {
+        let desk = self.desk.clone();
+        let turn = desk.turn_if_free();
+        let mut unused = self.storage.queues();
+        unused.retain(|queue| turn.is_some() && !self.uses(queue));
+        self.storage
+            .close_unused(|queue| unused.iter().any(|unused| unused.name() == queue.name()));
+        self.publish_status();
+    }
+
+    pub(super) fn orphans(&self) -> Vec<Arc<Queue>> {
+        let mut orphans = self.storage.queues();
+        orphans.retain(|queue| !self.uses(queue) && !is_journal(queue, &self.pipeline));
+        orphans
+    }
+}
+
+/// The intake empties journals that the routes do not name. A pipeline with no routes names no queue,
+/// and that says nothing about them.
+fn is_journal(queue: &Queue, pipeline: &Pipeline) -> bool {
+    queue.name().starts_with(HELD_PREFIX) && !pipeline.table.routes.is_empty()
+}
