@@ -21,6 +21,8 @@ pub mod output;
 
 pub mod stage;
 
+pub mod expression;
+
 pub mod buffer;
 
 pub mod codec;

@@ -29,7 +29,7 @@ impl PathPart {
     }
 
     /// The place of this item in a list of `len`.
-    pub(super) fn position(&self, len: usize) -> Option<usize> {
+    pub fn position(&self, len: usize) -> Option<usize> {
         let Self::Item(position) = *self else { return None };
         let from = if position < 0 { len } else { 0 };
         from.checked_add_signed(position).filter(|&position| position < len)

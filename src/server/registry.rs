@@ -41,6 +41,7 @@ impl Registry {
             .stage("fingerprint", stage::fingerprint::build)
             .stage("redact", stage::redact::build)
             .stage("sample", stage::sample::build)
+            .stage("transform", stage::transform::build)
             .stage("volume", stage::volume::build)
             .output("opensearch", output::opensearch::build)
             .output("stdout", output::stdout::build)

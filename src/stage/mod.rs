@@ -17,6 +17,7 @@ pub mod redact;
 pub mod rewrite_tag;
 pub mod sample;
 mod selection;
+pub mod transform;
 pub mod volume;
 
 use std::time::Instant;

@@ -152,19 +152,41 @@ impl Regex {
         text: &str,
         mut visit: impl FnMut(Range<usize>),
     ) -> Result<(), String> {
+        let secrets =
+            || (0..self.names.len()).filter(|&group| self.names[group].as_deref() == Some(SECRET));
+        self.search_on(text, secrets().next_back().unwrap_or(0) + 1, |found| {
+            let mut parts = secrets().filter_map(|group| found.range(group));
+            visit(parts.next().or(found.range(0)).expect("a match has a place"));
+            parts.for_each(&mut visit);
+            true
+        })
+    }
+
+    /// Visits each match with all its groups, for as long as `visit` gives true.
+    pub fn for_each_captures(
+        &self,
+        text: &str,
+        visit: impl FnMut(&Captures<'_>) -> bool,
+    ) -> Result<(), String> {
+        self.search_on(text, self.names.len(), visit)
+    }
+
+    fn search_on(
+        &self,
+        text: &str,
+        groups: usize,
+        mut visit: impl FnMut(&Captures<'_>) -> bool,
+    ) -> Result<(), String> {
         if matches!(&self.engine, Engine::Linear(linear) if !linear.regex.is_match(text)) {
             return Ok(());
         }
-        let secrets =
-            || (0..self.names.len()).filter(|&group| self.names[group].as_deref() == Some(SECRET));
-        let groups = secrets().next_back().unwrap_or(0) + 1;
         let mut found = Captures { text, slots: smallvec![None; groups * 2] };
         let (budget, mut start) = (Budget::new(text), 0);
-        while start <= text.len() && self.engine.search(&budget, start, &mut found.slots)? {
+        while start <= text.len()
+            && self.engine.search(&budget, start, &mut found.slots)?
+            && visit(&found)
+        {
             let whole = found.range(0).expect("a match has a place");
-            let mut parts = secrets().filter_map(|group| found.range(group));
-            visit(parts.next().unwrap_or(whole.clone()));
-            parts.for_each(&mut visit);
             let next_character = text[whole.end..].chars().next().map_or(1, char::len_utf8);
             start = whole.end + if whole.is_empty() { next_character } else { 0 };
             budget.charge()?;

@@ -7,4 +7,4 @@ mod zone;
 
 pub use parser::{TimeParser, TimeRules};
 pub use printer::TimePrinter;
-pub use zone::Zone;
+pub use zone::{Zone, numeric_offset};

@@ -80,7 +80,7 @@ pub(super) fn offset(text: &[u8]) -> Option<(i32, &[u8])> {
 }
 
 /// `+hh`, `+hhmm` or `+hh:mm`.
-fn numeric_offset(text: &[u8]) -> Option<(i32, &[u8])> {
+pub fn numeric_offset(text: &[u8]) -> Option<(i32, &[u8])> {
     fn two_digits(text: &[u8]) -> Option<(i32, &[u8])> {
         let [tens @ b'0'..=b'9', ones @ b'0'..=b'9', rest @ ..] = text else { return None };
         Some((i32::from((tens - b'0') * 10 + (ones - b'0')), rest))

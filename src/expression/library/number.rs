@@ -1,0 +1,241 @@
+//! Integer and Float, and numbers from text.
+
+use super::{Answer, Call, object};
+use crate::codec::scalar::Number;
+use crate::expression::fault::{ARGUMENT, Outcome, TYPE, ZERO_DIVISION, raise, unsupported};
+use crate::expression::machine::Machine;
+use crate::expression::value::{Val, too_large};
+
+pub fn method<'a>(m: &Machine<'a>, this: Val<'a>, call: Call<'a>) -> Answer<'a> {
+    let number = this.number().expect("called for numbers");
+    let float = number.as_float();
+    Ok(match (call.name, this, call.args) {
+        (
+            "+" | "-" | "*" | "/" | "%" | "**" | "modulo" | "div" | "fdiv" | "divmod",
+            _,
+            &[other],
+        ) => {
+            let Some(other) = other.number() else {
+                let classes = (other.class().0, this.class().0);
+                return raise(TYPE, format!("{} can't be coerced into {}", classes.0, classes.1));
+            };
+            match call.name {
+                "fdiv" => Val::Float(float / other.as_float()),
+                "div" => floored_quotient(number, other)?,
+                "divmod" => {
+                    m.array([floored_quotient(number, other)?, operate("%", number, other)?])?
+                }
+                "modulo" => operate("%", number, other)?,
+                sign => operate(sign, number, other)?,
+            }
+        }
+        ("to_f", ..) => Val::Float(float),
+        ("to_i" | "truncate", _, []) => Val::Int(this.integer()?),
+        ("+@", ..) | ("floor" | "ceil" | "round", Val::Int(_), []) => this,
+        ("floor", ..) => Val::Int(Val::Float(float.floor()).integer()?),
+        ("ceil", ..) => Val::Int(Val::Float(float.ceil()).integer()?),
+        ("round", _, []) => Val::Int(Val::Float(float.round()).integer()?),
+        ("round", _, &[digits @ Val::Int(_)]) => round(this, digits.position()?)?,
+        ("-@", Val::Int(value), _) => whole(value.checked_neg())?,
+        ("-@", ..) => Val::Float(-float),
+        ("abs", Val::Int(value), _) => whole(value.checked_abs())?,
+        ("abs", ..) => Val::Float(float.abs()),
+        ("zero?", ..) => Val::Bool(float == 0.0),
+        ("positive?", ..) => Val::Bool(float > 0.0),
+        ("negative?", ..) => Val::Bool(float < 0.0),
+        ("nan?", ..) => Val::Bool(float.is_nan()),
+        ("finite?", ..) => Val::Bool(float.is_finite()),
+        ("integer?", ..) => Val::Bool(matches!(this, Val::Int(_))),
+        (_, Val::Int(value), _) => return integer_method(m, value, call),
+        _ => return object::method(m, this, call),
+    })
+}
+
+fn integer_method<'a>(m: &Machine<'a>, this: i128, call: Call<'a>) -> Answer<'a> {
+    Ok(match (call.name, call.args) {
+        ("even?", _) => Val::Bool(this % 2 == 0),
+        ("odd?", _) => Val::Bool(this % 2 != 0),
+        ("size", _) if i64::try_from(this).is_ok() => Val::Int(8),
+        ("chr", _) if let Ok(byte @ ..128) = u8::try_from(this) => m.copied([byte]),
+        ("&", &[Val::Int(other)]) => Val::Int(this & other),
+        ("|", &[Val::Int(other)]) => Val::Int(this | other),
+        ("^", &[Val::Int(other)]) => Val::Int(this ^ other),
+        (">>", &[Val::Int(bits @ 0..128)]) => Val::Int(this >> bits),
+        ("<<", &[Val::Int(bits @ 0..127)]) => whole(this.checked_mul(1 << bits))?,
+        ("[]", [Val::Str(_) | Val::Nil | Val::Symbol(_)]) => return call.args[0].not_a("Integer"),
+        ("[]", &[Val::Int(bit @ 0..128)]) => Val::Int(this >> bit & 1),
+        ("to_s", &[radix]) => m.copied(in_radix(this, radix_of(radix)?)),
+        ("times", _) => {
+            (0..this).try_for_each(|count| call.run(m, &[Val::Int(count)]).map(drop))?;
+            Val::Int(this)
+        }
+        _ => return object::method(m, Val::Int(this), call),
+    })
+}
+
+fn whole<'a>(value: Option<i128>) -> Answer<'a> {
+    value.map_or_else(too_large, |value| Ok(Val::Int(value)))
+}
+
+pub fn operate<'a>(sign: &str, a: Number, b: Number) -> Answer<'a> {
+    if let (Number::Int(a), Number::Int(b)) = (a, b) {
+        // Ruby rounds down, so the rest has the sign of the divisor.
+        let is_off = || a.checked_rem(b).is_some_and(|rest| rest != 0 && (rest < 0) != (b < 0));
+        return whole(match sign {
+            "+" => a.checked_add(b),
+            "-" => a.checked_sub(b),
+            "*" => a.checked_mul(b),
+            "**" if b < 0 => return unsupported("a Rational"),
+            "**" => u32::try_from(b).ok().and_then(|b| a.checked_pow(b)),
+            _ if b == 0 => return raise(ZERO_DIVISION, "divided by 0"),
+            "/" => a.checked_div(b).map(|quotient| quotient - i128::from(is_off())),
+            _ => a.checked_rem(b).map(|rest| rest + b * i128::from(is_off())),
+        });
+    }
+    let (a, b) = (a.as_float(), b.as_float());
+    Ok(Val::Float(match sign {
+        "+" => a + b,
+        "-" => a - b,
+        "*" => a * b,
+        "/" => a / b,
+        "**" if a < 0.0 && b.fract() != 0.0 => return unsupported("a Complex"),
+        "**" => a.powf(b),
+        _ if (a % b) * b < 0.0 => a % b + b,
+        _ => a % b,
+    }))
+}
+
+fn floored_quotient<'a>(a: Number, b: Number) -> Answer<'a> {
+    match operate("/", a, b)? {
+        _ if b.as_float() == 0.0 => raise(ZERO_DIVISION, "divided by 0"),
+        Val::Float(quotient) => Val::Float(quotient.floor()).integer().map(Val::Int),
+        whole => Ok(whole),
+    }
+}
+
+/// Halves go away from zero.
+fn round(this: Val<'_>, digits: i64) -> Answer<'_> {
+    match (this, digits) {
+        (Val::Int(_), 0..) => Ok(this),
+        (Val::Float(value), 0) => Val::Float(value.round()).integer().map(Val::Int),
+        (Val::Float(value), 1..=14) => {
+            let exponent = value.abs().log2().floor() + 1.0;
+            let decimals = if exponent > 0.0 { exponent / 4.0 } else { exponent / 3.0 - 1.0 };
+            if !value.is_normal() || digits as f64 >= 17.0 - decimals.trunc() {
+                return Ok(this);
+            }
+            let scale = 10_f64.powi(digits as i32);
+            let mut scaled = (value.abs() * scale).round();
+            if (scaled + 0.5) / scale <= value.abs() {
+                scaled += 1.0;
+            }
+            Ok(Val::Float((scaled / scale).copysign(value)))
+        }
+        (_, -30..0) => {
+            let (value, unit) = (this.integer()?, 10_i128.pow(-digits as u32));
+            let rest = value % unit;
+            whole((value - rest).checked_add(rest * 2 / unit * unit))
+        }
+        _ => unsupported(format!("rounding to {digits} digits")),
+    }
+}
+
+pub fn radix_of(radix: Val<'_>) -> Outcome<u32> {
+    match radix.integer()? {
+        radix @ 2..=36 => Ok(radix as u32),
+        0 => unsupported("the radix 0"),
+        _ => raise(ARGUMENT, "invalid radix"),
+    }
+}
+
+pub fn in_radix(value: i128, radix: u32) -> String {
+    let base = u128::from(radix);
+    let rests = std::iter::successors(Some(value.unsigned_abs()), |rest| {
+        Some(rest / base).filter(|&it| it > 0)
+    });
+    let digits = rests.filter_map(|rest| char::from_digit((rest % base) as u32, radix));
+    digits.chain((value < 0).then_some('-')).collect::<Vec<_>>().into_iter().rev().collect()
+}
+
+pub fn is_space(byte: &u8) -> bool {
+    matches!(byte, b' ' | b'\t'..=b'\r')
+}
+
+/// Whether it is negative, and what follows the sign.
+fn sign(text: &[u8]) -> (bool, &[u8]) {
+    match &text[text.iter().take_while(|byte| is_space(byte)).count()..] {
+        [sign @ (b'+' | b'-'), rest @ ..] => (*sign == b'-', rest),
+        rest => (false, rest),
+    }
+}
+
+/// Ruby allows one `_` between digits.
+fn digits(text: &[u8], radix: u32) -> usize {
+    let is_digit = |at: usize| text.get(at).is_some_and(|&byte| char::from(byte).is_digit(radix));
+    (0..text.len())
+        .take_while(|&at| is_digit(at) || text[at] == b'_' && at > 0 && is_digit(at + 1))
+        .count()
+}
+
+/// The integer that `text` starts with, and the rest. Without a radix, a prefix decides.
+pub fn leading_integer(text: &[u8], radix: Option<u32>) -> Outcome<Option<(i128, &[u8])>> {
+    let (is_negative, text) = sign(text);
+    let marked = match text {
+        [b'0', marker, rest @ ..] => b"xbod"
+            .iter()
+            .position(|known| known.eq_ignore_ascii_case(marker))
+            .map(|at| ([16, 2, 8, 10][at], rest)),
+        _ => None,
+    };
+    let (radix, text) = match (radix, marked) {
+        (_, Some(marked)) if radix.is_none_or(|radix| radix == marked.0) => marked,
+        (Some(radix), _) => (radix, text),
+        (None, _) => (if text.starts_with(b"0") { 8 } else { 10 }, text),
+    };
+    let (number, rest) = text.split_at(digits(text, radix));
+    let mut values = number.iter().filter_map(|&digit| char::from(digit).to_digit(radix));
+    let value = values
+        .try_fold(0_i128, |sum, digit| sum.checked_mul(radix.into())?.checked_add(digit.into()));
+    let Some(value) = value else { return too_large() };
+    Ok((!number.is_empty()).then_some((if is_negative { -value } else { value }, rest)))
+}
+
+pub fn leading_float(text: &[u8]) -> Option<(f64, &[u8])> {
+    let (is_negative, text) = sign(text);
+    let mut end = digits(text, 10);
+    let mut extend = |marks: &[&[u8]]| {
+        let Some(mark) = marks.iter().find(|mark| text[end..].starts_with(mark)) else { return };
+        let count = digits(&text[end + mark.len()..], 10);
+        end += if count > 0 { mark.len() + count } else { 0 };
+    };
+    extend(&[b"."]);
+    extend(&[b"e+", b"e-", b"E+", b"E-", b"e", b"E"]);
+    let number = str::from_utf8(&text[..end]).ok()?;
+    let value: f64 = number.parse().or_else(|_| number.replace('_', "").parse()).ok()?;
+    Some((if is_negative { -value } else { value }, &text[end..]))
+}
+
+/// `Integer(value)`
+pub fn strict_integer(value: Val<'_>) -> Outcome<i128> {
+    match value {
+        Val::Str(text) => match leading_integer(text.get(), None)? {
+            Some((value, rest)) if rest.iter().all(is_space) => Ok(value),
+            _ => raise(ARGUMENT, "invalid value for Integer()"),
+        },
+        Val::Time(moment) if value.is_a("Time") => Ok(moment.get().time.seconds().into()),
+        _ => value.integer(),
+    }
+}
+
+/// `Float(value)`
+pub fn strict_float(value: Val<'_>) -> Outcome<f64> {
+    match value {
+        Val::Str(text) => match leading_float(text.get()) {
+            Some((value, rest)) if rest.iter().all(is_space) => Ok(value),
+            Some((_, [b'x' | b'X', ..])) => unsupported("a hexadecimal Float"),
+            _ => raise(ARGUMENT, "invalid value for Float()"),
+        },
+        Val::Time(_) | Val::EventTime(_) => unsupported("Float() of a time"),
+        _ => value.number().map_or_else(|| value.not_a("Float"), |number| Ok(number.as_float())),
+    }
+}
