@@ -13,12 +13,14 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 
 const MAX_CHUNK_BYTES: u64 = 16 << 20;
+/// The headers of empty files must not fill an account.
+const SMALLEST_CAP: u64 = 4 << 10;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Level {
     #[default]
     Open,
-    /// Past its quota, or past its share while the pool is used up.
+    /// Past its quota or its cap, or past its share while the pool is used up.
     Full,
     /// The disk refuses writes.
     Failing,
@@ -28,6 +30,8 @@ pub enum Level {
 struct Usage {
     bytes: u64,
     quota: Option<u64>,
+    /// Unlike a quota, it gives no claim to room.
+    cap: Option<u64>,
     failing_queues: usize,
     is_exempt: bool,
     level: Level,
@@ -119,6 +123,9 @@ impl Budget {
         for usage in accounts.iter_mut() {
             let level = match excess(usage) > 0 {
                 _ if usage.failing_queues > 0 => Level::Failing,
+                _ if !usage.is_exempt && usage.cap.is_some_and(|cap| usage.bytes > cap) => {
+                    Level::Full
+                }
                 true if usage.quota.is_some() || pooled >= pool => Level::Full,
                 _ => Level::Open,
             };
@@ -149,6 +156,11 @@ impl Account {
         self.budget.update(self.index, |usage| usage.quota = Some(quota));
     }
 
+    /// Makes it full past `cap`, also while the pool has room.
+    pub fn set_cap(&self, cap: Option<u64>) {
+        self.budget.update(self.index, |usage| usage.cap = cap.map(|cap| cap.max(SMALLEST_CAP)));
+    }
+
     /// An exempt account is never full, and takes nothing from the others.
     pub fn set_exempt(&self, is_exempt: bool) {
         self.budget.update(self.index, |usage| usage.is_exempt = is_exempt);
@@ -161,7 +173,8 @@ impl Account {
 
     /// Small enough that the last files of its drained queues cannot keep the account full.
     pub(super) fn chunk_size(&self) -> u64 {
-        (self.share / 4).min(MAX_CHUNK_BYTES)
+        let cap = self.budget.accounts.lock()[self.index].cap;
+        (self.share.min(cap.unwrap_or(u64::MAX)) / 4).min(MAX_CHUNK_BYTES)
     }
 
     pub(super) fn charge(&self, bytes: u64) {

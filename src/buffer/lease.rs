@@ -247,6 +247,15 @@ impl Lease {
         self.records
     }
 
+    /// The records that still count as queued.
+    pub fn unsettled(&self) -> u64 {
+        self.unsettled
+    }
+
+    pub fn is_in_oldest_chunk(&self) -> bool {
+        self.start.chunk == self.queue.state.lock().head().chunk
+    }
+
     /// How long ago its first frame's oldest record arrived.
     pub fn age(&self) -> Duration {
         let first = self.frames.iter().flatten().next();

@@ -7,6 +7,7 @@
 //! A worker knows one pipeline. To change that, all workers finish their jobs and end, and new ones
 //! take the jobs that wait. So no two pipelines ever run side by side.
 
+mod detour;
 mod gate;
 mod holds;
 mod inbox;
@@ -39,7 +40,7 @@ use self::worker::Worker;
 use crate::buffer::{Budget, Queue, Ticket};
 use crate::metrics::{Counter, Metrics};
 use crate::net::Sockets;
-use crate::output::Delivery;
+use crate::output::{Delivery, Detours};
 use crate::route::{RouteTable, Start};
 
 const TICK: Duration = Duration::from_millis(250);
@@ -150,6 +151,10 @@ impl Intake {
     /// After `stop`, the port admits everything.
     pub fn port(&self, input: &str, sockets: Sockets, stop: CancellationToken) -> Port {
         Port::new(self.hub.clone(), input, sockets, stop)
+    }
+
+    pub fn detours(&self) -> Arc<dyn Detours> {
+        Arc::new(detour::Rerouter(self.hub.jobs.clone(), tokio::runtime::Handle::current()))
     }
 
     pub fn replayer(&self) -> Replayer {

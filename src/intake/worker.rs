@@ -38,6 +38,8 @@ struct Packer {
     awaited: bool,
     /// The job moves records that are already safe in a queue, and must not drop them for room.
     moving: bool,
+    /// Goes with the job's records into the outputs' queues.
+    output_note: Vec<u8>,
     /// The steps whose held queues the job relies on.
     holding: SmallVec<[Start; 2]>,
     held_builder: FrameBuilder,
@@ -57,6 +59,7 @@ impl Worker {
             dead_records: 0,
             awaited: false,
             moving: false,
+            output_note: Vec::new(),
             holding: SmallVec::new(),
             held_builder: FrameBuilder::default(),
             replaced: Replaced::default(),
@@ -134,6 +137,52 @@ impl Worker {
         self.packer.dead_records
     }
 
+    /// Routes records that an output gives back, if all of them are admitted.
+    pub(super) fn reroute(
+        &mut self,
+        route: &str,
+        batches: Vec<Batch>,
+        note: Vec<u8>,
+    ) -> Option<Vec<Ticket>> {
+        let shared = self.shared();
+        let route = shared.table.routes.iter().position(|known| known.name == route)?;
+        if !batches.iter().all(|batch| shared.gate.admits(route, &batch.tag)) {
+            return None;
+        }
+        (self.packer.awaited, self.packer.output_note) = (true, note);
+        for mut batch in batches {
+            // A step that holds records would take one that it has had before for a resend.
+            if !shared.holds.is_empty() {
+                batch.entries.iter_mut().for_each(|entry| entry.id = entry.id.derive(0));
+            }
+            self.watched(Some(route), batch, |worker, batch| {
+                worker.router.run(batch, Start::top_of(route), &mut worker.packer);
+            });
+        }
+        Some(self.packer.finish())
+    }
+
+    /// Tells the gate where `place` puts a batch that enters at `route`.
+    fn watched(
+        &mut self,
+        route: Option<usize>,
+        batch: Batch,
+        place: impl FnOnce(&mut Self, Batch),
+    ) {
+        let watched =
+            self.packer.shared.gate.is_watching().then(|| (batch.tag.clone(), batch.size()));
+        self.packer.batch_fed.clear();
+        self.packer.dead_bytes = 0;
+        place(self, batch);
+        if let Some(((tag, size), route)) = watched.zip(route) {
+            let Packer { shared, dead_bytes, batch_fed, .. } = &self.packer;
+            if *dead_bytes > 0 {
+                shared.gate.watch_dead_letters(tag.clone(), *dead_bytes);
+            }
+            shared.gate.watch(route, tag, size as u64, batch_fed);
+        }
+    }
+
     /// Blocks until all that this worker has routed is synced.
     pub(super) fn sync(&mut self) {
         self.packer.awaited = true;
@@ -198,6 +247,7 @@ impl Packer {
         let mut tickets: Vec<_> =
             self.holding.drain(..).map(|step| self.shared.holds[&step].ticket(haste)).collect();
         (self.awaited, self.moving) = (false, false);
+        self.output_note.clear();
         tickets.extend(
             self.job_fed
                 .drain(..)
@@ -220,7 +270,7 @@ impl Destination for Packer {
             {
                 drops.inc_by(batch.len() as u64)
             }
-            _ => self.push(output, batch, &[]),
+            _ => self.push(output, batch, &self.output_note.clone()),
         }
     }
 
@@ -318,18 +368,7 @@ impl Feed<'_> {
 
     fn receive(&mut self, batch: Batch, place: impl FnOnce(&mut Worker, Batch)) {
         self.entrance.records.inc_by(batch.len() as u64);
-        let size = batch.size() as u64;
-        self.entrance.bytes.inc_by(size);
-        let watched = self.worker.packer.shared.gate.is_watching().then(|| batch.tag.clone());
-        self.worker.packer.batch_fed.clear();
-        self.worker.packer.dead_bytes = 0;
-        place(self.worker, batch);
-        if let Some((tag, route)) = watched.zip(self.route) {
-            let Packer { shared, dead_bytes, batch_fed, .. } = &self.worker.packer;
-            if *dead_bytes > 0 {
-                shared.gate.watch_dead_letters(tag.clone(), *dead_bytes);
-            }
-            shared.gate.watch(route, tag, size, batch_fed);
-        }
+        self.entrance.bytes.inc_by(batch.size() as u64);
+        self.worker.watched(self.route, batch, place);
     }
 }

@@ -9,7 +9,7 @@ use std::num::NonZeroUsize;
 use std::ops::Range;
 use std::time::Duration;
 
-pub use delivery::{Delivery, Queues, Sinks};
+pub use delivery::{Delivery, Detours, Fallbacks, Queues, Sinks};
 pub use document::{DocumentShape, DocumentWriter, TimeFormat};
 use serde::Deserialize;
 
@@ -180,12 +180,12 @@ impl Default for Pacing {
 pub struct PacingSettings {
     batch: BatchSettings,
     workers: Option<std::num::NonZeroU8>,
-    pub retry: RetrySettings,
+    retry: RetrySettings,
     pub when_full: WhenFull,
     /// Of its queues together.
-    pub max_size: Option<Size>,
+    max_size: Option<Size>,
     /// The route for records that the destination rejects.
-    pub on_error: Option<Spanned<String>>,
+    on_error: Option<Spanned<String>>,
     /// Where a Fluentd has kept this output's chunks: a folder, or a file name with a `*`.
     pub fluentd_buffer: Option<std::path::PathBuf>,
 }
@@ -210,17 +210,37 @@ struct BatchSettings {
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct RetrySettings {
+struct RetrySettings {
     first_wait: Option<Period>,
     max_wait: Option<Period>,
-    pub give_up_after: Option<Period>,
+    give_up_after: Option<Period>,
     /// The route for records that were given up.
-    pub then_to: Option<Spanned<String>>,
+    then_to: Option<Spanned<String>>,
 }
 
 impl PacingSettings {
     pub const KEYS: [&str; 7] =
         ["batch", "workers", "retry", "when_full", "max_size", "on_error", "fluentd_buffer"];
+
+    pub fn fallbacks(&self) -> crate::settings::Result<Fallbacks> {
+        let RetrySettings { give_up_after, then_to, .. } = &self.retry;
+        if let Some(route) = then_to.as_ref().filter(|_| give_up_after.is_none()) {
+            return Err(route.span.error("`then_to` needs `give_up_after`"));
+        }
+        let name =
+            |route: &Option<Spanned<String>>| route.as_ref().map(|route| route.value.clone());
+        Ok(Fallbacks {
+            max_size: self.max_size.map(|size| size.0),
+            drops_oldest: self.when_full == WhenFull::DropOldest,
+            give_up_after: give_up_after.map(|patience| patience.0),
+            then_to: name(then_to),
+            on_error: name(&self.on_error),
+        })
+    }
+
+    pub fn routes(&self) -> impl Iterator<Item = &Spanned<String>> {
+        self.on_error.iter().chain(&self.retry.then_to)
+    }
 
     pub fn over(&self, defaults: Pacing) -> Pacing {
         let first_retry_wait =

@@ -14,13 +14,13 @@ use super::pipeline::NamedOutput;
 use super::storage::Storage;
 use crate::buffer::{DEAD_LETTERS, Queue, output_queue_names};
 use crate::metrics::{Counter, Metrics};
-use crate::output::{Delivery, Queues, Sinks, WhenFull};
+use crate::output::{Delivery, Detours, Queues, Sinks, WhenFull};
 use crate::settings::Origin;
 
 const LOOK_EVERY: Duration = Duration::from_millis(10);
 
-#[derive(Default)]
 pub struct Outputs {
+    detours: Arc<dyn Detours>,
     running: Vec<(Arc<Delivery>, Origin)>,
     leaving: Vec<LastTry>,
     flushes: JoinSet<()>,
@@ -62,11 +62,24 @@ impl LastTry {
     }
 }
 
-fn delivery_of(output: &NamedOutput, queues: Queues, metrics: &Metrics) -> Arc<Delivery> {
-    Delivery::new(&output.name, output.output.clone(), output.pacing, queues, metrics)
-}
-
 impl Outputs {
+    pub fn new(detours: Arc<dyn Detours>) -> Self {
+        Self { detours, running: Vec::new(), leaving: Vec::new(), flushes: JoinSet::new() }
+    }
+
+    fn delivery_of(&self, named: &NamedOutput, queues: Queues, metrics: &Metrics) -> Arc<Delivery> {
+        let NamedOutput { name, output, pacing, fallbacks, .. } = named;
+        Delivery::new(
+            name,
+            output.clone(),
+            *pacing,
+            fallbacks.clone(),
+            self.detours.clone(),
+            queues,
+            metrics,
+        )
+    }
+
     /// Those that have been removed and are still at work included.
     pub fn deliveries(&self) -> impl Iterator<Item = &Arc<Delivery>> {
         let leaving = self.leaving.iter().map(|leaving| &leaving.delivery);
@@ -96,7 +109,7 @@ impl Outputs {
                 parked: storage.queue(&parked)?,
                 dead_letters: storage.queue(DEAD_LETTERS)?,
             };
-            let delivery = delivery_of(output, queues, &pipeline.metrics);
+            let delivery = self.delivery_of(output, queues, &pipeline.metrics);
             let sinks = delivery.open_sinks().map_err(|error| {
                 io::Error::new(
                     error.kind(),
@@ -134,18 +147,12 @@ impl Outputs {
                 Change::Start(delivery, sinks) => delivery.start(sinks).map(|()| delivery)?,
                 Change::TakeOver(earlier) => {
                     self.leaving.retain(|leaving| !Arc::ptr_eq(&leaving.delivery, &earlier));
-                    let delivery = delivery_of(output, earlier.queues().clone(), metrics);
+                    let delivery = self.delivery_of(output, earlier.queues().clone(), metrics);
                     delivery.take_over_from(&earlier);
                     delivery
                 }
             };
-            let drops = (output.when_full == WhenFull::Drop).then(|| {
-                metrics.counter(
-                    "logweir_output_dropped_records_total",
-                    "Records that were dropped because the output's queue was full.",
-                    &[("output", &output.name)],
-                )
-            });
+            let drops = (output.when_full == WhenFull::Drop).then(|| delivery.dropped());
             self.running.push((delivery.clone(), output.origin.clone()));
             wired.push((delivery, drops));
         }

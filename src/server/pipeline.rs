@@ -13,7 +13,7 @@ use crate::config::{Config, DeadLetterSettings, Http};
 use crate::input::Input;
 use crate::metrics::Metrics;
 use crate::net::Address;
-use crate::output::{Output, OutputContext, Pacing, WhenFull};
+use crate::output::{Fallbacks, Output, OutputContext, Pacing, WhenFull};
 use crate::route::{RouteTable, Start};
 use crate::settings::{Content, Error, Node, Origin, Result, Size};
 
@@ -52,6 +52,7 @@ pub(super) struct NamedOutput {
     pub name: String,
     pub pacing: Pacing,
     pub when_full: WhenFull,
+    pub fallbacks: Fallbacks,
     pub output: Arc<dyn Output>,
     pub origin: Origin,
 }
@@ -91,7 +92,9 @@ impl Pipeline {
             let build = || registry.outputs[kind.value.as_str()](settings, &context);
             let (output, origin) = Origin::trace(&kind.value, &named.value.source, build)
                 .map_err(|error| error.at(&kind.span))?;
+            named.value.options.routes().try_for_each(|route| names.route(route).map(drop))?;
             Ok(NamedOutput {
+                fallbacks: named.value.options.fallbacks()?,
                 name: named.name.value.clone(),
                 pacing: named.value.options.over(output.pacing()),
                 when_full: named.value.options.when_full,

@@ -1,11 +1,13 @@
 //! The delivery loop: batching, workers, retries, parking and dead letters, for every output.
 //!
 //! A lease is finished only when each of its records is delivered, or synced in the parked queue
-//! or among the dead letters. There is no retry limit.
+//! or among the dead letters. `fallback` has the other ends that a
+//! configuration may ask for.
 //!
 //! An output has three queues, each with its own workers. While the main one works off a backlog,
 //! new records go to the fresh one for as long as that keeps up.
 
+mod fallback;
 mod outbox;
 mod outcome;
 mod partitions;
@@ -16,11 +18,13 @@ mod worker;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 use tokio_util::task::TaskTracker;
 
+use self::fallback::Outage;
+pub use self::fallback::{Detours, Fallbacks};
 use self::partitions::PartitionHealth;
 pub use self::staffing::Sinks;
 use self::window::Window;
@@ -37,6 +41,8 @@ const PARKED: Count =
 
 /// A queue is behind when its records have waited this much longer than a batch may.
 const BEHIND: Duration = Duration::from_secs(5);
+
+const LOOK_EVERY: Duration = Duration::from_millis(100);
 
 #[derive(Clone)]
 pub struct Queues {
@@ -74,6 +80,9 @@ pub struct Delivery {
     output: Arc<dyn Output>,
     queues: Queues,
     pacing: Pacing,
+    fallbacks: Fallbacks,
+    detours: Arc<dyn Detours>,
+    outage: Mutex<Option<Outage>>,
     metrics: Metrics,
     /// Closed once the delivery is dismissed.
     workers: TaskTracker,
@@ -101,6 +110,8 @@ impl Delivery {
         name: &str,
         output: Arc<dyn Output>,
         pacing: Pacing,
+        fallbacks: Fallbacks,
+        detours: Arc<dyn Detours>,
         queues: Queues,
         metrics: &Metrics,
     ) -> Arc<Self> {
@@ -110,6 +121,9 @@ impl Delivery {
             output,
             workers: TaskTracker::new(),
             pacing,
+            fallbacks,
+            detours,
+            outage: Mutex::default(),
             metrics: metrics.clone(),
             wakeups: Mutex::new(0),
             woken: Condvar::new(),
@@ -207,10 +221,18 @@ impl Delivery {
     }
 
     fn pause(&self, lane: Lane, wait: Duration) {
-        let mut wakeups = self.wakeups.lock();
+        self.pause_unless(lane, wait, || false);
+    }
+
+    /// Nothing announces that `is_over`, so it is asked now and then, if any fallback could make it so.
+    fn pause_unless(&self, lane: Lane, wait: Duration, is_over: impl Fn() -> bool) {
+        let looks = self.fallbacks.drops_oldest || self.fallbacks.give_up_after.is_some();
+        let (mut wakeups, end) = (self.wakeups.lock(), Instant::now() + wait);
         let before = *wakeups;
-        let goes_on = |wakeups: &mut u64| *wakeups == before && !self.must_let_go(lane);
-        self.woken.wait_while_for(&mut wakeups, goes_on, wait);
+        while *wakeups == before && !self.must_let_go(lane) && Instant::now() < end && !is_over() {
+            let until = if looks { end.min(Instant::now() + LOOK_EVERY) } else { end };
+            self.woken.wait_until(&mut wakeups, until);
+        }
     }
 
     fn count(&self, (name, help): Count, reason: &str, count: usize) {
@@ -228,6 +250,7 @@ impl Delivery {
 
     fn set_up(&self, up: bool) {
         self.up.set(up.into());
+        self.outage.lock().take_if(|_| up);
         self.queues.main.set_flowing(up);
         self.queues.fresh.set_flowing(up);
     }
@@ -236,6 +259,10 @@ impl Delivery {
         self.count(FAILED, cause.reason, 1);
         self.setbacks.fetch_add(1, Ordering::Relaxed);
         self.set_up(false);
+        let (mut outage, now) = (self.outage.lock(), Instant::now());
+        let began = outage.as_ref().map_or(now, |outage| outage.began);
+        *outage = Some(Outage { began, last_try: now, cause: cause.clone() });
+        drop(outage);
         if self.log.allows() {
             tracing::warn!(
                 output = self.name,

@@ -73,18 +73,32 @@ impl Outbox {
         Ok(self.frame(run.frame)?.get(run.batch))
     }
 
+    /// The records that are not sent yet.
+    pub fn rest(&mut self) -> io::Result<Vec<Parcel>> {
+        let mut rest = Vec::new();
+        self.visit_rest(|batch, note| {
+            rest.push(Parcel { batch: batch.clone(), note: note.to_vec().into() })
+        })?;
+        Ok(rest)
+    }
+
     /// Packs the records that are not sent yet, to be queued again.
     pub fn pack_rest(&mut self) -> io::Result<Vec<Frame>> {
         let mut builder = FrameBuilder::default();
+        self.visit_rest(|batch, note| builder.push(batch, note))?;
+        Ok(builder.finish())
+    }
+
+    fn visit_rest(&mut self, mut visit: impl FnMut(&Batch, &[u8])) -> io::Result<()> {
         for run in self.runs.clone() {
             if let Some(Parcel { batch, note }) = self.parcel(&run)? {
-                builder.push(&batch.part(run.records), note);
+                visit(&batch.part(run.records), note);
             }
         }
         for frame in self.unread.clone() {
-            self.frame(frame)?.iter().for_each(|parcel| builder.push(&parcel.batch, &parcel.note));
+            self.frame(frame)?.iter().for_each(|parcel| visit(&parcel.batch, &parcel.note));
         }
-        Ok(builder.finish())
+        Ok(())
     }
 
     fn frame(&mut self, frame: usize) -> io::Result<&[Parcel]> {

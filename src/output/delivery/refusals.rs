@@ -20,20 +20,35 @@ pub struct Strikes {
     count: u8,
     /// The last strike, or else the record's arrival.
     pub since: Time,
+    /// The record has come here from another output, or from this one.
+    pub has_detoured: bool,
 }
+
+/// Ends the note of such a record, after its strikes if it has any.
+const DETOUR: u8 = b'd';
 
 impl Strikes {
     pub fn from_note(note: &[u8], received: Time) -> Self {
-        match note.split_first().and_then(|(&count, time)| Some((count, time.try_into().ok()?))) {
-            Some((count, time)) => {
-                Self { count, since: Time::from_nanos(u64::from_le_bytes(time)) }
+        let has_detoured = Self::has_detoured(note);
+        match note.split_first().and_then(|(&count, time)| Some((count, time.first_chunk()?))) {
+            Some((count, &time)) => {
+                Self { count, since: Time::from_nanos(u64::from_le_bytes(time)), has_detoured }
             }
-            None => Self { count: 0, since: received },
+            None => Self { count: 0, since: received, has_detoured },
         }
     }
 
+    pub fn has_detoured(note: &[u8]) -> bool {
+        note == [DETOUR] || note.get(9..) == Some(&[DETOUR])
+    }
+
+    pub fn detour_note() -> Vec<u8> {
+        vec![DETOUR]
+    }
+
     pub fn to_note(self) -> Vec<u8> {
-        [&[self.count][..], &self.since.as_nanos().to_le_bytes()].concat()
+        let detour: &[u8] = if self.has_detoured { &[DETOUR] } else { &[] };
+        [&[self.count][..], &self.since.as_nanos().to_le_bytes(), detour].concat()
     }
 }
 
@@ -59,9 +74,10 @@ pub fn fate(verdict: Verdict, history: &History, may_reject: bool, now: Time) ->
         {
             Fate::DeadLetter(cause)
         }
-        Verdict::Suspect(cause) if others_entered => {
-            Fate::Park(cause, Strikes { count: strikes.count.saturating_add(1), since: now })
-        }
+        Verdict::Suspect(cause) if others_entered => Fate::Park(
+            cause,
+            Strikes { count: strikes.count.saturating_add(1), since: now, ..strikes },
+        ),
         Verdict::Reject(cause) if may_reject => Fate::DeadLetter(cause),
         Verdict::Retry(cause)
         | Verdict::Suspect(cause)

@@ -9,7 +9,7 @@ use super::outbox::{Load, Outbox, Run};
 use super::outcome::Outcome;
 use super::refusals::{self, Fate, History, RETRIES_BEFORE_PARKING, Strikes};
 use super::{Delivery, FAILED, Lane, PARKED, Queues, RETRIED};
-use crate::buffer::{DeadLetter, FrameBuilder, Haste, Level, Parcel, Queue, Want};
+use crate::buffer::{FrameBuilder, Haste, Level, Parcel, Queue, Want};
 use crate::event::Time;
 use crate::net::Backoff;
 use crate::output::{Cause, Sink, Verdict};
@@ -30,6 +30,8 @@ pub struct Worker {
     growth: f64,
     /// Parked records that were only parked again since the last pause.
     in_vain: u64,
+    /// The last attempt to give records up found no place for them.
+    lacks_room: bool,
 }
 
 /// What is known while one lease is being delivered.
@@ -48,7 +50,7 @@ impl Worker {
         let backoff =
             Backoff::new(delivery.pacing.first_retry_wait, delivery.pacing.longest_retry_wait);
         let queue = delivery.queues.of(lane).clone();
-        Self { delivery, lane, queue, sink, backoff, growth: 2.0, in_vain: 0 }
+        Self { delivery, lane, queue, sink, backoff, growth: 2.0, in_vain: 0, lacks_room: false }
     }
 
     pub fn run(mut self) {
@@ -94,7 +96,7 @@ impl Worker {
             checkpoint: None,
         };
         let mut is_first = true;
-        while !outbox.is_empty() {
+        while !outbox.is_empty() && !self.falls_back(&mut outbox) {
             // Parked records take no place, since a blocked index would keep it from the others.
             let place = (self.lane != Lane::Parked).then(|| delivery.window.enter());
             if delivery.must_let_go(self.lane) {
@@ -106,7 +108,7 @@ impl Worker {
             }
             if let Some(rest) = delivery.window.rest_left() {
                 drop(place);
-                delivery.pause(self.lane, rest);
+                self.pause_with(&outbox, rest);
                 continue;
             }
             let now = Time::now();
@@ -164,6 +166,28 @@ impl Worker {
         }
     }
 
+    /// Whether the rest of the lease has been dropped or given up.
+    fn falls_back(&mut self, outbox: &mut Outbox) -> bool {
+        let delivery = self.delivery.clone();
+        if let Some(cause) = delivery.reason_to_give_up(&outbox.lease) {
+            self.lacks_room = !self.insist(|_| delivery.give_up(outbox, &cause));
+            if !self.lacks_room {
+                return true;
+            }
+        }
+        let drops = delivery.must_drop(self.lane, &outbox.lease);
+        drops.then(|| delivery.drop_rest(&outbox.lease)).is_some()
+    }
+
+    /// A pause with a lease in hand, which ends when that is to be dropped or given up.
+    fn pause_with(&self, Outbox { lease, .. }: &Outbox, wait: Duration) {
+        let Self { delivery, lane, lacks_room, .. } = self;
+        delivery.pause_unless(*lane, wait, || {
+            delivery.must_drop(*lane, lease)
+                || (!lacks_room && delivery.reason_to_give_up(lease).is_some())
+        });
+    }
+
     /// Puts what is left of a lease at the end of its queue.
     fn hand_back(&mut self, outbox: &mut Outbox) {
         let frames = self.insist(|_| outbox.pack_rest());
@@ -204,7 +228,8 @@ impl Worker {
         };
         if !again.is_empty() {
             outbox.put_back(again);
-            delivery.pause(self.lane, self.backoff.next_wait());
+            let wait = self.backoff.next_wait();
+            self.pause_with(outbox, wait);
         }
     }
 
@@ -255,7 +280,7 @@ impl Worker {
         let Queues { parked, dead_letters, .. } = &delivery.queues;
         let (mut to_park, mut to_bury, mut again) =
             (FrameBuilder::default(), FrameBuilder::default(), Vec::new());
-        let mut moved = 0;
+        let (mut moved, mut rejected) = (0, Vec::new());
         for (run, verdict) in refused {
             let read = self.insist(|_| {
                 Ok(outbox
@@ -266,7 +291,8 @@ impl Worker {
             let strikes = Strikes::from_note(&note, batch.record(0).received());
             let others_entered = delivery.health.took_any_since(&run.partition, strikes.since);
             let history = History { retries: progress.retries, strikes, others_entered };
-            let may_reject = dead_letters.account().level() == Level::Open;
+            let may_reroute = delivery.fallbacks.on_error.is_some() && !strikes.has_detoured;
+            let may_reject = may_reroute || dead_letters.account().level() == Level::Open;
             match refusals::fate(verdict, &history, may_reject, Time::now()) {
                 None => continue,
                 Some(Fate::SendAgain(cause)) => {
@@ -280,18 +306,24 @@ impl Worker {
                     progress.parked = true;
                     to_park.push(&batch, &strikes.to_note());
                 }
-                Some(Fate::DeadLetter(cause)) => {
-                    let letter =
-                        DeadLetter::new("output", &delivery.name, cause.reason, &cause.detail);
-                    letter.counter(&delivery.metrics).inc_by(batch.len() as u64);
-                    delivery.warn(
-                        &cause,
-                        "records became dead letters; `logweir dead-letters show` has the details",
-                    );
-                    to_bury.push(&batch, &letter.to_note());
+                Some(Fate::DeadLetter(cause)) if may_reroute => {
+                    rejected.push((batch.clone(), cause, strikes))
                 }
+                Some(Fate::DeadLetter(cause)) => delivery.bury(&batch, &cause, &mut to_bury),
             }
             moved += batch.len() as u64;
+        }
+        let batches: Vec<_> = rejected.iter().map(|(batch, ..)| batch.clone()).collect();
+        let route = delivery.fallbacks.on_error.as_ref().filter(|_| !batches.is_empty());
+        if route.is_some_and(|route| !delivery.reroute(route, &batches, "rejected")) {
+            for (batch, cause, strikes) in rejected {
+                if dead_letters.account().level() == Level::Open {
+                    delivery.bury(&batch, &cause, &mut to_bury);
+                } else {
+                    progress.parked = true;
+                    to_park.push(&batch, &strikes.to_note());
+                }
+            }
         }
         let moves = [(parked, to_park.finish()), (dead_letters, to_bury.finish())];
         let tickets: Vec<_> = moves

@@ -44,7 +44,12 @@ pub fn route(section: &mut Section<'_>, context: &mut Context) -> Vec<Map> {
         let way = context.add_route(&name, vec![retag, section.map().with("drop", true)]);
         let (pattern, copies) = (tag_pattern(argument), section.is_on("copy"));
         let takes_all = !copies && pattern.value == "**";
-        if is_open {
+        if pattern.value.contains(' ') {
+            section.report.warning(
+                &pattern.span,
+                "as in Fluentd, no tag fits this; write {a,b} for alternatives",
+            );
+        } else if is_open {
             steps.push(
                 section
                     .map()
