@@ -104,11 +104,11 @@ fn convert_prints_no_secret() {
 
 #[test]
 fn every_line_that_needs_a_change_is_listed_at_once() {
-    let more = "    AWS_Auth On\n    Indx logs\n[INPUT]\n    Name systemd\n    Read_From_Tail On\n\
+    let more = "    Upstream nodes.conf\n    Indx logs\n[INPUT]\n    Name systemd\n    Read_From_Tail On\n\
                 [FILTER]\n    Name rewrite_tag\n    Match *\n    Rule $a b\n[CUSTOM]\n    Name calyptia\n@INCLUDE absent.conf\n";
     let error = on_classic("check", &format!("{CLASSIC}{more}")).expect_failure();
     let expected = [
-        (10, "aws_auth"),
+        (10, "upstream"),
         (11, "`index`"),
         (13, "forwards here"),
         (18, "a new tag"),
@@ -137,7 +137,7 @@ fn lines_that_would_leak_or_do_nothing_are_refused() {
         ),
         ("    Host user:hunter2@example.test\n", "just a host"),
         ("    HTTP_Passwd=hunter2 x\n", "unknown key"),
-        ("    Id_Key id\n    Write_Operation upsert\n", "the first stays"),
+        ("    Write_Operation upsert\n", "needs `id_key`"),
         ("[INPUT]\r    Name forward\r", "end of the line"),
     ] {
         let error = on_classic("convert", &format!("{CLASSIC}{more}")).expect_failure();

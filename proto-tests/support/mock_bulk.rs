@@ -13,8 +13,8 @@ use super::net::Stream;
 use super::records::{from_json_lines, merged, numbers};
 use super::server::{ANY_PORT, eager_output};
 
-/// Fluentd's plugins ask for it first.
-const VERSION: &str = r#"{"version":{"number":"2.19.0","distribution":"opensearch"}}"#;
+/// Fluentd's plugins ask for it first. This one suits those for OpenSearch and for Elasticsearch.
+const VERSION: &str = r#"{"version":{"number":"7.17.0","distribution":"opensearch"}}"#;
 
 #[derive(Clone)]
 pub struct Request {
@@ -149,7 +149,7 @@ fn serve(
     loop {
         let request = read_request(&mut stream, connection)?;
         if request.headers.get(":request")?.starts_with("GET / ") {
-            let head = "HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length";
+            let head = "HTTP/1.1 200 OK\r\nx-elastic-product: Elasticsearch\r\ncontent-type: application/json\r\ncontent-length";
             write!(stream.get_mut(), "{head}: {}\r\n\r\n{VERSION}", VERSION.len()).ok()?;
             stream.get_mut().flush().ok()?;
             continue;

@@ -1,8 +1,9 @@
 //! A record as a JSON document: its fields, then its time and tag, then what OTLP says about it.
-//! docs/outputs.md describes the shape. A field of the record is never overwritten.
+//! docs/outputs.md describes the shape. A field of the record is overwritten only on request.
 
 use std::ops::RangeInclusive;
 
+use jiff::tz::Offset;
 use serde::Deserialize;
 
 use crate::codec::json::{self, Encoder, Object, TimeWriter, Written};
@@ -56,13 +57,29 @@ impl DocumentShape {
     pub const TIME_KEY: &str = "@timestamp";
 }
 
+/// The time that a document gets.
+#[derive(Clone, Copy)]
+pub enum Stamp<'v> {
+    /// The record's.
+    Usual,
+    Omitted,
+    Copied(Value<'v>),
+    /// `offset` is in seconds east of UTC, and takes the place of the format's zone.
+    At {
+        time: Time,
+        offset: Option<i32>,
+        overwrites: bool,
+    },
+}
+
 /// Scratch space that is worth keeping between batches.
 #[derive(Default)]
 pub struct DocumentWriter {
     encoder: Encoder,
     times: TimeWriter,
-    /// The shape's, once it was needed, and what it printed last.
-    printer: Option<(TimePrinter, String)>,
+    /// The shape's, once it was needed, and what it printed last. The second is for times that have
+    /// an offset of their own.
+    printers: [Option<(TimePrinter, String)>; 2],
 }
 
 /// Writes neighbouring records into one buffer. They tend to repeat members byte for byte, such
@@ -73,6 +90,7 @@ pub struct Documents<'w, 'a> {
     out: &'w mut Vec<u8>,
     members: Vec<(&'a [u8], Written)>,
     group: Option<(Value<'a>, Vec<Written>)>,
+    tag_overwrites: bool,
 }
 
 impl DocumentWriter {
@@ -81,7 +99,14 @@ impl DocumentWriter {
         shape: &'w DocumentShape,
         out: &'w mut Vec<u8>,
     ) -> Documents<'w, 'a> {
-        Documents { writer: self, shape, out, members: Vec::new(), group: None }
+        Documents {
+            writer: self,
+            shape,
+            out,
+            members: Vec::new(),
+            group: None,
+            tag_overwrites: false,
+        }
     }
 }
 
@@ -92,13 +117,24 @@ impl<'a> Documents<'_, 'a> {
         self.out.extend_from_slice(text);
     }
 
+    #[must_use]
+    pub fn overwriting_tag(self, tag_overwrites: bool) -> Self {
+        Self { tag_overwrites, ..self }
+    }
+
     #[inline]
     pub fn write(&mut self, record: Record<'a>) {
+        self.write_as(record, record.body(), Stamp::Usual);
+    }
+
+    /// Writes the record with another body and time.
+    #[inline]
+    pub fn write_as(&mut self, record: Record<'a>, body: Value<'a>, stamp: Stamp<'_>) {
         let document = self.writer.encoder.begin();
-        self.write_body(record.body());
-        self.write_time(&document, record);
+        self.write_body(body);
+        self.write_time(&document, record, stamp);
         if let Some(key) = &self.shape.tag_key
-            && self.writer.encoder.key_if_absent(self.out, &document, key.as_bytes())
+            && self.added_key(&document, key, self.tag_overwrites)
         {
             json::write_string(self.out, record.tag().as_bytes());
         }
@@ -139,28 +175,41 @@ impl<'a> Documents<'_, 'a> {
         }
     }
 
+    /// Starts a member, unless the record has it and keeps it.
     #[inline]
-    fn write_time(&mut self, document: &Object, record: Record<'a>) {
+    fn added_key(&mut self, document: &Object, key: &str, overwrites: bool) -> bool {
+        if overwrites {
+            // Of a repeated key, the last stays.
+            self.writer.encoder.key(self.out, key.as_bytes());
+        }
+        overwrites || self.writer.encoder.key_if_absent(self.out, document, key.as_bytes())
+    }
+
+    #[inline]
+    fn write_time(&mut self, document: &Object, record: Record<'a>, stamp: Stamp<'_>) {
+        let (time, offset, overwrites) = match stamp {
+            Stamp::At { time, offset, overwrites } => (time, offset, overwrites),
+            Stamp::Usual | Stamp::Copied(_) => (record.entry.time, None, false),
+            Stamp::Omitted => return,
+        };
         if matches!(self.shape.time_format, TimeFormat::None)
-            || !self.writer.encoder.key_if_absent(
-                self.out,
-                document,
-                self.shape.time_key.as_bytes(),
-            )
+            || !self.added_key(document, &self.shape.time_key, overwrites)
         {
             return;
         }
-        let time = record.entry.time;
-        if STORABLE_SECONDS.contains(&time.seconds()) {
-            return self.write_formatted(time);
+        if let Stamp::Copied(value) = stamp {
+            return self.writer.encoder.value(self.out, value);
         }
-        self.write_formatted(record.received());
+        if STORABLE_SECONDS.contains(&time.seconds()) {
+            return self.write_formatted(time, offset);
+        }
+        self.write_formatted(record.received(), None);
         self.free_key(document, "logweir_original_time");
         json::write_string(self.out, format!("{}.{:09}", time.seconds(), time.nanos()).as_bytes());
     }
 
     #[inline]
-    fn write_formatted(&mut self, time: Time) {
+    fn write_formatted(&mut self, time: Time, offset: Option<i32>) {
         let (out, mut digits) = (&mut *self.out, itoa::Buffer::new());
         match &self.shape.time_format {
             TimeFormat::Rfc3339 | TimeFormat::None => self.writer.times.write(out, time),
@@ -172,8 +221,10 @@ impl<'a> Documents<'_, 'a> {
                 out.extend_from_slice(zmij::Buffer::new().format_finite(time.as_float()).as_bytes())
             }
             TimeFormat::Pattern(printer) => {
-                let (printer, text) =
-                    self.writer.printer.get_or_insert_with(|| (printer.clone(), String::new()));
+                let offset = offset.and_then(|seconds| Offset::from_seconds(seconds).ok());
+                let (printer, text) = self.writer.printers[usize::from(offset.is_some())]
+                    .get_or_insert_with(|| (printer.clone(), String::new()));
+                offset.into_iter().for_each(|offset| printer.set_zone(&offset.to_time_zone()));
                 text.clear();
                 printer.print(time, text);
                 json::write_string(out, text.as_bytes());

@@ -29,6 +29,7 @@ impl Registry {
             .stage("branch", stage::branch::build)
             .stage("convert", stage::edit::convert::build)
             .stage("dedot", stage::edit::dedot::build)
+            .stage("flatten", stage::edit::flatten::build)
             .stage("grep", stage::grep::build)
             .stage("lift", stage::edit::nest::build_lift)
             .stage("modify", stage::edit::modify::build)

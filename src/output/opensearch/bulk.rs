@@ -1,184 +1,148 @@
-//! One worker's bulk request, written straight from MessagePack.
+//! The body of a bulk request, written straight from MessagePack.
 
-use std::io::Write;
 use std::ops::Range;
-use std::sync::Arc;
-use std::time::Duration;
 
-use bytes::Bytes;
-use opensearch::http::Method;
-use opensearch::http::headers::{CONTENT_TYPE, HeaderName};
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-use tokio::runtime::Handle;
-
-use super::data_stream::Obstacle;
-use super::{RequestCompression, Shared, reply};
+use super::Shared;
+use super::action::Action;
+use super::target::{Target, names_an_index};
 use crate::codec::json;
-use crate::event::{Batch, FieldPath};
-use crate::output::{Answer, Cause, Commit, DocumentWriter, Sink, Verdict};
+use crate::event::msgpack::{Token, Value};
+use crate::event::{Batch, Draft, FieldPath, Record};
+use crate::output::DocumentWriter;
+use crate::output::document::Stamp;
 
-/// A longer id would fail the whole request.
-const MAX_ID_BYTES: usize = 512;
+/// A longer routing value is passed over.
+const MAX_ROUTING_BYTES: usize = 4096;
 
-pub struct Bulk {
-    shared: Arc<Shared>,
-    runtime: Handle,
-    writer: DocumentWriter,
-    body: Vec<u8>,
-    documents: usize,
-    /// The indices of the documents, in runs.
-    indices: Vec<(String, usize)>,
-    /// Records that are not in the body: how many documents precede them, their number, and why.
-    left_out: Vec<(usize, usize, String, Cause)>,
-    failure: Option<Cause>,
+/// Scratch space that is worth keeping between requests.
+#[derive(Default)]
+pub struct ItemWriter {
+    documents: DocumentWriter,
+    /// For updates, whose documents are wrapped.
+    apart: DocumentWriter,
 }
 
-impl Bulk {
-    pub fn new(shared: Arc<Shared>, runtime: Handle) -> Self {
-        Self {
-            shared,
-            runtime,
-            writer: DocumentWriter::default(),
-            body: Vec::new(),
-            documents: 0,
-            indices: Vec::new(),
-            left_out: Vec::new(),
-            failure: None,
-        }
-    }
-
-    /// Why nothing can be written to `name` yet.
-    fn obstacle(&mut self, name: &str) -> Option<Cause> {
-        let streams =
-            self.shared.data_streams.as_ref().filter(|streams| !streams.is_known(name))?;
-        let known =
-            self.left_out.iter().find(|(_, _, failed, _)| failed == name).map(|(.., cause)| cause);
-        if let Some(cause) = self.failure.as_ref().or(known) {
-            return Some(cause.clone());
-        }
-        Some(match self.runtime.block_on(streams.ensure(&self.shared.cluster, name)).err()? {
-            Obstacle::Cluster(cause) => self.failure.insert(cause).clone(),
-            Obstacle::Name(cause) => cause,
-        })
-    }
-
-    fn send(&self, body: Bytes, documents: usize) -> Commit {
-        self.runtime.block_on(async {
-            match &self.shared.repair {
-                Some(repair) => repair.send(&self.shared, body, documents, &self.indices).await,
-                None => self.shared.post(body, documents).await,
-            }
-        })
-    }
-}
-
-impl Shared {
-    pub(super) async fn post(&self, request: Bytes, documents: usize) -> Commit {
-        let mut body = request.clone();
-        let mut headers = vec![(CONTENT_TYPE, "application/x-ndjson")];
-        if self.compression == RequestCompression::Gzip {
-            let mut encoder =
-                flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
-            body = encoder
-                .write_all(&body)
-                .and_then(|()| encoder.finish())
-                .expect("writing to a vector cannot fail")
-                .into();
-            headers.push((HeaderName::from_static("content-encoding"), "gzip"));
-        }
-        // Without a timeout of its own, one index with no primary holds the whole reply for 60 s.
-        let patience = (self.cluster.timeout / 12).min(Duration::from_secs(1)).as_millis();
-        let mut path = format!("/_bulk?filter_path={}&timeout={patience}ms", reply::FILTER);
-        if let Some(pipeline) = &self.pipeline {
-            path.push_str("&pipeline=");
-            path.extend(utf8_percent_encode(pipeline, NON_ALPHANUMERIC));
-        }
-        match self.cluster.send(Method::Post, &path, &headers, Some(body)).await {
-            Ok(reply) => {
-                let (answer, already_there) = reply::judge(&reply, &request, documents);
-                self.duplicates.inc_by(already_there);
-                Commit { retry_after: reply.retry_after, ..answer.into() }
-            }
-            Err(cause) => Answer::Failed(cause).into(),
-        }
-    }
-}
-
-impl Sink for Bulk {
-    fn write(&mut self, index: &str, batch: &Batch, records: Range<usize>) {
-        if let Some(cause) = self.obstacle(index) {
-            return self.left_out.push((self.documents, records.len(), index.to_owned(), cause));
-        }
-        self.documents += records.len();
-        match self.indices.last_mut() {
-            Some((last, count)) if last == index => *count += records.len(),
-            _ => self.indices.push((index.to_owned(), records.len())),
-        }
-        let mut action = Vec::with_capacity(index.len() * 6 + 128);
-        action.extend_from_slice(br#"{"create":{"_index":"#);
-        json::write_string(&mut action, index.as_bytes());
-        action.extend_from_slice(br#","_id":"#);
-        let (mut id_field, mut own_id) =
-            (self.shared.id_field.as_ref().map(FieldPath::reader), Vec::new());
-        let mut documents = self.writer.documents(&self.shared.shape, &mut self.body);
-        for record in records.map(|index| batch.record(index)) {
-            documents.put(&action);
-            let id = id_field.as_mut().and_then(|field| field.find(record.body())?.token().bytes());
-            if let Some(id) =
-                id.filter(|id| (1..=MAX_ID_BYTES).contains(&id.len()) && str::from_utf8(id).is_ok())
-            {
-                own_id.clear();
-                json::write_string(&mut own_id, id);
-                documents.put(&own_id);
-                documents.put(b"}}\n");
+impl ItemWriter {
+    /// Appends an action and a document for each record. `skip` gets the positions, within
+    /// `records`, of those that lack an id which they need.
+    pub fn write(
+        &mut self,
+        shared: &Shared,
+        target: Target<'_>,
+        (batch, records): (&Batch, Range<usize>),
+        out: &mut Vec<u8>,
+        mut skip: impl FnMut(usize),
+    ) {
+        let Shared { actions, shape, targets, .. } = shared;
+        let records = records.map(|index| batch.record(index));
+        let (trimmed, ends) = without_removed(shared, records.clone());
+        let time_from =
+            targets.time_from.as_ref().filter(|from| from.changes_documents(&shape.time_key));
+        let (create, chosen) =
+            (opening(shared, Action::Create, target), opening(shared, actions.action, target));
+        let mut id_field = actions.id_field.as_ref().map(FieldPath::reader);
+        let mut routing_field = actions.routing_field.as_ref().map(FieldPath::reader);
+        let (mut text, mut line, mut document) = (String::new(), Vec::new(), Vec::new());
+        let mut documents =
+            self.documents.documents(shape, out).overwriting_tag(shared.tag_overwrites);
+        for (position, record) in records.enumerate() {
+            let id = id_field.as_mut().and_then(|field| field.find(record.body()));
+            let has_id = id.is_some_and(|id| actions.read_id(id, &mut text));
+            if has_id {
+                line.clone_from(&chosen);
+                write_member(&mut line, "_id", &text);
+                write_guard(&mut line, shared, record);
+                documents.put(&line);
+            } else if actions.requires_id {
+                skip(position);
+                continue;
             } else {
-                documents.put(b"\"");
-                documents.put(&record.entry.id.text());
-                documents.put(b"\"}}\n");
+                documents.put(&create);
+                if !actions.is_serverless {
+                    documents.put(br#","_id":""#);
+                    documents.put(&record.entry.id.text());
+                    documents.put(b"\"");
+                }
             }
-            documents.write(record);
+            let routing = routing_field.as_mut().and_then(|field| field.find(record.body()));
+            if let Some(routing) = routing.filter(|value| value.token() != Token::Bool(false)) {
+                text.clear();
+                routing.token().write_text(&mut text);
+                if (1..=MAX_ROUTING_BYTES).contains(&text.len()) {
+                    line.clear();
+                    write_member(&mut line, "routing", &text);
+                    documents.put(&line);
+                }
+            }
+            documents.put(b"}}\n");
+            let body = ends
+                .get(position)
+                .map_or(record.body(), |range| Value::trusted(&trimmed[range.clone()]));
+            let stamp = time_from.map_or(Stamp::Usual, |from| from.stamp(record));
+            if has_id && actions.action.is_update() {
+                document.clear();
+                let apart = self.apart.documents(shape, &mut document);
+                apart.overwriting_tag(shared.tag_overwrites).write_as(record, body, stamp);
+                line.clear();
+                actions.write_update(&document, body, &mut line);
+                documents.put(&line);
+            } else {
+                documents.write_as(record, body, stamp);
+            }
             documents.put(b"\n");
         }
     }
+}
 
-    fn size(&self) -> usize {
-        self.body.len()
+/// The part of an action line that all records of a target share.
+fn opening(shared: &Shared, action: Action, target: Target<'_>) -> Vec<u8> {
+    let mut line = action.opening().to_vec();
+    json::write_string(&mut line, target.index().as_bytes());
+    let pipeline = shared.pipeline.as_ref().map(|slot| target.get(slot));
+    if let Some(pipeline) = pipeline.filter(|name| !name.is_empty()) {
+        write_member(&mut line, "pipeline", pipeline);
     }
+    line
+}
 
-    fn commit(&mut self) -> Commit {
-        let (body, documents, left_out) = (
-            std::mem::take(&mut self.body),
-            std::mem::take(&mut self.documents),
-            std::mem::take(&mut self.left_out),
-        );
-        let body = Bytes::from(body);
-        let mut commit = match self.failure.take() {
-            Some(cause) => Answer::Failed(cause).into(),
-            None if documents == 0 => Answer::Delivered.into(),
-            None => self.send(body.clone(), documents),
-        };
-        self.indices.clear();
-        // Under load the space is used again, which spares its page faults. A trickle gives it up.
-        if let Some(used) = body.try_into_mut().ok().filter(|used| used.len() > used.capacity() / 8)
-        {
-            self.body = used.into();
-            self.body.clear();
+fn write_member(line: &mut Vec<u8>, key: &str, text: &str) {
+    line.extend([",\"", key, "\":"].into_iter().flat_map(str::bytes));
+    json::write_string(line, text.as_bytes());
+}
+
+/// With its time of arrival as its version, a record that is sent again or was parked cannot
+/// replace one that came after it. Updates have no such means.
+fn write_guard(line: &mut Vec<u8>, shared: &Shared, record: Record<'_>) {
+    match shared.actions.action {
+        Action::Index if !shared.actions.is_serverless => {
+            line.extend_from_slice(br#","version_type":"external_gte","version":"#);
+            line.extend_from_slice(itoa::Buffer::new().format(record.entry.received).as_bytes());
         }
-        let mut sent = match commit.answer {
-            Answer::Delivered if !left_out.is_empty() => {
-                vec![Verdict::Delivered; documents].into_iter()
-            }
-            Answer::Each(verdicts) => verdicts.into_iter(),
-            _ => return commit,
-        };
-        let mut verdicts = Vec::new();
-        for (preceding, count, _, cause) in left_out {
-            let taken = documents - sent.len();
-            verdicts.extend(sent.by_ref().take(preceding - taken));
-            verdicts.extend(std::iter::repeat_n(Verdict::Park(cause), count));
-        }
-        verdicts.extend(sent);
-        commit.answer = Answer::Each(verdicts);
-        commit
+        Action::Update | Action::Upsert => line.extend_from_slice(br#","retry_on_conflict":3"#),
+        Action::Create | Action::Index => {}
     }
+}
+
+/// The bodies without the fields that stay out of documents, and their places. Empty if none do.
+fn without_removed<'a>(
+    shared: &Shared,
+    records: impl Iterator<Item = Record<'a>>,
+) -> (Vec<u8>, Vec<Range<usize>>) {
+    let (mut bodies, mut places, mut draft) = (Vec::new(), Vec::new(), Draft::default());
+    let index_field = shared.targets.index_field.as_ref();
+    if shared.remove.is_empty() && index_field.is_none() {
+        return (bodies, places);
+    }
+    for record in records {
+        draft.open(record.body());
+        let used =
+            index_field.filter(|field| field.find(record.body()).is_some_and(names_an_index));
+        for field in used.into_iter().chain(&shared.remove) {
+            draft.remove(field).expect("a removal makes nothing deeper");
+        }
+        let start = bodies.len();
+        draft.write(&mut bodies);
+        places.push(start..bodies.len());
+    }
+    (bodies, places)
 }

@@ -3,22 +3,20 @@
 //! A name is resolved for each new connection only, and an address that it no longer has may go
 //! silent without closing any. So a node gets new connections after a failure, and every minute.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
-use base64::Engine;
 use bytes::Bytes;
-use opensearch::auth::{ClientCertificate, Credentials};
-use opensearch::cert::{Certificate, CertificateValidation};
-use opensearch::http::headers::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue};
-use opensearch::http::transport::{SingleNodeConnectionPool, Transport, TransportBuilder};
+use opensearch::http::headers::{HeaderMap, HeaderName, HeaderValue};
+use opensearch::http::transport::Transport;
 use opensearch::http::{Method, StatusCode, Url};
 use parking_lot::Mutex;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, PercentEncode, utf8_percent_encode};
 
-use super::Settings;
-use crate::net::ClientTls;
+use super::access::{Access, root_cause};
 use crate::output::Cause;
-use crate::settings::{Error, Result, Secret, Spanned};
+use crate::settings::Result;
 
 const SIT_OUT: Duration = Duration::from_secs(15);
 const RECONNECT_EVERY: Duration = Duration::from_secs(60);
@@ -26,9 +24,7 @@ const RECONNECT_EVERY: Duration = Duration::from_secs(60);
 pub struct Cluster {
     nodes: Vec<Node>,
     turn: AtomicUsize,
-    tls: ClientTls,
-    authorization: Option<HeaderValue>,
-    pub timeout: Duration,
+    access: Arc<Access>,
 }
 
 struct Node {
@@ -48,38 +44,21 @@ pub struct Reply {
 }
 
 impl Cluster {
-    pub fn new(settings: &Settings) -> Result<Self> {
-        let timeout = settings.timeout.map_or(Duration::from_secs(60), |timeout| timeout.0);
-        let urls: Vec<_> = settings.urls.iter().map(parse_url).collect::<Result<_>>()?;
-        if urls.is_empty() {
-            return Err(Error::new("`urls` needs at least one URL"));
-        }
-        if let Some(tls) =
-            settings.tls.as_ref().filter(|_| urls.iter().any(|url| url.scheme() == "http"))
-        {
-            return Err(tls.span.error("`tls` has no effect on an http:// URL; write https://"));
-        }
-        let tls = settings.tls.as_ref().map(|tls| tls.value.clone()).unwrap_or_default();
-        let authorization = match (&settings.username, &settings.password) {
-            (Some(user), Some(password)) => Some(basic_auth(user, password)),
-            (None, None) => None,
-            _ => return Err(Error::new("`username` and `password` go together")),
-        };
-        let nodes = urls.into_iter().map(|url| {
+    pub fn new(urls: impl Iterator<Item = Url>, access: &Arc<Access>) -> Result<Self> {
+        let nodes = urls.map(|url| {
             let origin = url.origin().ascii_serialization();
-            let transport = transport(url.clone(), &tls, authorization.clone(), timeout)?;
-            let transport = Mutex::new((transport, Instant::now()));
+            let transport = Mutex::new((access.transport(&url)?, Instant::now()));
             Ok(Node { origin, url, transport, failed_at: Mutex::new(None) })
         });
         let nodes = nodes.collect::<Result<_>>()?;
-        Ok(Self { nodes, turn: AtomicUsize::new(0), tls, authorization, timeout })
+        Ok(Self { nodes, turn: AtomicUsize::new(0), access: access.clone() })
     }
 
     fn transport_to(&self, node: &Node) -> Transport {
         let (current, made) = &mut *node.transport.lock();
         if made.elapsed() >= RECONNECT_EVERY || *node.failed_at.lock() > Some(*made) {
             *made = Instant::now();
-            match transport(node.url.clone(), &self.tls, self.authorization.clone(), self.timeout) {
+            match self.access.transport(&node.url) {
                 Ok(fresh) => *current = fresh,
                 Err(error) => {
                     tracing::warn!(%error, "the TLS files that were read earlier stay in use")
@@ -106,6 +85,9 @@ impl Cluster {
         headers: &[(HeaderName, &'static str)],
         body: Option<Bytes>,
     ) -> std::result::Result<Reply, Cause> {
+        if let Some(signer) = &self.access.signer {
+            signer.check().await?;
+        }
         let node = self.pick();
         let transport = self.transport_to(node);
         let headers: HeaderMap = headers
@@ -137,64 +119,10 @@ impl Cluster {
     }
 }
 
-fn parse_url(text: &Spanned<Secret>) -> Result<Url> {
-    // The URL is not repeated, because it may hold a password.
-    Url::parse(text.value.expose())
-        .ok()
-        .filter(|url| matches!(url.scheme(), "http" | "https") && url.query().is_none())
-        .ok_or_else(|| text.span.error("expected a URL such as https://opensearch:9200"))
-}
-
-fn basic_auth(user: &Secret, password: &Secret) -> HeaderValue {
-    let pair = base64::engine::general_purpose::STANDARD.encode(format!(
-        "{}:{}",
-        user.expose(),
-        password.expose()
-    ));
-    let mut value =
-        HeaderValue::try_from(format!("Basic {pair}")).expect("Base64 is a valid header");
-    value.set_sensitive(true);
-    value
-}
-
-fn transport(
-    url: Url,
-    tls: &ClientTls,
-    authorization: Option<HeaderValue>,
-    timeout: Duration,
-) -> Result<Transport> {
-    let unusable = |error: &dyn std::error::Error| {
-        Error::new(format!("cannot set up TLS: {}", root_cause(error)))
-    };
-    let validation = match tls.authorities()? {
-        Some(pem) => CertificateValidation::Full(
-            Certificate::from_pem(&pem).map_err(|error| unusable(&error))?,
-        ),
-        // Plain HTTP must also work where the system has no authorities to load.
-        None if !tls.verify || url.scheme() == "http" => CertificateValidation::None,
-        None => CertificateValidation::Default,
-    };
-    let mut builder = TransportBuilder::new(SingleNodeConnectionPool::new(url))
-        .disable_proxy()
-        .timeout(timeout)
-        .cert_validation(validation);
-    if let Some(pem) = tls.identity()? {
-        builder = builder.auth(Credentials::Certificate(ClientCertificate::Pem(pem)));
-    }
-    // The client takes one kind of credentials, so a password goes in as a header.
-    if let Some(authorization) = authorization {
-        builder = builder.header(AUTHORIZATION, authorization);
-    }
-    builder.build().map_err(|error| unusable(&error))
-}
-
-/// The outer errors repeat the URL; the innermost says what happened.
-fn root_cause(mut error: &dyn std::error::Error) -> String {
-    #[expect(deprecated, reason = "the client's BuildError implements only `cause`")]
-    while let Some(cause) = error.cause() {
-        error = cause;
-    }
-    error.to_string()
+/// A name as one segment of a path, or as a value in a query. It must not be `.` or `..`.
+pub fn escaped(name: &str) -> PercentEncode<'_> {
+    const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
+    utf8_percent_encode(name, RESERVED)
 }
 
 fn parse_retry_after(text: &str) -> Option<Duration> {

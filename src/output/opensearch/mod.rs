@@ -1,151 +1,180 @@
-//! Ships records to OpenSearch with `_bulk`.
+//! Ships records to OpenSearch or Elasticsearch with `_bulk`.
 //!
-//! Every document is sent with `create` and its record's id. A repeat then gets 409, which counts
-//! as delivered, so any request can safely be sent again.
+//! A document is sent with `create` and its record's id. A repeat then gets 409, which counts as
+//! delivered, so any request can safely be sent again. `action` says what differs for ids that
+//! records bring themselves.
 
+mod access;
+mod action;
+mod aws;
 mod bulk;
 mod cluster;
-mod data_stream;
-mod index;
 mod repair;
 mod reply;
+mod setup;
+mod sink;
+mod site;
+mod target;
+mod time_from;
+mod urls;
 
 use std::sync::Arc;
 
 use serde::Deserialize;
 
-use self::bulk::Bulk;
-use self::cluster::Cluster;
-use self::data_stream::DataStreams;
-use self::index::{IndexNames, IndexTime};
+use self::action::{Action, Actions, UpdateSettings};
 use self::repair::Repair;
+use self::setup::{Setup, TemplateSettings};
+use self::sink::Requests;
+use self::site::{RequestCompression, Sites};
+use self::target::{IndexTime, Kind, Slot, Targets};
+use self::time_from::TimeFrom;
 use super::{DocumentShape, Output, OutputContext, Pacing, Partitions, Sink, TimeFormat};
-use crate::event::{Batch, FieldPath};
-use crate::metrics::Counter;
+use crate::event::{Batch, FieldPath, Zone};
 use crate::net::ClientTls;
-use crate::settings::{Error, Period, Result, Secret, Spanned};
+use crate::settings::{Pairs, Period, Result, Secret, Spanned};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Settings {
+    #[serde(default)]
     urls: Vec<Spanned<Secret>>,
-    index: Option<Spanned<String>>,
-    data_stream: Option<Spanned<String>>,
-    /// The zone of the dates in index names.
-    time_zone: Option<Spanned<String>>,
-    #[serde(default)]
-    index_time: IndexTime,
-    id_field: Option<FieldPath>,
-    pipeline: Option<String>,
-    #[serde(default)]
-    time_format: TimeFormat,
-    otel: Option<bool>,
+    cloud_id: Option<Spanned<String>>,
     username: Option<Secret>,
     password: Option<Secret>,
+    /// Both in one, with a colon between them.
+    basic_auth: Option<Spanned<Secret>>,
+    api_key: Option<Spanned<Secret>>,
+    aws: Option<Spanned<aws::Settings>>,
+    headers: Option<Pairs<Spanned<String>, Secret>>,
     tls: Option<Spanned<ClientTls>>,
     timeout: Option<Period>,
     #[serde(default)]
     compression: RequestCompression,
+
+    index: Option<Spanned<String>>,
+    data_stream: Option<Spanned<String>>,
+    index_field: Option<FieldPath>,
+    /// The zone of the dates in index names.
+    time_zone: Option<Spanned<String>>,
+    #[serde(default)]
+    index_time: IndexTime,
+    /// Names are dated by the start of the slice that the time lies in.
+    time_slice: Option<Period>,
+    pipeline: Option<Spanned<String>>,
+    #[serde(default)]
+    templates: Vec<Spanned<TemplateSettings>>,
+    /// For servers that demand a `_type`.
+    legacy_type: Option<String>,
+
+    id_field: Option<FieldPath>,
+    #[serde(default)]
+    numeric_ids: bool,
+    #[serde(default)]
+    require_id: bool,
+    routing_field: Option<FieldPath>,
+    action: Option<Spanned<Action>>,
+    update: Option<Spanned<UpdateSettings>>,
+
     time_key: Option<Spanned<String>>,
+    #[serde(default)]
+    time_format: TimeFormat,
+    time_key_zone: Option<Spanned<Zone>>,
+    time_from: Option<TimeFrom>,
     tag_key: Option<String>,
+    #[serde(default)]
+    tag_overwrites: bool,
     metadata_key: Option<String>,
+    otel: Option<bool>,
+    #[serde(default)]
+    remove: Vec<FieldPath>,
+
     repair: Option<bool>,
     repair_despite_pipeline: Option<Spanned<bool>>,
 }
 
-#[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "snake_case")]
-enum RequestCompression {
-    #[default]
-    None,
-    Gzip,
-}
-
 /// What all workers of one output share.
 struct Shared {
-    cluster: Cluster,
-    names: IndexNames,
-    data_streams: Option<DataStreams>,
+    sites: Sites,
+    targets: Targets,
+    setup: Setup,
+    actions: Actions,
+    /// One that depends on the record. A fixed one is named in the URL.
+    pipeline: Option<Slot>,
     shape: DocumentShape,
-    compression: RequestCompression,
+    tag_overwrites: bool,
+    remove: Vec<FieldPath>,
     repair: Option<Repair>,
-    id_field: Option<FieldPath>,
-    pipeline: Option<String>,
-    duplicates: Counter,
 }
 
 pub struct OpenSearch(Arc<Shared>);
 
 pub fn build(settings: Settings, context: &OutputContext<'_>) -> Result<OpenSearch> {
-    let target = match (&settings.index, &settings.data_stream) {
-        (Some(name), None) | (None, Some(name)) => name,
-        (None, None) => {
-            return Err(Error::new(
-                "opensearch needs `index`, such as \"logs-%Y.%m.%d\", or `data_stream`",
-            ));
-        }
-        (Some(_), Some(second)) => {
-            return Err(second.span.error("give either `index` or `data_stream`"));
-        }
+    let shape = shape(&settings)?;
+    let mut targets = Targets::new(&settings, context)?;
+    let (pipeline, fixed_pipeline) = match &settings.pipeline {
+        Some(name) if name.value.contains("${") => (Some(targets.slot(name, Kind::Text)?), None),
+        name => (None, name.as_ref().map(|name| name.value.as_str())),
     };
-    if let (Some(key), Some(_)) = (&settings.time_key, &settings.data_stream) {
-        return Err(key
-            .span
-            .error("a data stream has its time in @timestamp; leave `time_key` out"));
-    }
     let repair = match (settings.repair, &settings.repair_despite_pipeline) {
         (Some(false), Some(despite)) => {
             return Err(despite.span.error("this has no effect with `repair: false`"));
         }
         (Some(false), None) => None,
-        (_, despite) => Some(Repair::new(
-            context.name,
-            despite.as_ref().is_some_and(|despite| despite.value),
-            context.metrics,
-        )),
-    };
-    let labels = &[("output", context.name)];
-    // An id from the record may be another record's too, so its 409 is not sure to be a repeat.
-    let duplicates = if settings.id_field.is_some() {
-        "logweir_opensearch_id_conflicts_total"
-    } else {
-        "logweir_opensearch_duplicates_total"
+        (_, despite) => {
+            let despite = despite.as_ref().is_some_and(|despite| despite.value);
+            (despite || settings.pipeline.is_none())
+                .then(|| Repair::new(context, despite, &shape.time_key))
+        }
     };
     Ok(OpenSearch(Arc::new(Shared {
-        cluster: Cluster::new(&settings)?,
-        names: IndexNames::new(target, settings.time_zone.as_ref(), settings.index_time, context)?,
-        data_streams: settings.data_stream.is_some().then(DataStreams::default),
-        shape: DocumentShape {
-            time_key: settings
-                .time_key
-                .map_or_else(|| DocumentShape::TIME_KEY.to_owned(), |key| key.value),
-            tag_key: settings.tag_key,
-            metadata_key: settings.metadata_key,
-            time_format: settings.time_format,
-            with_otel: settings.otel.unwrap_or(true),
-        },
-        compression: settings.compression,
+        sites: Sites::new(&settings, fixed_pipeline, &mut targets, context)?,
+        setup: Setup::new(&settings, &mut targets)?,
+        actions: Actions::new(&settings)?,
+        targets,
+        pipeline,
+        shape,
+        tag_overwrites: settings.tag_overwrites,
+        remove: settings.remove,
         repair,
-        duplicates: context.metrics.counter(
-            duplicates,
-            "Records whose id was already in the index.",
-            labels,
-        ),
-        id_field: settings.id_field,
-        pipeline: settings.pipeline,
     })))
+}
+
+fn shape(settings: &Settings) -> Result<DocumentShape> {
+    if let (Some(key), Some(_)) = (&settings.time_key, &settings.data_stream) {
+        return Err(key
+            .span
+            .error("a data stream has its time in @timestamp; leave `time_key` out"));
+    }
+    let mut time_format = settings.time_format.clone();
+    match (&settings.time_key_zone, &mut time_format) {
+        (Some(zone), TimeFormat::Pattern(printer)) => printer.set_zone(&zone.value.rules()),
+        (None, _) | (_, TimeFormat::None) => {}
+        (Some(zone), _) => {
+            return Err(zone.span.error("this needs a `time_format` such as %FT%T.%N%:z"));
+        }
+    }
+    let time_key = settings.time_key.as_ref().map_or(DocumentShape::TIME_KEY, |key| &key.value);
+    Ok(DocumentShape {
+        time_key: time_key.to_owned(),
+        tag_key: settings.tag_key.clone(),
+        metadata_key: settings.metadata_key.clone(),
+        time_format,
+        with_otel: settings.otel.unwrap_or(true),
+    })
 }
 
 impl Output for OpenSearch {
     fn pacing(&self) -> Pacing {
-        Pacing { workers: 4, ..Pacing::default() }
+        let workers = if self.0.actions.changes_documents() { 1 } else { 4 };
+        Pacing { workers, ..Pacing::default() }
     }
 
     fn partition(&self, batch: &Batch, keys: &mut Partitions) {
-        self.0.names.assign(batch, keys);
+        self.0.targets.assign(batch, keys);
     }
 
     fn open(&self, _: &[u8], runtime: &tokio::runtime::Handle) -> std::io::Result<Box<dyn Sink>> {
-        Ok(Box::new(Bulk::new(self.0.clone(), runtime.clone())))
+        Ok(Box::new(Requests::new(self.0.clone(), runtime.clone())))
     }
 }

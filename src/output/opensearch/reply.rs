@@ -3,7 +3,7 @@
 
 use std::collections::VecDeque;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use serde::Deserialize;
 
 use super::cluster::Reply;
@@ -14,12 +14,34 @@ pub const FILTER: &str = "errors,items.*._id,items.*.status,items.*.error,error"
 
 #[derive(Deserialize)]
 struct BulkReply {
-    items: Vec<Item>,
+    items: Vec<Item<Outcome>>,
 }
 
+/// An action line, or the answer to one.
 #[derive(Deserialize)]
-struct Item {
-    create: Outcome,
+#[serde(rename_all = "snake_case")]
+enum Item<T> {
+    Create(T),
+    Index(T),
+    Update(T),
+}
+
+impl<T> std::ops::Deref for Item<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        let (Self::Create(inner) | Self::Index(inner) | Self::Update(inner)) = self;
+        inner
+    }
+}
+
+#[derive(Deserialize, PartialEq, Eq, Hash)]
+struct Address {
+    #[serde(rename = "_index")]
+    index: String,
+    #[serde(rename = "_id")]
+    id: Option<String>,
+    routing: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -79,38 +101,56 @@ pub fn judge(reply: &Reply, request: &[u8], documents: usize) -> (Answer, u64) {
             format!("{} answered {}, but not with a whole bulk reply", reply.origin, reply.status);
         return (Answer::Failed(Cause::new("unknown_reply", detail)), 0);
     };
-    let outcomes = bulk.items.iter().map(|item| &item.create);
-    let duplicates = outcomes.clone().filter(|outcome| outcome.status == 409).count() as u64;
-    let all_delivered = outcomes.clone().all(Outcome::is_delivered);
-    (
-        if all_delivered {
-            Answer::Delivered
-        } else {
-            Answer::Each(in_order_of(request, &bulk.items).map(Outcome::verdict).collect())
-        },
-        duplicates,
-    )
+    let duplicates = bulk.items.iter().filter(|item| item.is_duplicate()).count() as u64;
+    if bulk.items.iter().all(Item::is_delivered) {
+        return (Answer::Delivered, duplicates);
+    }
+    let actions: Vec<_> = actions(request).collect();
+    let mut verdicts: Vec<_> = in_order_of(&actions, &bulk.items).map(Item::verdict).collect();
+    pass_over_replaced(&actions, &mut verdicts);
+    (Answer::Each(verdicts), duplicates)
+}
+
+fn actions(request: &[u8]) -> impl Iterator<Item = Item<Address>> {
+    let lines = request.split_inclusive(|&byte| byte == b'\n').step_by(2);
+    lines.map(|line| serde_json::from_slice(line).expect("an action that this program wrote"))
+}
+
+pub fn first_index(request: &[u8]) -> Option<String> {
+    actions(request).next().map(|action| action.index.clone())
 }
 
 /// Items that an ingest pipeline drops or fails can come back in each other's places, so they are
 /// matched by id. Those whose id a pipeline has changed fill the gaps in their order.
-fn in_order_of<'i>(request: &[u8], items: &'i [Item]) -> impl Iterator<Item = &'i Outcome> {
-    let mut places = HashMap::<String, VecDeque<usize>>::default();
-    for (place, action) in
-        request.split(|&byte| byte == b'\n').step_by(2).take(items.len()).enumerate()
-    {
-        let action: serde_json::Value = serde_json::from_slice(action).unwrap_or_default();
-        let id = action["create"]["_id"].as_str().unwrap_or_default();
-        places.entry(id.to_owned()).or_default().push_back(place);
+fn in_order_of<'i>(
+    actions: &[Item<Address>],
+    items: &'i [Item<Outcome>],
+) -> impl Iterator<Item = &'i Item<Outcome>> {
+    let mut places = HashMap::<&str, VecDeque<usize>>::default();
+    for (place, action) in actions.iter().enumerate() {
+        places.entry(action.id.as_deref().unwrap_or_default()).or_default().push_back(place);
     }
     let (mut ordered, mut strays) = (vec![None; items.len()], VecDeque::new());
-    for Item { create: outcome } in items {
-        match outcome.id.as_ref().and_then(|id| places.get_mut(id)?.pop_front()) {
-            Some(place) => ordered[place] = Some(outcome),
-            None => strays.push_back(outcome),
+    for item in items {
+        match item.id.as_deref().and_then(|id| places.get_mut(id)?.pop_front()) {
+            Some(place) => ordered[place] = Some(item),
+            None => strays.push_back(item),
         }
     }
-    ordered.into_iter().filter_map(move |outcome| outcome.or_else(|| strays.pop_front()))
+    ordered.into_iter().filter_map(move |item| item.or_else(|| strays.pop_front()))
+}
+
+/// A document that a later one of the request has replaced is done with. If they arrived together
+/// they have one version, and a second try would bring the older back.
+fn pass_over_replaced(actions: &[Item<Address>], verdicts: &mut [Verdict]) {
+    let mut stored = HashSet::default();
+    for (action, verdict) in actions.iter().zip(verdicts).rev() {
+        match action {
+            Item::Index(address) if *verdict == Verdict::Delivered => _ = stored.insert(address),
+            Item::Index(address) if stored.contains(address) => *verdict = Verdict::Delivered,
+            _ => {}
+        }
+    }
 }
 
 /// One item can fail a whole request with 400. So can a proxy that turns every request away, and
@@ -156,9 +196,14 @@ pub fn request_failure(reply: &Reply) -> Cause {
     Cause::new(reason, format!("{} answered {} {kind}", reply.origin, reply.status).trim_end())
 }
 
-impl Outcome {
+impl Item<Outcome> {
+    /// An update gets 409 when it keeps losing a race, and has then changed nothing.
+    fn is_duplicate(&self) -> bool {
+        self.status == 409 && !matches!(self, Self::Update(_))
+    }
+
     fn is_delivered(&self) -> bool {
-        matches!(self.status, 200..300 | 409)
+        matches!(self.status, 200..300) || self.is_duplicate()
     }
 
     fn verdict(&self) -> Verdict {
@@ -186,8 +231,15 @@ impl Outcome {
                 park("no_write_index")
             }
             (401 | 403, _) => park("forbidden"),
+            (_, "document_missing_exception") => reject("missing_document"),
             (404, _) => park("not_found"),
-            (_, "mapper_parsing_exception" | "strict_dynamic_mapping_exception")
+            (409, _) => Verdict::Retry(Cause::new("conflict", "")),
+            (
+                _,
+                "mapper_parsing_exception"
+                | "document_parsing_exception"
+                | "strict_dynamic_mapping_exception",
+            )
             | (400, "illegal_argument_exception") => reject("mapping"),
             (_, "fail_processor_exception") => reject("pipeline"),
             (408 | 429, _) => Verdict::Retry(Cause::new(Cause::OVERLOADED, "")),

@@ -3,6 +3,7 @@
 mod cast;
 pub mod convert;
 pub mod dedot;
+pub mod flatten;
 pub mod modify;
 pub mod nest;
 #[cfg(test)]

@@ -8,7 +8,6 @@ use crate::config::fluent_bit::service::address;
 use crate::config::fluent_bit::{Context, accessor};
 
 const TUNING: &[&str] = &[
-    "type",
     "suppress_type_name",
     "buffer_size",
     "generate_id",
@@ -30,25 +29,18 @@ pub fn lower(
         .map(|address| format!("{scheme}://{address}{path}"));
     let replaces_dots = section.is_on("replace_dots");
     let (index, index_time) = index(section, index_takes_accessors, replaces_dots)?;
-    let destination = format!("{} {}", url.value, index.value);
+    let cloud_id = section.text("cloud_id");
+    let destination = format!("{} {}", cloud_id.as_ref().unwrap_or(&url).value, index.value);
 
-    let (user, password) =
-        (section.optional_secret("http_user"), section.optional_secret("http_passwd"));
-    let password = password.filter(|_| user.is_some());
-    if let Some(user) = user.as_ref().filter(|_| password.is_none()) {
-        section.report.error(&user.span, "`http_user` needs `http_passwd`");
-    }
     let id = section
         .text("id_key")
         .and_then(|key| fields::accessed(section, &as_accessor(key, replaces_dots)));
-    let overwrites = |operation: &Text| {
-        let is = |name: &str| operation.value.eq_ignore_ascii_case(name);
-        !(is("create") || (is("index") && id.is_none()))
-    };
-    if let Some(operation) = section.text("write_operation").filter(overwrites) {
-        let advice = "logweir never changes a document: of records with one id, the first stays; if that is right, write `create`, and else leave this output to a Fluent Bit";
-        section.report.error(&operation.span, advice);
+    let action = section.choice("write_operation", &["create", "index", "update", "upsert"]);
+    if id.is_none() && matches!(action, Some("update" | "upsert")) && !section.is_on("generate_id")
+    {
+        section.report.error(&section.span, "this `write_operation` needs `id_key`");
     }
+    let action = action.filter(|&action| action != "create" && id.is_some());
     let fraction = if section.is_on("time_key_nanos") { "%N" } else { "%L" };
     let time_format = section
         .text_or("time_key_format", "%Y-%m-%dT%H:%M:%S")
@@ -57,28 +49,58 @@ pub fn lower(
 
     let settings = section
         .map()
-        .with("urls", vec![url])
+        .maybe("urls", cloud_id.is_none().then(|| vec![url]))
+        .maybe("cloud_id", cloud_id)
         .maybe("index_time", index.value.contains('%').then_some(index_time))
         .with("index", index)
-        .maybe("username", user)
-        .maybe("password", password)
+        .and(credentials(section))
         .maybe("tls", tls.filter(|tls| !tls.is_empty()))
         .maybe("compression", section.choice("compress", &["gzip", "none"]))
         .maybe("pipeline", section.text("pipeline"))
         .maybe("id_field", id)
+        .maybe("action", action)
+        .maybe("legacy_type", section.text("type").filter(|name| name.value != "_doc"))
         .maybe("time_key", section.text("time_key"))
         .with("time_format", time_format)
         .maybe("tag_key", section.is_on("include_tag_key").then_some(tag_key))
         .with("otel", false);
-    section.refuse_if_on("aws_auth", "send through a proxy that signs requests");
     section.refuse(
-        &["cloud_id", "cloud_auth", "http_api_key", "upstream"],
-        "give `host`, `port`, `http_user` and `http_passwd`",
+        &["upstream"],
+        "give `host` and `port`, or run `logweir convert` and list the nodes in `urls`",
     );
-    section.ignore(&["aws_*"]);
+    section.ignore(&["aws_*", "http_user", "http_passwd", "cloud_auth", "http_api_key"]);
     section.ignore(TUNING);
     let steps = replaces_dots.then(|| section.map().under("dedot")).into_iter().collect();
     Some(Lowered { component: Some(settings.under("opensearch")), destination, steps })
+}
+
+/// Of several kinds, the one that Fluent Bit would use.
+fn credentials(section: &mut Section<'_>) -> Map {
+    if section.is_on("aws_auth") {
+        let mut aws = section
+            .map()
+            .maybe("region", section.required("aws_region"))
+            .maybe("service", section.text("aws_service_name"))
+            .maybe("profile", section.text("aws_profile").filter(|name| name.value != "default"));
+        if let Some(role) = section.text("aws_role_arn") {
+            aws = aws
+                .with("role_arn", role)
+                .maybe("external_id", section.optional_secret("aws_external_id"))
+                .maybe("sts_endpoint", section.text("aws_sts_endpoint"));
+        }
+        return aws.under("aws");
+    }
+    if let Some(user) = section.optional_secret("http_user") {
+        let password = section.optional_secret("http_passwd");
+        if password.is_none() {
+            section.report.error(&user.span, "`http_user` needs `http_passwd`");
+        }
+        return section.map().with("username", user).maybe("password", password);
+    }
+    match section.optional_secret("cloud_auth") {
+        Some(pair) => section.map().with("basic_auth", pair),
+        None => section.map().maybe("api_key", section.optional_secret("http_api_key")),
+    }
 }
 
 /// The name's template, and which time it takes.

@@ -58,6 +58,8 @@ pub struct Buffering {
     pub timekey: Option<Spanned<Duration>>,
     /// Of the times in placeholders.
     pub zone: Text,
+    /// As it was written, for plugins that have another default.
+    pub uses_utc: Option<bool>,
     /// From v0.12.
     pub time_slice_format: Option<Text>,
     /// Of a file buffer.
@@ -101,8 +103,8 @@ impl Buffering {
             section.report.error(&span, "the chunk key `time` needs a `timekey` above zero");
         }
         let zone = section.text_or("timekey_zone", "local");
-        let zone =
-            if section.is_on("timekey_use_utc") { zone.map(|_| "UTC".to_owned()) } else { zone };
+        let uses_utc = section.flag("timekey_use_utc");
+        let zone = if uses_utc == Some(true) { zone.map(|_| "UTC".to_owned()) } else { zone };
 
         let is_file = section.reserved("type").is_some_and(|kind| kind.value != "memory");
         let chunk_bytes = section.size("chunk_limit_size");
@@ -122,6 +124,7 @@ impl Buffering {
             chunk_keys: keys.into_iter().map(|key| key.value).collect(),
             timekey,
             zone,
+            uses_utc,
             time_slice_format,
             path: section.text("path").filter(|_| is_file),
             flush_interval,

@@ -48,11 +48,13 @@ pub fn diagnose(error: &str) -> Diagnosis {
             r"object mapping for \[(.*?)\] tried to parse",
             r"Could not dynamically add mapping .*\. Existing mapping for \[(.*)\] must be of type object",
             r#"(?:can't merge a non object mapping \[|mapper \[|Document contains at least one immense term in field=")(.*?)(?:\] with an|\] cannot be|" \(whose)"#,
-            r"failed to parse; caused by \w+: (?:field name cannot|object field )",
-            r"failed to parse; caused by \w+: The depth of the field has exceeded the allowed limit of \[(\d+)\]",
-            r"(?:failed to parse; caused by \w+: )?Limit of total fields \[(\d+)\]",
+            r"(?:failed to parse(?:; caused by \w+)?: )?(?:[Ff]ield name cannot|object field )",
+            r"(?:failed to parse(?:; caused by \w+)?: )?(?:The depth of the field has exceeded the allowed limit of|Limit of mapping depth) \[(\d+)\]",
+            r"(?:failed to parse(?:; caused by \w+)?: )?Limit of total fields \[(\d+)\]",
         ]
-        .map(|pattern| Regex::new(&format!(r"(?s)^\d+ \w+: {pattern}")).expect("a constant"))
+        // Elasticsearch 8 starts with a line and a column.
+        .map(|pattern| format!(r"(?s)^\d+ \w+: (?:\[-?\d+:-?\d+\] )?{pattern}"))
+        .map(|pattern| Regex::new(&pattern).expect("a constant"))
     });
     let Some((which, found)) = PATTERNS
         .iter()
@@ -216,4 +218,20 @@ fn culprit_within<'c>(
         found
     });
     in_member.or_else(|| value.items().find_map(|item| culprit_within(item, path, culprits)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_wording_of_elasticsearch_8_is_understood() {
+        let of = |reason: &str| diagnose(&format!("400 document_parsing_exception: {reason}"));
+        let typed = of("[1:6] failed to parse field [n] of type [long] in document with id 'x'");
+        assert!(matches!(typed, Diagnosis::Field(name, [Form::Object, Form::Word]) if name == "n"));
+        let object = of("[1:896] object mapping for [a.b] tried to parse field [b] as object");
+        assert!(matches!(object, Diagnosis::Field(name, [Form::Scalar]) if name == "a.b"));
+        let limit = of("[1:9] failed to parse: Limit of total fields [1000] has been exceeded");
+        assert!(matches!(limit, Diagnosis::FieldLimit(1000)));
+    }
 }

@@ -7,12 +7,11 @@ use std::time::{Duration, Instant};
 use foldhash::{HashMap, HashSet};
 use opensearch::http::Method;
 use parking_lot::Mutex;
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 
 use super::culprit::Culprit;
 use crate::output::Cause;
-use crate::output::opensearch::cluster::Cluster;
+use crate::output::opensearch::cluster::{Cluster, escaped};
 use crate::output::opensearch::reply::request_failure;
 
 const LIFETIME: Duration = Duration::from_secs(60);
@@ -116,7 +115,7 @@ fn members(object: &Value) -> impl Iterator<Item = (&String, &Value)> {
 
 /// `None` if the cluster will not say.
 async fn get(cluster: &Cluster, index: &str, what: &str) -> Result<Option<Value>, Cause> {
-    let path = format!("/{}/{what}", utf8_percent_encode(index, NON_ALPHANUMERIC));
+    let path = format!("/{}/{what}", escaped(index));
     let reply = cluster.send(Method::Get, &path, &[], None).await?;
     match reply.status.as_u16() {
         200 => Ok(serde_json::from_slice(&reply.body).ok()),

@@ -6,7 +6,7 @@
 //! then is it rejected. Every attempt starts from the original, and has its id.
 //!
 //! Text escapes an ingest pipeline's `remove`, so an index with a pipeline gets no repair unless
-//! the user allows it.
+//! the user allows it. Nor does an update, whose text would replace that of an earlier repair.
 
 mod culprit;
 mod knowledge;
@@ -18,13 +18,15 @@ use foldhash::{HashMap, HashSet};
 use parking_lot::Mutex;
 
 use self::culprit::{Culprit, Diagnosis, Form};
-use self::knowledge::{Knowledge, Mapping};
-use super::Shared;
+pub use self::knowledge::Knowledge;
+use self::knowledge::Mapping;
+use super::action::{Action, unpack};
+use super::site::Site;
 use crate::codec::json::{self, Encoder, TimeWriter};
 use crate::event::msgpack::Value;
 use crate::event::{Time, lossy};
 use crate::metrics::{Counter, Metrics};
-use crate::output::{Answer, Cause, Commit, Verdict};
+use crate::output::{Answer, Cause, Commit, OutputContext, Verdict};
 
 const REPAIR_FIELD: &str = "logweir_repaired";
 /// OpenSearch names one field at a time. After this many, the whole document becomes text.
@@ -35,7 +37,7 @@ const MAX_SERIES: usize = 1000;
 pub struct Repair {
     output: String,
     despite_pipelines: bool,
-    knowledge: Knowledge,
+    time_key: String,
     metrics: Metrics,
     requests: Counter,
     series: Mutex<HashSet<(String, String)>>,
@@ -58,11 +60,12 @@ enum Rung {
 }
 
 impl Repair {
-    pub fn new(output: &str, despite_pipelines: bool, metrics: &Metrics) -> Self {
+    pub fn new(context: &OutputContext<'_>, despite_pipelines: bool, time_key: &str) -> Self {
+        let (output, metrics) = (context.name, context.metrics);
         Self {
             output: output.to_owned(),
             despite_pipelines,
-            knowledge: Knowledge::default(),
+            time_key: time_key.to_owned(),
             metrics: metrics.clone(),
             requests: metrics.counter(
                 "logweir_opensearch_repair_requests_total",
@@ -76,26 +79,26 @@ impl Repair {
     /// Sends `body`, whose `count` documents go to `indices` in runs, and repairs what is refused.
     pub async fn send(
         &self,
-        shared: &Shared,
+        site: &Site,
         body: Bytes,
         count: usize,
         indices: &[(String, usize)],
     ) -> Commit {
         let mut known = HashMap::default();
         for (index, _) in indices {
-            if let Some(culprits) = self.knowledge.culprits(index)
-                && self.is_allowed(shared, index).await == Ok(true)
+            if let Some(culprits) = site.knowledge.culprits(index)
+                && self.is_allowed(site, index).await == Ok(true)
             {
                 known.insert(index.as_str(), culprits);
             }
         }
-        let (has_conflicts, time_key) = (!known.is_empty(), &shared.shape.time_key);
+        let (has_conflicts, time_key) = (!known.is_empty(), &self.time_key);
         let mut items = Vec::new();
         let mut commit = if has_conflicts {
             items = to_items(&body, indices, &known, time_key);
-            shared.post(join(items.iter()), count).await
+            site.post(join(items.iter()), count).await
         } else {
-            shared.post(body.clone(), count).await
+            site.post(body.clone(), count).await
         };
         match &mut commit.answer {
             Answer::Delivered => items.iter().for_each(|item| self.count(item)),
@@ -103,7 +106,7 @@ impl Repair {
                 if !has_conflicts {
                     items = to_items(&body, indices, &known, time_key);
                 }
-                self.mend(shared, &mut items, verdicts).await;
+                self.mend(site, &mut items, verdicts).await;
                 let delivered = items
                     .iter()
                     .zip(&*verdicts)
@@ -115,14 +118,12 @@ impl Repair {
         commit
     }
 
-    async fn is_allowed(&self, shared: &Shared, index: &str) -> Result<bool, Cause> {
-        let has_pipeline = shared.pipeline.is_some()
-            || self.knowledge.has_pipeline(&shared.cluster, index).await?;
-        Ok(!has_pipeline || self.despite_pipelines)
+    async fn is_allowed(&self, site: &Site, index: &str) -> Result<bool, Cause> {
+        Ok(!site.knowledge.has_pipeline(&site.cluster, index).await? || self.despite_pipelines)
     }
 
     /// Sends the refused items again until each is taken or at the top of the ladder.
-    async fn mend(&self, shared: &Shared, items: &mut [Item<'_>], verdicts: &mut [Verdict]) {
+    async fn mend(&self, site: &Site, items: &mut [Item<'_>], verdicts: &mut [Verdict]) {
         let mut open: Vec<_> = (0..items.len()).collect();
         loop {
             let (mut again, mut mappings) = (Vec::new(), HashMap::default());
@@ -131,7 +132,7 @@ impl Repair {
                 else {
                     continue;
                 };
-                match self.climb(shared, &mut items[position], detail, &mut mappings).await {
+                match self.climb(site, &mut items[position], detail, &mut mappings).await {
                     Ok(true) => again.push(position),
                     Ok(false) => {}
                     Err(cause) => verdicts[position] = Verdict::Retry(cause),
@@ -144,7 +145,7 @@ impl Repair {
             let mut parts = vec![&again[..]];
             while let Some(part) = parts.pop() {
                 self.requests.inc();
-                let answer = shared
+                let answer = site
                     .post(join(part.iter().map(|&position| &items[position])), part.len())
                     .await
                     .answer;
@@ -168,27 +169,30 @@ impl Repair {
     /// Gives the item its next form. False if there is none.
     async fn climb<'r>(
         &self,
-        shared: &Shared,
+        site: &Site,
         item: &mut Item<'r>,
         error: &str,
         mappings: &mut HashMap<&'r str, Mapping>,
     ) -> Result<bool, Cause> {
         // A strict mapping is its owner's decision against unknown fields, and so against this one.
-        if error.starts_with("400 strict_") || !self.is_allowed(shared, item.index).await? {
+        if error.starts_with("400 strict_")
+            || is_update(item.action)
+            || !self.is_allowed(site, item.index).await?
+        {
             return Ok(false);
         }
         let diagnosis = culprit::diagnose(error);
         let needs_mapping = matches!(diagnosis, Diagnosis::FieldLimit(_))
             || matches!(item.rung, Rung::AllInRepairField);
         if needs_mapping && !mappings.contains_key(item.index) {
-            mappings.insert(item.index, Mapping::fetch(&shared.cluster, item.index).await?);
+            mappings.insert(item.index, Mapping::fetch(&site.cluster, item.index).await?);
         }
-        let (mapping, time_key) = (mappings.get(item.index), &shared.shape.time_key);
+        let (mapping, time_key) = (mappings.get(item.index), &self.time_key);
         let other_field = mapping.and_then(|mapping| mapping.text_field.as_deref());
         let (rung, field) = match (&item.rung, other_field) {
             (Rung::Fields { culprits, rounds }, _) => {
-                let culprit =
-                    self.blame(item, diagnosis, mapping).filter(|_| *rounds < MAX_FIELD_ROUNDS);
+                let culprit = Self::blame(site, item, diagnosis, mapping)
+                    .filter(|_| *rounds < MAX_FIELD_ROUNDS);
                 let culprits: Arc<[_]> = culprits.iter().cloned().chain(culprit).collect();
                 let repaired = without(item.original, &culprits, time_key);
                 if repaired.is_some() && repaired != item.repaired {
@@ -208,12 +212,12 @@ impl Repair {
 
     /// The culprit in this item. What will hold for later documents too is learned.
     fn blame(
-        &self,
+        site: &Site,
         item: &Item<'_>,
         diagnosis: Diagnosis,
         mapping: Option<&Mapping>,
     ) -> Option<Culprit> {
-        let learn = |culprit: &Culprit| self.knowledge.learn(item.index, culprit.clone());
+        let learn = |culprit: &Culprit| site.knowledge.learn(item.index, culprit.clone());
         match diagnosis {
             Diagnosis::Field(path, forms) => {
                 // For a number out of range, the error names a type that the field never got. So only
@@ -271,7 +275,9 @@ fn to_items<'r>(
         for _ in 0..*count {
             let (action, original) =
                 lines.next().zip(lines.next()).expect("two lines for each document");
-            let repaired = known.and_then(|culprits| without(original, culprits, time_key));
+            let repaired = known
+                .filter(|_| !is_update(action))
+                .and_then(|culprits| without(original, culprits, time_key));
             let rung = Rung::Fields { culprits: known.cloned().unwrap_or_default(), rounds: 0 };
             items.push(Item { index, action, original, rung, repaired });
         }
@@ -286,10 +292,8 @@ fn join<'i>(items: impl Iterator<Item = &'i Item<'i>>) -> Bytes {
     lines.collect::<Vec<_>>().concat().into()
 }
 
-fn unpack(line: &[u8]) -> Vec<u8> {
-    let mut packed = Vec::with_capacity(line.len());
-    json::to_msgpack(&lossy(line), &mut packed).expect("JSON that this program wrote");
-    packed
+fn is_update(action: &[u8]) -> bool {
+    action.starts_with(Action::Update.opening())
 }
 
 /// The document with its culprits moved, and the first one's name. `None` if it has none.
@@ -308,7 +312,10 @@ fn without(original: &[u8], culprits: &[Culprit], time_key: &str) -> Option<(Vec
     };
     let mut moved = Vec::new();
     Encoder::default().value(&mut moved, Value::trusted(&parts.moved));
-    Some((compose(Value::trusted(&parts.kept).members(), REPAIR_FIELD, &moved, time_key), blamed))
+    Some((
+        compose(document, Value::trusted(&parts.kept).members(), REPAIR_FIELD, &moved, time_key),
+        blamed,
+    ))
 }
 
 /// The whole document as text in `field`, and its time if that is a valid one.
@@ -321,6 +328,7 @@ fn as_text(original: &[u8], field: &str, time_key: &str) -> Vec<u8> {
             })
     };
     compose(
+        Value::trusted(&document),
         Value::trusted(&document).members().filter(is_time),
         field,
         original.trim_ascii_end(),
@@ -330,6 +338,7 @@ fn as_text(original: &[u8], field: &str, time_key: &str) -> Vec<u8> {
 
 /// A document whose own time was moved gets the present one, since data streams and searches need one.
 fn compose<'v>(
+    original: Value<'_>,
     kept: impl Iterator<Item = (Value<'v>, Value<'v>)>,
     field: &str,
     text: &[u8],
@@ -341,7 +350,9 @@ fn compose<'v>(
         encoder.next_key(&mut line, &mut key.reader());
         encoder.value(&mut line, value);
     }
-    if encoder.key_if_absent(&mut line, &document, time_key.as_bytes()) {
+    if original.get(time_key.as_bytes()).is_some()
+        && encoder.key_if_absent(&mut line, &document, time_key.as_bytes())
+    {
         TimeWriter::default().write(&mut line, Time::now());
     }
     encoder.key(&mut line, field.as_bytes());

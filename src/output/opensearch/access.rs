@@ -1,0 +1,125 @@
+//! How requests prove who sends them, and the clients that carry them.
+
+use std::time::Duration;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD as BASE64;
+use opensearch::auth::{ClientCertificate, Credentials};
+use opensearch::cert::{Certificate, CertificateValidation};
+use opensearch::http::Url;
+use opensearch::http::headers::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue};
+use opensearch::http::transport::{SingleNodeConnectionPool, Transport, TransportBuilder};
+
+use super::Settings;
+use super::aws::Signer;
+use crate::net::ClientTls;
+use crate::settings::{Error, Result};
+
+/// They describe the body, which only the output knows.
+const BODY_HEADERS: [&str; 3] = ["content-length", "content-encoding", "transfer-encoding"];
+
+pub struct Access {
+    tls: ClientTls,
+    headers: HeaderMap,
+    has_password: bool,
+    pub signer: Option<Signer>,
+    pub timeout: Duration,
+}
+
+impl Access {
+    pub fn new(settings: &Settings) -> Result<Self> {
+        let tls = settings.tls.as_ref().map(|tls| tls.value.clone()).unwrap_or_default();
+        let mut headers = HeaderMap::new();
+        headers.extend(authorization(settings)?.map(|value| (AUTHORIZATION, value)));
+        for (name, value) in settings.headers.iter().flat_map(|pairs| &pairs.0) {
+            let known = HeaderName::try_from(&name.value)
+                .ok()
+                .filter(|name| !BODY_HEADERS.contains(&name.as_str()))
+                .ok_or_else(|| name.span.error("a header cannot have this name"))?;
+            headers.insert(known, header(value.expose()).map_err(|error| error.at(&name.span))?);
+        }
+        if let Some(aws) = &settings.aws
+            && (headers.contains_key(AUTHORIZATION) || tls.identity()?.is_some())
+        {
+            return Err(aws.span.error("`aws` goes with no password, key or client certificate"));
+        }
+        Ok(Self {
+            tls,
+            headers,
+            has_password: settings.password.is_some() || settings.basic_auth.is_some(),
+            signer: settings.aws.as_ref().map(Signer::new).transpose()?,
+            timeout: settings.timeout.map_or(Duration::from_secs(60), |timeout| timeout.0),
+        })
+    }
+
+    /// Reads the TLS files anew.
+    pub fn transport(&self, url: &Url) -> Result<Transport> {
+        let unusable = |error: &dyn std::error::Error| {
+            Error::new(format!("cannot set up TLS: {}", root_cause(error)))
+        };
+        let validation = match self.tls.authorities()? {
+            Some(pem) => CertificateValidation::Full(
+                Certificate::from_pem(&pem).map_err(|error| unusable(&error))?,
+            ),
+            // Plain HTTP must also work where the system has no authorities to load.
+            None if !self.tls.verify || url.scheme() == "http" => CertificateValidation::None,
+            None => CertificateValidation::Default,
+        };
+        // A URL's own user is for its node what `username` is for the others.
+        let mut headers = self.headers.clone();
+        if !url.username().is_empty() && self.has_password {
+            headers.remove(AUTHORIZATION);
+        }
+        // The client takes one kind of credentials, so a password goes in as a header.
+        let mut builder = TransportBuilder::new(SingleNodeConnectionPool::new(url.clone()))
+            .disable_proxy()
+            .timeout(self.timeout)
+            .cert_validation(validation)
+            .headers(headers);
+        if let Some(pem) = self.tls.identity()? {
+            builder = builder.auth(Credentials::Certificate(ClientCertificate::Pem(pem)));
+        }
+        if let Some(signer) = &self.signer {
+            builder = signer.apply(builder);
+        }
+        builder.build().map_err(|error| unusable(&error))
+    }
+}
+
+fn authorization(settings: &Settings) -> Result<Option<HeaderValue>> {
+    let pair = match (&settings.username, &settings.password) {
+        (Some(user), Some(password)) => Some(format!("{}:{}", user.expose(), password.expose())),
+        (None, None) => None,
+        _ => return Err(Error::new("`username` and `password` go together")),
+    };
+    let text = match (pair, &settings.basic_auth, &settings.api_key) {
+        (None, None, None) => return Ok(None),
+        (Some(pair), None, None) => format!("Basic {}", BASE64.encode(pair)),
+        (None, Some(pair), None) if !pair.value.expose().contains(':') => {
+            return Err(pair.span.error("expected a user, a colon and a password"));
+        }
+        (None, Some(pair), None) => format!("Basic {}", BASE64.encode(pair.value.expose())),
+        (None, None, Some(key)) => match key.value.expose() {
+            plain if plain.contains(':') => format!("ApiKey {}", BASE64.encode(plain)),
+            encoded => format!("ApiKey {encoded}"),
+        },
+        _ => return Err(Error::new("give only one of `username`, `basic_auth` and `api_key`")),
+    };
+    header(&text).map(Some)
+}
+
+fn header(text: &str) -> Result<HeaderValue> {
+    let mut value = HeaderValue::try_from(text)
+        .map_err(|_| Error::new("a header's value cannot hold control characters"))?;
+    value.set_sensitive(true);
+    Ok(value)
+}
+
+/// The outer errors repeat the URL; the innermost says what happened.
+pub fn root_cause(mut error: &dyn std::error::Error) -> String {
+    #[expect(deprecated, reason = "the client's BuildError implements only `cause`")]
+    while let Some(cause) = error.cause() {
+        error = cause;
+    }
+    error.to_string()
+}

@@ -1,0 +1,149 @@
+//! What must exist in a cluster before the first document of an index: templates, lifecycle
+//! policies, rollover aliases and the data stream.
+//!
+//! A worker does this when it first writes to a partition, so start-up never waits for it. Until it
+//! has succeeded, nothing of that partition is sent: an index keeps the mapping that it was made with.
+
+mod data_stream;
+mod lifecycle;
+mod template;
+
+use std::time::{Duration, Instant};
+
+use foldhash::{HashMap, HashSet};
+use opensearch::http::Method;
+use parking_lot::Mutex;
+use serde_json::Value;
+
+use self::template::IndexTemplate;
+pub use self::template::Settings as TemplateSettings;
+use super::Settings;
+use super::cluster::{Cluster, Reply};
+use super::reply::{Fault, request_failure};
+use super::site::Site;
+use super::target::{Target, Targets};
+use crate::metrics::Throttle;
+use crate::output::Cause;
+use crate::settings::Result;
+
+/// Names come from senders, so the memory of them is bounded.
+const MAX_KNOWN: usize = 10_000;
+/// A new index has its templates looked for again after this time, since they may have been deleted.
+const TRUST: Duration = Duration::from_secs(60);
+
+pub struct Setup {
+    templates: Vec<IndexTemplate>,
+    is_data_stream: bool,
+    log: Throttle,
+}
+
+/// What one cluster has got.
+#[derive(Default)]
+pub struct Progress {
+    partitions: Mutex<HashSet<String>>,
+    /// When each template was installed. Holding it keeps other workers from doing the same.
+    templates: tokio::sync::Mutex<HashMap<(usize, String), Instant>>,
+}
+
+pub enum Obstacle {
+    /// The cluster did not answer, which concerns every name.
+    Cluster(Cause),
+    Name(Cause),
+}
+
+type Outcome<T = ()> = std::result::Result<T, Obstacle>;
+
+impl Setup {
+    pub fn new(settings: &Settings, targets: &mut Targets) -> Result<Self> {
+        let is_data_stream = settings.data_stream.is_some();
+        let templates = settings.templates.iter();
+        let templates =
+            templates.map(|written| IndexTemplate::new(written, is_data_stream, targets));
+        Ok(Self {
+            templates: templates.collect::<Result<_>>()?,
+            is_data_stream,
+            log: Throttle::default(),
+        })
+    }
+
+    #[inline]
+    pub fn is_done(&self, site: &Site, target: Target<'_>) -> bool {
+        (self.templates.is_empty() && !self.is_data_stream)
+            || site.setup.partitions.lock().contains(target.0)
+    }
+
+    pub async fn run(&self, site: &Site, target: Target<'_>) -> Outcome {
+        let outcome = self.install(site, target).await;
+        match &outcome {
+            Ok(()) => {
+                let mut known = site.setup.partitions.lock();
+                if known.len() >= MAX_KNOWN {
+                    known.clear();
+                }
+                known.insert(target.0.to_owned());
+            }
+            Err(Obstacle::Name(cause)) if self.log.allows() => {
+                tracing::warn!(index = target.index(), "{}; its records wait", cause.detail);
+            }
+            Err(_) => {}
+        }
+        outcome
+    }
+
+    async fn install(&self, site: &Site, target: Target<'_>) -> Outcome {
+        let mut installed = site.setup.templates.lock().await;
+        installed.retain(|_, when| when.elapsed() < TRUST);
+        for (position, template) in self.templates.iter().enumerate() {
+            let key = (position, template.identity(target));
+            if installed.contains_key(&key) {
+                continue;
+            }
+            match template.install(&site.cluster, target).await {
+                Err(Obstacle::Name(cause)) if template.is_optional => {
+                    tracing::warn!(index = target.index(), "{}; going on without it", cause.detail);
+                }
+                outcome => outcome?,
+            }
+            installed.insert(key, Instant::now());
+        }
+        drop(installed);
+        if self.is_data_stream {
+            data_stream::ensure(&site.cluster, target.index()).await?;
+        }
+        Ok(())
+    }
+}
+
+/// Gives the reply if it is about this request, and not about the cluster's state.
+async fn ask(
+    cluster: &Cluster,
+    method: Method,
+    path: &str,
+    body: Option<&Value>,
+) -> Outcome<Reply> {
+    let body = body.map(|body| body.to_string().into());
+    let reply = cluster.send(method, path, &[], body).await.map_err(Obstacle::Cluster)?;
+    match reply.status.as_u16() {
+        200..300 | 400 | 403..=405 | 409 | 413 | 500 => Ok(reply),
+        _ => Err(Obstacle::Cluster(request_failure(&reply))),
+    }
+}
+
+async fn exists(cluster: &Cluster, path: &str) -> Outcome<bool> {
+    Ok(ask(cluster, Method::Get, path, None).await?.status.is_success())
+}
+
+/// `what` names the thing for the log.
+async fn put(cluster: &Cluster, path: &str, body: &Value, what: &str) -> Outcome {
+    let reply = ask(cluster, Method::Put, path, Some(body)).await?;
+    if !reply.status.is_success() {
+        let reason = Fault::of(&reply).describe();
+        return Err(refusal(format!("{what} was refused with {}: {reason:?}", reply.status)));
+    }
+    tracing::info!("installed {what}");
+    Ok(())
+}
+
+fn refusal(detail: impl ToString) -> Obstacle {
+    Obstacle::Name(Cause::new("no_template", detail))
+}

@@ -1,0 +1,194 @@
+//! An index template, with the policy and the alias that belong to it.
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::lifecycle::{Policy, PolicySettings, Rollover, RolloverSettings};
+use super::{Outcome, data_stream, exists, put, refusal};
+use crate::output::opensearch::cluster::{Cluster, escaped};
+use crate::output::opensearch::target::{Kind, Slot, Target, Targets};
+use crate::settings::{FilePath, Pairs, Result, Spanned, read_text};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Settings {
+    name: Spanned<String>,
+    file: Option<FilePath>,
+    body: Option<String>,
+    replace: Option<Pairs<String, Spanned<String>>>,
+    index_pattern: Option<Spanned<String>>,
+    lifecycle: Option<PolicySettings>,
+    rollover: Option<RolloverSettings>,
+    #[serde(default)]
+    legacy: bool,
+    #[serde(default)]
+    overwrite: bool,
+    #[serde(default)]
+    optional: bool,
+    #[serde(default)]
+    for_new_streams: bool,
+    #[serde(default)]
+    wait_for_file: bool,
+}
+
+enum Source {
+    Text(String),
+    /// Read at each installation.
+    File(FilePath),
+}
+
+pub struct IndexTemplate {
+    name: Slot,
+    source: Source,
+    replacements: Vec<(String, Slot)>,
+    index_pattern: Option<Slot>,
+    policy: Option<Policy>,
+    rollover: Option<Rollover>,
+    is_legacy: bool,
+    overwrites: bool,
+    is_for_new_streams: bool,
+    pub is_optional: bool,
+}
+
+impl IndexTemplate {
+    pub fn new(
+        written: &Spanned<Settings>,
+        is_stream: bool,
+        targets: &mut Targets,
+    ) -> Result<Self> {
+        let (settings, span) = (&written.value, &written.span);
+        let source = match (&settings.file, &settings.body) {
+            (Some(file), None) => Source::File(file.clone()),
+            (None, Some(body)) => Source::Text(body.clone()),
+            _ => return Err(span.error("a template needs either `file` or `body`")),
+        };
+        if settings.for_new_streams && !is_stream {
+            return Err(span.error("`for_new_streams` needs `data_stream`"));
+        }
+        match source.read() {
+            // Before the replacements, it need not be JSON.
+            Ok(text) if settings.replace.is_none() => {
+                parse_object(&text)
+                    .map_err(|cause| span.error(format!("the template is {cause}")))?;
+            }
+            Err(error) if !settings.wait_for_file => return Err(error),
+            _ => {}
+        }
+        let mut replacements = Vec::new();
+        for (old, new) in settings.replace.iter().flat_map(|pairs| &pairs.0) {
+            if old.is_empty() {
+                return Err(new.span.error("the text to replace is empty"));
+            }
+            replacements.push((old.clone(), targets.slot(new, Kind::Fragment)?));
+        }
+        let pattern = settings.index_pattern.as_ref();
+        Ok(Self {
+            name: targets.slot(&settings.name, Kind::Name)?,
+            source,
+            replacements,
+            index_pattern: pattern.map(|text| targets.slot(text, Kind::Fragment)).transpose()?,
+            policy: settings.lifecycle.as_ref().map(|own| Policy::new(own, targets)).transpose()?,
+            rollover: settings
+                .rollover
+                .as_ref()
+                .map(|own| Rollover::new(own, targets))
+                .transpose()?,
+            is_legacy: settings.legacy,
+            overwrites: settings.overwrite,
+            is_for_new_streams: settings.for_new_streams,
+            is_optional: settings.optional,
+        })
+    }
+
+    /// Equal for targets that need no installation of their own.
+    pub fn identity(&self, target: Target<'_>) -> String {
+        let slots = [&self.name]
+            .into_iter()
+            .chain(self.replacements.iter().map(|(_, slot)| slot))
+            .chain(self.policy.iter().map(|policy| &policy.name))
+            .chain(self.rollover.iter().map(|rollover| &rollover.alias));
+        let stream = self.is_for_new_streams.then(|| target.index());
+        slots.map(|slot| target.get(slot)).chain(stream).collect::<Vec<_>>().join("\0")
+    }
+
+    pub async fn install(&self, cluster: &Cluster, target: Target<'_>) -> Outcome {
+        let name = target.get(&self.name);
+        let kind = if self.is_legacy { "_template" } else { "_index_template" };
+        let path = format!("/{kind}/{}", escaped(name));
+        let is_too_late =
+            self.is_for_new_streams && exists(cluster, &data_stream::path(target.index())).await?;
+        let is_wanted = !is_too_late && (self.overwrites || !exists(cluster, &path).await?);
+        let mut policy_name = None;
+        if let Some(policy) = &self.policy
+            && (is_wanted || policy.overwrites || !self.is_for_new_streams)
+        {
+            policy_name = policy.install(cluster, target).await?.then(|| target.get(&policy.name));
+        }
+        if is_wanted {
+            let what = format!("the template {name:?}");
+            let body = self.body(target, policy_name);
+            let body = body.map_err(|cause| refusal(format!("{what} is unusable: {cause}")))?;
+            put(cluster, &path, &body, &what).await?;
+        }
+        match &self.rollover {
+            Some(rollover) => rollover.install(cluster, target).await,
+            None => Ok(()),
+        }
+    }
+
+    fn body(&self, target: Target<'_>, policy: Option<&str>) -> std::result::Result<Value, String> {
+        let text = self.source.read().map_err(|error| error.to_string())?;
+        let replace =
+            |text: String, (old, new): &(String, Slot)| text.replace(old, target.get(new));
+        let mut body = parse_object(&self.replacements.iter().fold(text, replace))?;
+        if let Some(pattern) = &self.index_pattern {
+            self.narrow(&mut body, target.get(pattern));
+        }
+        if let Some(policy) = policy {
+            let holder = if self.is_legacy { &mut body } else { object_in(&mut body, "template") };
+            let settings = object_in(holder, "settings");
+            settings["index.lifecycle.name"] = policy.into();
+            if let Some(rollover) = &self.rollover {
+                settings["index.lifecycle.rollover_alias"] = target.get(&rollover.alias).into();
+            }
+        }
+        Ok(body)
+    }
+
+    /// A pattern with more parts ranks higher, so that `a-b-*` wins over `a-*`.
+    fn narrow(&self, body: &mut Value, pattern: &str) {
+        let separator = pattern.trim_end_matches('*').chars().next_back().unwrap_or('-');
+        let (key, usual) = if self.is_legacy { ("order", 50) } else { ("priority", 100) };
+        let parts = pattern.matches(separator).count() as i64;
+        body[key] = body[key].as_i64().unwrap_or(usual).saturating_add(parts).into();
+        body["index_patterns"] = pattern.into();
+        // Before Elasticsearch 6, this key held the pattern.
+        if let Some(members) = body.as_object_mut().filter(|_| self.is_legacy) {
+            members.shift_remove("template");
+        }
+    }
+}
+
+impl Source {
+    fn read(&self) -> Result<String> {
+        match self {
+            Self::Text(text) => Ok(text.clone()),
+            Self::File(file) => read_text(&file.path).map_err(|error| error.at(&file.span)),
+        }
+    }
+}
+
+fn object_in<'v>(parent: &'v mut Value, key: &str) -> &'v mut Value {
+    if !parent[key].is_object() {
+        parent[key] = json!({});
+    }
+    &mut parent[key]
+}
+
+/// A string may run over several lines, as scripts in templates do.
+pub fn parse_object(text: &str) -> std::result::Result<Value, String> {
+    serde_json::from_str(text)
+        .or_else(|error| serde_json::from_str(&text.replace(['\r', '\n'], "")).map_err(|_| error))
+        .map(Value::Object)
+        .map_err(|error| format!("not a JSON object: {error}"))
+}

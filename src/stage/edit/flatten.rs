@@ -1,0 +1,78 @@
+//! Moves the members of all maps to the top, under the keys on their way joined into one. Lists
+//! stay as they are, and empty maps vanish.
+
+use serde::Deserialize;
+
+use super::{Edit, Editing, Outcome, Scope};
+use crate::event::msgpack::Value;
+use crate::event::msgpack::write::Open;
+use crate::event::{Draft, Record};
+use crate::settings::{Node, Result};
+use crate::stage::{Failure, StageContext};
+
+/// Each member repeats the keys above it, so a long one could multiply the record's size.
+const MAX_GROWTH: usize = 16;
+const ALWAYS_ALLOWED_BYTES: usize = 64 << 10;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Settings {
+    separator: Option<String>,
+}
+
+pub struct Flatten {
+    separator: String,
+}
+
+pub fn build(node: Node, _: &StageContext<'_>) -> Result<Editing<Flatten>> {
+    let (scope, Settings { separator }) = Scope::read(node, None)?;
+    Ok(scope.around(Flatten { separator: separator.unwrap_or_else(|| "_".to_owned()) }))
+}
+
+impl Edit for Flatten {
+    fn editor<'a>(&'a self) -> impl FnMut(Record<'a>, &mut Draft<'a>) -> Outcome {
+        let mut name = String::new();
+        move |_, draft| {
+            let (map, mut outcome) = (draft.original(), Ok(()));
+            if map.members().any(|(_, value)| value.is_map()) {
+                name.clear();
+                let flat = draft.store(|out| {
+                    let most = (map.encoded().len() * MAX_GROWTH).max(ALWAYS_ALLOWED_BYTES);
+                    let (end, mut flat) = (out.len() + most, Open::begin(out));
+                    outcome = self.write(map, &mut name, &mut flat, out, end);
+                    flat.end_map(out);
+                });
+                draft.replace_members(flat);
+            }
+            outcome
+        }
+    }
+}
+
+impl Flatten {
+    fn write(
+        &self,
+        map: Value<'_>,
+        name: &mut String,
+        flat: &mut Open,
+        out: &mut Vec<u8>,
+        end: usize,
+    ) -> Outcome {
+        let start = name.len();
+        for (key, value) in map.members() {
+            key.token().write_text(name);
+            if value.is_map() {
+                name.push_str(&self.separator);
+                self.write(value, name, flat, out, end)?;
+            } else if out.len() > end {
+                let detail = format!("the record would grow over {MAX_GROWTH} times");
+                return Err(Failure::new("too_large", detail));
+            } else {
+                flat.key(out, &*name);
+                out.extend_from_slice(value.encoded());
+            }
+            name.truncate(start);
+        }
+        Ok(())
+    }
+}
