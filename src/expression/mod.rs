@@ -5,6 +5,7 @@
 //! - Nothing is kept from one record to the next, except what depends on the tag alone.
 //! - All that a record's expressions make lies in one arena, which the next record reuses.
 
+mod at_load;
 mod compare;
 mod fault;
 mod heap;
@@ -23,6 +24,7 @@ mod value;
 
 use bumpalo::Bump;
 
+pub use self::at_load::evaluate_at_load;
 pub use self::fault::{Fault, Outcome};
 pub use self::machine::Machine;
 use self::machine::PerTag;

@@ -1,10 +1,4 @@
-//! The Ruby in `"#{...}"`, which runs once, when the file is read.
-
-pub enum Outcome {
-    Text(String),
-    /// The key counts as absent.
-    Default,
-}
+//! What can be told of the Ruby in `"#{...}"` without running it.
 
 /// The bytes of code before the brace that closes it.
 pub fn length(text: &str) -> Option<usize> {
@@ -32,21 +26,4 @@ pub fn sole_variable(code: &str) -> Option<String> {
 
 fn unquoted(text: &str) -> Option<&str> {
     ['\'', '"'].iter().find_map(|&quote| text.strip_prefix(quote)?.strip_suffix(quote))
-}
-
-pub fn evaluate(code: &str) -> Result<Outcome, String> {
-    for choice in code.split("||").map(str::trim) {
-        let text = match (choice, sole_variable(choice)) {
-            (_, Some(name)) => std::env::var(name).ok(),
-            ("use_nil" | "use_default", _) => return Ok(Outcome::Default),
-            ("hostname" | "Socket.gethostname", _) => Some(crate::net::host_name()),
-            ("worker_id", _) => Some("0".to_owned()),
-            _ if choice.parse::<u64>().is_ok() || choice == "true" => Some(choice.to_owned()),
-            _ => Some(unquoted(choice).ok_or("this Ruby is not supported")?.to_owned()),
-        };
-        if let Some(text) = text {
-            return Ok(Outcome::Text(text));
-        }
-    }
-    Ok(Outcome::Text(String::new()))
 }

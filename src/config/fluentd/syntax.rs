@@ -8,9 +8,10 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::document::{Document, Origin};
-use super::embedded::{self, Outcome};
+use super::embedded;
 use crate::config::build::IntoNode;
 use crate::config::section::Text;
+use crate::expression::evaluate_at_load;
 use crate::settings::{Content, Node, Result, Span};
 
 /// The key under which a section holds what follows its name.
@@ -264,9 +265,9 @@ impl<'t> Reader<'t> {
                     let is_whole = is_first && self.rest.starts_with('"');
                     let variable = embedded::sole_variable(code).filter(|_| is_whole);
                     self.document.note_origin(span, Origin { variable });
-                    match embedded::evaluate(code) {
-                        Ok(Outcome::Text(value)) => text.push_str(&value),
-                        Ok(Outcome::Default) => is_set = false,
+                    match evaluate_at_load(code) {
+                        Ok(Some(value)) => text.push_str(&value),
+                        Ok(None) => is_set = false,
                         Err(cause) => fault = fault.or(Some(place.error(cause))),
                     }
                 }

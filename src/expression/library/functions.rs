@@ -91,6 +91,11 @@ pub fn function<'a>(m: &Machine<'a>, call: Call<'a>) -> Answer<'a> {
             m.copied(form_urlencoded::byte_serialize(m.to_s(first)?).collect::<String>())
         }
         ("CGI" | "URI", _) => m.copied(unescape(first.bytes()?, owner == "URI")?),
+        ("load", "exist?") => Val::Bool(std::path::Path::new(first.text()?).exists()),
+        ("load", _) => match crate::settings::read_text(first.text()?.as_ref()) {
+            Ok(text) => m.copied(text),
+            Err(error) => return raise(RUNTIME, error),
+        },
         ("File", _) => m.string(base_name(first.text()?, call.args.get(1))?.as_bytes()),
         _ => return unsupported(call.name),
     })

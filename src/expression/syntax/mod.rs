@@ -4,6 +4,7 @@
 //! each rule asks the scanner for what it could use. Variables get their slots here, and `case`,
 //! `||=`, `$1` and the like become simpler forms.
 
+mod at_load;
 mod calls;
 mod literals;
 mod operators;
@@ -29,6 +30,7 @@ pub struct Shared {
     /// The values of `@names`.
     pub constants: Vec<(String, Expr)>,
     pub time_is_number: bool,
+    pub is_at_load: bool,
 }
 
 pub struct Parser<'s> {

@@ -55,6 +55,11 @@ impl<'s> Parser<'s> {
             "begin" => return self.guarded(),
             "next" if self.blocks > 0 => return node(Op::Next, self.arguments(true)?),
             "require" => return self.require(),
+            _ if self.shared.is_at_load
+                && let Some(parsed) = self.word_at_load(name) =>
+            {
+                return parsed;
+            }
             _ => {}
         }
         let given = match name {
@@ -133,6 +138,11 @@ impl<'s> Parser<'s> {
         }
         if self.take(".") || self.take("::") {
             let method = self.method_name().ok_or_else(|| self.unexpected())?;
+            if self.shared.is_at_load
+                && let Some(parsed) = self.file_call(name, method)
+            {
+                return parsed;
+            }
             let mut arguments = self.arguments(true)?;
             return match (name, method, &arguments[..]) {
                 ("Regexp", "new" | "compile", [source]) if let Some(source) = source.as_text() => {
