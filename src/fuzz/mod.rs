@@ -5,6 +5,7 @@
 mod chunk;
 mod config;
 mod forward;
+mod lines;
 mod lua;
 mod otlp;
 mod patterns;
@@ -31,6 +32,7 @@ pub static CHECKS: &[Check] = &[
     patterns::FIELD_PATH,
     patterns::TEMPLATE,
     patterns::REGEX,
+    lines::LINE,
     lua::ANALYSIS,
     config::YAML,
     chunk::PAYLOAD,

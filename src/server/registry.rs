@@ -38,6 +38,7 @@ impl Registry {
             .stage("lua", stage::lua::build)
             .stage("multiline", stage::multiline::build)
             .stage("parse", stage::parse::build)
+            .stage("rename_keys", stage::edit::rename_keys::build)
             .stage("rewrite_tag", stage::rewrite_tag::build)
             .stage("fingerprint", stage::fingerprint::build)
             .stage("redact", stage::redact::build)

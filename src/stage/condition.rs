@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use super::Failure;
 use super::selection::{KeyTest, Selector, is_any};
-use crate::codec::scalar::Number;
+use crate::codec::scalar::{Number, ruby};
 use crate::event::msgpack::{Token, Value};
 use crate::event::{FieldPath, FieldReader, Record, Regex, lossy};
 
@@ -73,6 +73,7 @@ pub struct Settings {
     kinds: Option<Vec<Kind>>,
     equals: Option<Vec<String>>,
     matches: Option<Regex>,
+    text_matches: Option<Regex>,
     above: Option<Number>,
     below: Option<Number>,
     at_least: Option<Number>,
@@ -100,6 +101,8 @@ enum Test {
     Kind(Vec<Kind>),
     Equals(Vec<String>),
     Matches(Regex),
+    /// Every value has a text, as in Ruby. That of null and of a missing field is empty.
+    TextMatches(Regex),
     Compares(fn(Ordering) -> bool, Number),
 }
 
@@ -124,6 +127,7 @@ impl TryFrom<Settings> for Condition {
             it.at_least.map(|limit| Test::Compares(Ordering::is_ge, limit)),
             it.at_most.map(|limit| Test::Compares(Ordering::is_le, limit)),
             it.matches.map(Test::Matches),
+            it.text_matches.map(Test::TextMatches),
         ];
         let tests: Vec<_> = tests.into_iter().flatten().collect();
         let is_bare = tests.is_empty() && it.exists.is_none() && it.place.is_none();
@@ -141,7 +145,7 @@ impl TryFrom<Settings> for Condition {
         };
         if it.exists.is_some() != tests.is_empty() {
             return Err(
-                "expected `exists` alone, or tests: `equals`, `matches`, `type`, `above`, `below`, `at_least`, `at_most`",
+                "expected `exists` alone, or tests: `equals`, `matches`, `text_matches`, `type`, `above`, `below`, `at_least`, `at_most`",
             );
         }
         if of_every_field && (tests.is_empty() || matches!(selector, Selector::Field(_))) {
@@ -240,7 +244,10 @@ struct Asker<'a> {
 impl<'a> Asker<'a> {
     fn ask(&mut self, record: Record<'a>) -> Result<bool, Failure> {
         let (map, of_every_field) = (self.question.place.of(record), self.question.of_every_field);
-        let Some(found) = self.reader.as_mut().map_or(Some(map), |reader| reader.find(map)) else {
+        let found = self.reader.as_mut().map_or(Some(map), |reader| reader.find(map));
+        let takes_missing =
+            || self.keys.is_none() && matches!(self.question.tests[..], [Test::TextMatches(_)]);
+        let Some(found) = found.or_else(|| takes_missing().then(|| Value::trusted(&[0xc0]))) else {
             return Ok(of_every_field);
         };
         if let Some((_, answer)) = self.previous.filter(|(previous, _)| *previous == found) {
@@ -263,13 +270,14 @@ impl<'a> Asker<'a> {
     }
 
     fn passes(&mut self, value: Value<'_>) -> Result<bool, Failure> {
-        let fails = |test: &Test| Ok(!test.passes(value.token(), &mut self.text)?);
+        let fails = |test: &Test| Ok(!test.passes(value, &mut self.text)?);
         is_any(&self.question.tests, fails).map(|fails| !fails)
     }
 }
 
 impl Test {
-    fn passes(&self, token: Token<'_>, scratch: &mut String) -> Result<bool, Failure> {
+    fn passes(&self, value: Value<'_>, scratch: &mut String) -> Result<bool, Failure> {
+        let token = value.token();
         Ok(match self {
             Self::Kind(kinds) => Kind::of(token).is_some_and(|kind| kinds.contains(&kind)),
             Self::Equals(choices) => plain_text(token, scratch)
@@ -277,6 +285,9 @@ impl Test {
             Self::Matches(pattern) => plain_text(token, scratch)
                 .map_or(Ok(false), |text| pattern.is_match(&lossy(text)))
                 .map_err(Failure::regex)?,
+            Self::TextMatches(pattern) => {
+                pattern.is_match(&lossy(ruby::text_of(value, scratch))).map_err(Failure::regex)?
+            }
             Self::Compares(holds, limit) => {
                 Number::of(token).and_then(|value| value.compare(*limit)).is_some_and(holds)
             }

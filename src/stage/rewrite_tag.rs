@@ -32,6 +32,9 @@ struct Settings {
     strip_tag: Option<Regex>,
     #[serde(default)]
     capitalize_groups: bool,
+    /// A placeholder that gives nothing may leave a dot at either end.
+    #[serde(default)]
+    trim_dots: bool,
 }
 
 #[derive(Deserialize)]
@@ -82,6 +85,7 @@ pub struct RewriteTag {
     once: bool,
     strip_tag: Option<Regex>,
     capitalize_groups: bool,
+    trim_dots: bool,
 }
 
 /// The settings are a list of rules, or a map that holds one.
@@ -129,8 +133,8 @@ pub fn build(node: Node, _: &StageContext<'_>) -> Result<RewriteTag> {
         })
     });
     let rules = rules.collect::<Result<_>>()?;
-    let Settings { unmatched, once, strip_tag, capitalize_groups, .. } = settings;
-    Ok(RewriteTag { rules, routes, unmatched, once, strip_tag, capitalize_groups })
+    let Settings { unmatched, once, strip_tag, capitalize_groups, trim_dots, .. } = settings;
+    Ok(RewriteTag { rules, routes, unmatched, once, strip_tag, capitalize_groups, trim_dots })
 }
 
 impl StageFactory for RewriteTag {
@@ -191,6 +195,7 @@ impl RewriteTag {
                 continue;
             }
             let (rule, tag, entry) = (matcher.rule, matcher.tag.as_str(), *record.entry);
+            let tag = if self.trim_dots { tag.trim_matches('.') } else { tag };
             if tag.is_empty() {
                 return Err(Failure::new("bad_tag", "the new tag is empty"));
             }

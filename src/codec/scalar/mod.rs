@@ -2,6 +2,7 @@
 
 pub mod c;
 mod number;
+pub mod ruby;
 
 use serde::Deserialize;
 

@@ -1,3 +1,4 @@
+use super::split::write_column;
 use crate::event::msgpack::write::{self, Open};
 
 #[derive(Clone)]
@@ -29,6 +30,39 @@ impl Csv {
         }
         map.end_map(out);
         rest.is_empty().then_some(())
+    }
+
+    /// As Ruby reads it: any number of values will do, and one that is missing, or empty without
+    /// quotes, is null.
+    pub fn parse_first_row(
+        &self,
+        line: &[u8],
+        scratch: &mut Vec<u8>,
+        out: &mut Vec<u8>,
+    ) -> Option<()> {
+        let mut rest = Some(Some(line).filter(|line| !line.is_empty())?);
+        let mut columns = self.columns.iter();
+        write::map(out, columns.len());
+        while let Some(text) = rest {
+            let (value, after) = match text.strip_prefix(b"\"") {
+                Some(inner) => {
+                    unquote(inner, scratch).map(|(value, after)| (Some(value), after))?
+                }
+                None => {
+                    let ends = |byte| [self.delimiter, b'"', b'\r', b'\n'].contains(byte);
+                    let (value, after) =
+                        text.split_at(text.iter().position(ends).unwrap_or(text.len()));
+                    (Some(value).filter(|value| !value.is_empty()), after)
+                }
+            };
+            rest = match after {
+                [] | [b'\r' | b'\n', ..] => None,
+                _ => Some(after.strip_prefix(&[self.delimiter])?),
+            };
+            columns.next().into_iter().for_each(|column| write_column(column, value, out));
+        }
+        columns.for_each(|column| write_column(column, None, out));
+        Some(())
     }
 }
 

@@ -2,6 +2,7 @@ use serde::Deserialize;
 
 use super::csv::Csv;
 use super::pairs::{self, Logfmt};
+use super::split::{Columns, Labeled};
 use super::{Quirks, json};
 use crate::event::Regex;
 use crate::event::msgpack::write::{self, Open};
@@ -13,6 +14,10 @@ pub enum Format {
     Logfmt(Logfmt),
     Ltsv,
     Csv(Csv),
+    Columns(Columns),
+    Labeled(Labeled),
+    /// The line is the value of this key.
+    Whole(String),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
@@ -22,6 +27,9 @@ pub enum EmptyValues {
     Skip,
     /// Even a group that took no part gives an empty string.
     Fill,
+    /// Such a group gives null.
+    #[serde(rename = "fill_null")]
+    Null,
 }
 
 impl Format {
@@ -36,9 +44,21 @@ impl Format {
         Ok(match self {
             Self::Json => json::object(line, quirks, scratch, out),
             Self::Regex(regex, empty) => groups(regex, *empty, line, quirks, out)?,
+            Self::Logfmt(_) if quirks == Quirks::Fluentd => pairs::typed_logfmt(line, scratch, out),
             Self::Logfmt(logfmt) => logfmt.parse(line.as_bytes(), quirks, scratch, out),
             Self::Ltsv => pairs::ltsv(line.as_bytes(), quirks, out),
+            Self::Csv(csv) if quirks == Quirks::Fluentd => {
+                csv.parse_first_row(line.as_bytes(), scratch, out).is_some()
+            }
             Self::Csv(csv) => csv.parse(line.as_bytes(), scratch, out).is_some(),
+            Self::Columns(columns) => columns.parse(line, out),
+            Self::Labeled(labeled) => labeled.parse(line, out)?,
+            Self::Whole(key) => {
+                write::map(out, 1);
+                write::str(out, key);
+                write::str(out, line);
+                true
+            }
         })
     }
 
@@ -47,7 +67,9 @@ impl Format {
         match self {
             Self::Regex(regex, _) => regex.group_names().any(|name| name == Some(field)),
             Self::Csv(csv) => csv.columns.iter().any(|name| name == field),
-            Self::Json | Self::Logfmt(_) | Self::Ltsv => true,
+            Self::Columns(columns) => columns.names.iter().any(|name| name == field),
+            Self::Whole(key) => key == field,
+            Self::Json | Self::Logfmt(_) | Self::Ltsv | Self::Labeled(_) => true,
         }
     }
 }
@@ -66,15 +88,23 @@ fn groups(
         let text = groups.get(group);
         any_took_part |= text.is_some();
         let text = match empty {
-            EmptyValues::Keep => text,
+            EmptyValues::Keep | EmptyValues::Null => text,
             EmptyValues::Skip => text.filter(|text| !text.is_empty()),
             EmptyValues::Fill => text.or(Some("")),
         };
         if let Some(text) = text {
             map.key(out, name);
             write::str(out, text);
+        } else if empty == EmptyValues::Null && !is_named_earlier(regex, group, name) {
+            map.key(out, name);
+            write::nil(out);
         }
     }
     map.end_map(out);
     Ok(any_took_part || quirks != Quirks::FluentBit)
+}
+
+/// The last of a repeated key counts, so null must not follow a group that took part.
+fn is_named_earlier(regex: &Regex, group: usize, name: &str) -> bool {
+    regex.group_names().take(group).any(|other| other == Some(name))
 }

@@ -8,19 +8,32 @@ use crate::event::lossy;
 pub fn object(line: &str, quirks: Quirks, scratch: &mut Vec<u8>, out: &mut Vec<u8>) -> bool {
     line.trim_start().starts_with('{')
         && (to_msgpack(line, out).is_ok()
-            || quirks == Quirks::FluentBit
-                && mend(line, scratch).is_some_and(|rest| !starts_with_value(rest))
+            || quirks != Quirks::None
+                && mend(line, quirks, scratch).is_some_and(|rest| match quirks {
+                    Quirks::FluentBit => !starts_with_value(rest),
+                    _ => rest.trim_ascii().is_empty(),
+                })
                 && to_msgpack(&lossy(scratch), out).is_ok())
 }
 
+/// Appends the JSON value that is `line`, unless that is null or false.
+pub fn other_value(line: &str, out: &mut Vec<u8>) -> bool {
+    !matches!(line.trim_ascii(), "null" | "false") && to_msgpack(line, out).is_ok()
+}
+
 /// Fluent Bit takes raw control characters in strings, and ignores what follows the object unless
-/// that is JSON too. This copies the object with those characters escaped, and gives the rest.
-fn mend<'l>(line: &'l str, out: &mut Vec<u8>) -> Option<&'l str> {
+/// that is JSON too. Fluentd takes those characters as well, and a backslash before any other. This
+/// copies the object as valid JSON, and gives the rest.
+fn mend<'l>(line: &'l str, quirks: Quirks, out: &mut Vec<u8>) -> Option<&'l str> {
     out.clear();
     let (mut depth, mut in_string, mut is_escaped) = (0_usize, false, false);
     for (at, byte) in line.bytes().enumerate() {
         match byte {
-            _ if std::mem::take(&mut is_escaped) => {}
+            _ if std::mem::take(&mut is_escaped) => {
+                if quirks == Quirks::Fluentd && !br#""\/bfnrtu"#.contains(&byte) {
+                    out.pop();
+                }
+            }
             b'\\' => is_escaped = in_string,
             b'"' => in_string = !in_string,
             ..0x20 if in_string => {

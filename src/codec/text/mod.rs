@@ -12,19 +12,22 @@ mod json;
 mod pairs;
 mod refine;
 mod settings;
+mod split;
 mod stock;
 #[cfg(test)]
 mod tests;
+mod times;
 mod types;
 
 use std::mem::swap;
 
 use self::decoders::Decoders;
 use self::format::Format;
+pub use self::grok::definitions as grok_definitions;
 use self::refine::{Refiner, Stamp};
 pub use self::settings::ParserSettings;
 pub use self::stock::names as stock_names;
-use crate::event::msgpack::{Value, nests_within};
+use crate::event::msgpack::{Value, nests_within, write};
 use crate::event::{Time, lossy};
 use crate::settings::{Error, Result};
 
@@ -33,11 +36,14 @@ use crate::settings::{Error, Result};
 pub struct Parsers {
     all: Vec<Parser>,
     levels: usize,
+    takes_any_json: bool,
 }
 
 #[derive(Clone)]
 struct Parser {
     format: Format,
+    /// Fields that every matching line gets.
+    added: Vec<(String, Option<String>)>,
     refiner: Option<Refiner>,
     decoders: Option<Decoders>,
     quirks: Quirks,
@@ -50,6 +56,7 @@ enum Quirks {
     #[default]
     None,
     FluentBit,
+    Fluentd,
 }
 
 /// Buffers that one line leaves to the next.
@@ -75,7 +82,33 @@ impl Parsers {
             return Err(Error::new("at least one parser is needed"));
         }
         let all = settings.into_iter().map(ParserSettings::build).collect::<Result<_>>()?;
-        Ok(Self { all, levels })
+        Ok(Self { all, levels, takes_any_json: false })
+    }
+
+    /// For a caller that puts the result under a key. With Fluentd's quirks, it may then be any JSON
+    /// value but null and false.
+    #[must_use]
+    pub fn taking_any_json(self) -> Self {
+        Self { takes_any_json: true, ..self }
+    }
+
+    /// For a value that is not text, which only a `whole` parser takes.
+    pub fn wrap<'s>(&self, value: Value<'_>, scratch: &'s mut Scratch) -> Option<Parsed<'s>> {
+        let (parser, key) = self.all.iter().find_map(|parser| match &parser.format {
+            Format::Whole(key) => Some((parser, key)),
+            _ => None,
+        })?;
+        scratch.fields.clear();
+        write::map(&mut scratch.fields, 1);
+        write::str(&mut scratch.fields, key);
+        scratch.fields.extend_from_slice(value.encoded());
+        parser.add_fields(scratch);
+        let fields = Value::trusted(&scratch.fields);
+        nests_within(fields, self.levels).then_some(Parsed {
+            fields,
+            time: None,
+            has_bad_time: false,
+        })
     }
 
     /// `now` supplies a missing year. The error is that of a regex that ran out of its budget.
@@ -87,7 +120,8 @@ impl Parsers {
     ) -> std::result::Result<Option<Parsed<'s>>, String> {
         let line = lossy(line);
         for parser in &self.all {
-            if let Some(Stamp { time, is_bad }) = parser.parse(&line, now, scratch)?
+            if let Some(Stamp { time, is_bad }) =
+                parser.parse(&line, now, self.takes_any_json, scratch)?
                 && (!parser.may_nest()
                     || nests_within(Value::trusted(&scratch.fields), self.levels))
             {
@@ -108,12 +142,17 @@ impl Parser {
         &self,
         line: &str,
         now: Time,
+        takes_any_json: bool,
         scratch: &mut Scratch,
     ) -> std::result::Result<Option<Stamp>, String> {
         scratch.fields.clear();
         if !self.format.parse(line, self.quirks, &mut scratch.text, &mut scratch.fields)? {
-            return Ok(None);
+            let is_other_json = takes_any_json
+                && matches!((&self.format, self.quirks), (Format::Json, Quirks::Fluentd))
+                && json::other_value(line, &mut scratch.fields);
+            return Ok(is_other_json.then(Stamp::default));
         }
+        self.add_fields(scratch);
         let decodes_last = self.quirks == Quirks::FluentBit && !matches!(self.format, Format::Json);
         if !decodes_last {
             self.decode(scratch);
@@ -121,13 +160,33 @@ impl Parser {
         let mut stamp = Some(Stamp::default());
         if let Some(refiner) = &self.refiner {
             scratch.rewritten.clear();
-            stamp = refiner.write(Value::trusted(&scratch.fields), now, &mut scratch.rewritten);
+            stamp = refiner.write(Value::trusted(&scratch.fields), now, &mut scratch.rewritten)?;
             swap(&mut scratch.fields, &mut scratch.rewritten);
         }
         if decodes_last && stamp.is_some() {
             self.decode(scratch);
         }
         Ok(stamp)
+    }
+
+    #[inline]
+    fn add_fields(&self, Scratch { fields, rewritten, .. }: &mut Scratch) {
+        if self.added.is_empty() {
+            return;
+        }
+        rewritten.clear();
+        let mut map = write::Open::begin(rewritten);
+        for (key, value) in Value::trusted(fields).members() {
+            map.len += 1;
+            rewritten.extend_from_slice(key.encoded());
+            rewritten.extend_from_slice(value.encoded());
+        }
+        for (key, value) in &self.added {
+            map.len += 1;
+            split::write_column(key, value.as_deref().map(str::as_bytes), rewritten);
+        }
+        map.end_map(rewritten);
+        swap(fields, rewritten);
     }
 
     fn decode(&self, Scratch { fields, rewritten, decoding, .. }: &mut Scratch) {

@@ -1,6 +1,7 @@
 //! The formats of keys and values: logfmt and LTSV.
 
 use super::{Quirks, escapes};
+use crate::codec::scalar::{Scalar, Target, exactly};
 use crate::event::msgpack::write::{self, Open};
 
 #[derive(Clone)]
@@ -24,6 +25,45 @@ fn skip(text: &mut &[u8], byte: u8) -> bool {
     text.strip_prefix(&[byte]).map(|rest| *text = rest).is_some()
 }
 
+#[inline]
+fn in_key(c: u8) -> bool {
+    c > b' ' && c != b'=' && c != b'"'
+}
+
+/// As Ruby's library reads it. Any line matches, numbers without quotes are numbers, `key=` is true,
+/// and the only escape is that of a quote.
+pub fn typed_logfmt(line: &str, scratch: &mut Vec<u8>, out: &mut Vec<u8>) -> bool {
+    let (mut line, mut map) = (line.as_bytes(), Open::begin(out));
+    loop {
+        take(&mut line, |c| !in_key(c));
+        let key = take(&mut line, in_key);
+        if key.is_empty() {
+            map.end_map(out);
+            return true;
+        }
+        map.key(out, key);
+        let has_value = skip(&mut line, b'=');
+        if has_value && skip(&mut line, b'"') {
+            scratch.clear();
+            for &byte in quoted(&mut line) {
+                scratch.pop_if(|last| (*last, byte) == (b'\\', b'"'));
+                scratch.push(byte);
+            }
+            write::str(out, &scratch);
+            continue;
+        }
+        let value = take(&mut line, |c| has_value && (in_key(c) || c == b'='));
+        let is_whole = value.iter().all(|c| !b".eE".contains(c));
+        let number =
+            exactly(Scalar::Text(value), if is_whole { Target::Int } else { Target::Float });
+        if value.is_empty() {
+            write::bool(out, true);
+        } else if number.filter(|_| !value.ends_with(b".")).and_then(|it| it.write(out)).is_none() {
+            write::str(out, value);
+        }
+    }
+}
+
 impl Logfmt {
     /// Fluent Bit takes any words for a match, ends a value at `=` or `"`, reads `key=` as true,
     /// and stops at the end of the first line.
@@ -35,7 +75,6 @@ impl Logfmt {
         out: &mut Vec<u8>,
     ) -> bool {
         let is_fluent_bit = quirks == Quirks::FluentBit;
-        let in_key = |c: u8| c > b' ' && c != b'=' && c != b'"';
         let (mut map, mut has_pair) = (Open::begin(out), false);
         loop {
             take(&mut line, |c| !in_key(c));

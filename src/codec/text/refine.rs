@@ -2,15 +2,18 @@
 
 use super::Quirks;
 use super::format::Format;
+use super::times::TimeReader;
 use super::types::Type;
-use crate::event::msgpack::write::Open;
+use crate::event::msgpack::write::{self, Open};
 use crate::event::msgpack::{Token, Value};
-use crate::event::{Time, TimeParser};
+use crate::event::{Regex, Time, lossy};
 
 #[derive(Clone)]
 pub struct Refiner {
     types: Vec<(String, Type)>,
     time: Option<TimeField>,
+    /// Text that it matches becomes null.
+    nulls: Option<Regex>,
     quirks: Quirks,
     bad_time: BadTime,
 }
@@ -19,10 +22,12 @@ pub struct Refiner {
 pub struct TimeField {
     pub name: String,
     /// Tried in turn.
-    pub parsers: Vec<TimeParser>,
+    pub readers: Vec<TimeReader>,
     pub keep: bool,
     /// A text that does not fit is treated like one that does, and only gives no time.
     pub is_lenient: bool,
+    /// A line whose time does not fit does not match.
+    pub must_fit: bool,
 }
 
 /// What a time that does not fit its format costs. In Fluent Bit that depends on the line's format.
@@ -44,6 +49,7 @@ impl Refiner {
     pub fn new(
         types: Vec<(String, Type)>,
         time: Option<TimeField>,
+        nulls: Option<Regex>,
         format: &Format,
         quirks: Quirks,
     ) -> Option<Self> {
@@ -52,11 +58,17 @@ impl Refiner {
             (Quirks::FluentBit, Format::Logfmt(_) | Format::Ltsv) => BadTime::Match,
             _ => BadTime::Nothing,
         };
-        (time.is_some() || !types.is_empty()).then_some(Self { types, time, quirks, bad_time })
+        let has_work = time.is_some() || nulls.is_some() || !types.is_empty();
+        has_work.then_some(Self { types, time, nulls, quirks, bad_time })
     }
 
-    /// `None` means that the line does not match after all.
-    pub fn write(&self, fields: Value<'_>, now: Time, out: &mut Vec<u8>) -> Option<Stamp> {
+    /// `None` means that the line does not match after all. The error is that of a regex.
+    pub fn write(
+        &self,
+        fields: Value<'_>,
+        now: Time,
+        out: &mut Vec<u8>,
+    ) -> Result<Option<Stamp>, String> {
         let is_fluent_bit = self.quirks == Quirks::FluentBit;
         let (mut map, mut stamp) = (Open::begin(out), Stamp::default());
         let mut wanted = self.time.as_ref();
@@ -64,20 +76,29 @@ impl Refiner {
             if let Some(time) = wanted.filter(|time| key.is_key(time.name.as_bytes())) {
                 // Of a key that JSON repeats, Fluent Bit looks at the first.
                 wanted = wanted.filter(|_| !is_fluent_bit || self.bad_time != BadTime::Nothing);
-                if !self.read_time(time, value.token(), now, &mut stamp)? {
-                    continue;
+                match self.read_time(time, value.token(), now, &mut stamp) {
+                    Some(true) => {}
+                    Some(false) => continue,
+                    None => return Ok(None),
                 }
             }
             map.len += 1;
             out.extend_from_slice(key.encoded());
+            if let Some(nulls) = &self.nulls
+                && let Some(text) = value.token().bytes()
+                && nulls.is_match(&lossy(text))?
+            {
+                write::nil(out);
+                continue;
+            }
             let kind = self.types.iter().find(|(name, _)| key.is_key(name.as_bytes()));
-            kind.and_then(|(_, kind)| kind.write(value.token().bytes()?, self.quirks, out))
+            kind.and_then(|(_, kind)| kind.write(value, self.quirks, now, out))
                 .unwrap_or_else(|| out.extend_from_slice(value.encoded()));
         }
         let is_void = map.len == 0 && self.bad_time == BadTime::Match;
         map.end_map(out);
         stamp.time = stamp.time.filter(|&time| !is_fluent_bit || time != Time::EPOCH);
-        (!is_void).then_some(stamp)
+        Ok((!is_void).then_some(stamp))
     }
 
     /// Tells whether the field stays.
@@ -88,20 +109,18 @@ impl Refiner {
         now: Time,
         stamp: &mut Stamp,
     ) -> Option<bool> {
-        let (mut integer, mut float) = (itoa::Buffer::new(), zmij::Buffer::new());
-        let text = match value {
+        match value {
             Token::Str([]) if self.bad_time == BadTime::Match => return Some(true),
-            Token::Str(text) => text,
+            Token::Str(_) => {}
             _ if self.quirks == Quirks::FluentBit => return Some(true),
-            Token::Uint(number) => integer.format(number).as_bytes(),
-            Token::F64(number) => float.format(number).as_bytes(),
-            _ => b"",
-        };
-        let time = field.parsers.iter().find_map(|parser| parser.parse(text, now));
+            _ => {}
+        }
+        let time = field.readers.iter().find_map(|reader| reader.read(value, now));
         stamp.time = time.or(stamp.time);
         stamp.is_bad |= time.is_none();
         match self.bad_time {
             _ if time.is_some() || field.is_lenient => Some(field.keep),
+            _ if field.must_fit => None,
             BadTime::Nothing => Some(true),
             BadTime::Field => Some(false),
             BadTime::Match => None,

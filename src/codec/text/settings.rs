@@ -9,11 +9,13 @@ use super::decoders::{Decoder, Decoders, Encoding};
 use super::format::{EmptyValues, Format};
 use super::pairs::Logfmt;
 use super::refine::{Refiner, TimeField};
+use super::split::{Columns, Delimiter, Labeled};
 use super::stock::{self, Layout, StockTime};
+use super::times::TimeReader;
 use super::types::Type;
 use super::{Parser, Quirks, grok};
-use crate::event::{Regex, TimeParser, TimeRules, Zone};
-use crate::settings::{Node, Result, Span, Spanned, suggestion};
+use crate::event::{Regex, TimeRules, Zone};
+use crate::settings::{Content, Node, Result, Span, Spanned, suggestion};
 
 /// The name of a format, or a map of settings.
 #[derive(Deserialize)]
@@ -27,11 +29,17 @@ struct Keys {
     regex: Option<Spanned<String>>,
     grok: Option<Spanned<String>>,
     csv: Option<Spanned<Vec<String>>>,
+    split: Option<Spanned<Vec<String>>>,
+    whole: Option<String>,
     patterns: Option<Spanned<BTreeMap<String, String>>>,
     delimiter: Option<Spanned<String>>,
+    delimiter_pattern: Option<Spanned<Regex>>,
+    label_delimiter: Option<Spanned<String>>,
     empty_values: Option<Spanned<EmptyValues>>,
     bare_keys: Option<Spanned<bool>>,
-    types: BTreeMap<String, Spanned<Type>>,
+    types: BTreeMap<String, Spanned<String>>,
+    nulls: Option<Regex>,
+    add: BTreeMap<String, Node>,
     time: Option<Spanned<TimeKeys>>,
     decode: Vec<Spanned<Decoder>>,
     quirks: Quirks,
@@ -45,6 +53,7 @@ struct TimeKeys {
     zone: Zone,
     keep: Option<bool>,
     strict: Option<bool>,
+    must_fit: bool,
 }
 
 impl ParserSettings {
@@ -58,25 +67,38 @@ impl ParserSettings {
         let (format, stock_time) = keys.take_format(&node.span, &mut types)?;
         keys.refuse_leftovers()?;
 
-        // Fluent Bit's files often name fields that their patterns lack, to no effect.
+        // Imported files often name fields that their patterns lack, to no effect.
         let (quirks, is_open) = (keys.quirks, !keys.decode.is_empty());
         let check = |field: &str, span: &Span| {
-            if quirks == Quirks::FluentBit || is_open || format.may_give(field) {
+            if quirks != Quirks::None
+                || is_open
+                || format.may_give(field)
+                || keys.add.contains_key(field)
+            {
                 return Ok(());
             }
             Err(span.error(format!("this parser gives no field {field:?}")))
         };
         for (field, kind) in keys.types {
             check(&field, &kind.span)?;
-            types.insert(0, (field, kind.value));
+            let named = Type::named(&kind.value, quirks).map_err(|cause| kind.span.error(cause))?;
+            types.insert(0, (field, named));
         }
         let unwritten = || Spanned { value: TimeKeys::default(), span: node.span.clone() };
         let time = keys.time.or_else(|| stock_time.map(|_| unwritten())).map(|time| {
             let field = time.value.build(stock_time, quirks, &time.span)?;
             check(&field.name, &time.span).map(|()| field)
         });
-        let refiner = Refiner::new(types, time.transpose()?, &format, quirks);
-        Ok(Parser { decoders: decoders(keys.decode, &format, quirks)?, format, refiner, quirks })
+        let time = time
+            .transpose()?
+            .filter(|time| quirks != Quirks::Fluentd || format.may_give(&time.name));
+        let refiner = Refiner::new(types, time, keys.nulls, &format, quirks);
+        let decoders = decoders(keys.decode, &format, quirks)?;
+        let added = keys.add.into_iter().map(|(key, value)| match value.content {
+            Content::Null => Ok((key, None)),
+            _ => Ok((key, Some(value.parse()?))),
+        });
+        Ok(Parser { format, added: added.collect::<Result<_>>()?, refiner, decoders, quirks })
     }
 }
 
@@ -87,29 +109,56 @@ impl Keys {
         span: &Span,
         types: &mut Vec<(String, Type)>,
     ) -> Result<(Format, Option<StockTime>)> {
-        let format =
-            match (self.format.take(), self.regex.take(), self.grok.take(), self.csv.take()) {
-                (Some(name), None, None, None) => return self.named(&name),
-                (None, Some(pattern), None, None) => {
-                    self.pattern(&pattern.value, &pattern.span, EmptyValues::Keep)
-                }
-                (None, None, Some(text), None) => {
-                    let own = self.patterns.take().map(|own| own.value).unwrap_or_default();
-                    let pattern = grok::expand(&text.value, &own, types)
-                        .map_err(|cause| text.span.error(cause))?;
-                    self.pattern(&pattern, &text.span, EmptyValues::Skip)
-                }
-                (None, None, None, Some(columns)) => self.columns(columns),
-                _ => {
-                    Err(span
-                        .error("a parser needs just one of `format`, `regex`, `grok` and `csv`"))
-                }
-            };
-        Ok((format?, None))
+        let texts = [&self.format, &self.regex, &self.grok].into_iter().flatten().count();
+        if texts + self.csv.iter().chain(&self.split).count() + self.whole.iter().count() != 1 {
+            return Err(span.error(
+                "a parser needs just one of `format`, `regex`, `grok`, `csv`, `split` and `whole`",
+            ));
+        }
+        if let Some(columns) = self.csv.iter().chain(&self.split).find(|it| it.value.is_empty()) {
+            return Err(columns.span.error("name at least one column"));
+        }
+        let format = if let Some(name) = self.format.take() {
+            return self.named(&name);
+        } else if let Some(pattern) = self.regex.take() {
+            self.pattern(&pattern.value, &pattern.span, EmptyValues::Keep)?
+        } else if let Some(text) = self.grok.take() {
+            let own = self.patterns.take().map(|own| own.value).unwrap_or_default();
+            let pattern = grok::expand(&text.value, &own, self.quirks, types)
+                .map_err(|cause| text.span.error(cause))?;
+            self.pattern(&pattern, &text.span, self.usual_empty_values())?
+        } else if let Some(columns) = self.csv.take() {
+            self.columns(columns)?
+        } else if let Some(names) = self.split.take() {
+            Format::Columns(Columns { names: names.value, delimiter: self.tab_or_delimiter() })
+        } else {
+            Format::Whole(self.whole.take().unwrap_or_default())
+        };
+        Ok((format, None))
+    }
+
+    /// For grok and the formats that have a name.
+    fn usual_empty_values(&self) -> EmptyValues {
+        if self.quirks == Quirks::Fluentd { EmptyValues::Keep } else { EmptyValues::Skip }
+    }
+
+    fn tab_or_delimiter(&mut self) -> String {
+        self.delimiter.take().map_or("\t".to_owned(), |text| text.value)
+    }
+
+    fn labeled(&mut self) -> Format {
+        let text = Delimiter::Text(self.tab_or_delimiter());
+        Format::Labeled(Labeled {
+            delimiter: self
+                .delimiter_pattern
+                .take()
+                .map_or(text, |it| Delimiter::Pattern(it.value)),
+            after_label: self.label_delimiter.take().map_or(":".to_owned(), |text| text.value),
+        })
     }
 
     fn named(&mut self, name: &Spanned<String>) -> Result<(Format, Option<StockTime>)> {
-        let Some((layout, time)) = stock::find(&name.value) else {
+        let Some((layout, time)) = stock::find(&name.value, self.quirks) else {
             let hint = match name.value.as_str() {
                 "regex" | "grok" => format!("write {{ {}: PATTERN }}", name.value),
                 "csv" => "write { csv: [COLUMN, ...] }".to_owned(),
@@ -119,12 +168,15 @@ impl Keys {
         };
         let format = match layout {
             Layout::Json => Format::Json,
+            Layout::Ltsv if self.quirks == Quirks::Fluentd => self.labeled(),
             Layout::Ltsv => Format::Ltsv,
             Layout::Logfmt => Format::Logfmt(Logfmt {
                 bare_keys: self.bare_keys.take().is_none_or(|allowed| allowed.value),
                 is_raw: self.quirks == Quirks::FluentBit && !self.types.is_empty(),
             }),
-            Layout::Pattern(pattern) => self.pattern(&pattern, &name.span, EmptyValues::Skip)?,
+            Layout::Pattern(pattern) => {
+                self.pattern(&pattern, &name.span, self.usual_empty_values())?
+            }
         };
         Ok((format, time))
     }
@@ -140,9 +192,6 @@ impl Keys {
     }
 
     fn columns(&mut self, columns: Spanned<Vec<String>>) -> Result<Format> {
-        if columns.value.is_empty() {
-            return Err(columns.span.error("name at least one column"));
-        }
         let delimiter =
             self.delimiter.take().map_or(Ok(b','), |text| match *text.value.as_bytes() {
                 [byte] if byte != b'"' => Ok(byte),
@@ -158,7 +207,9 @@ impl Keys {
             key.as_ref().map_or(Ok(()), |key| Err(key.span.error(message)))
         }
         refuse(&self.patterns, "`patterns` is only for grok")?;
-        refuse(&self.delimiter, "`delimiter` is only for CSV")?;
+        refuse(&self.delimiter, "`delimiter` is only for CSV, `split` and Fluentd's LTSV")?;
+        refuse(&self.delimiter_pattern, "`delimiter_pattern` is only for Fluentd's LTSV")?;
+        refuse(&self.label_delimiter, "`label_delimiter` is only for Fluentd's LTSV")?;
         refuse(&self.empty_values, "`empty_values` is only for patterns and CSV")?;
         refuse(&self.bare_keys, "`bare_keys` is only for logfmt")
     }
@@ -168,11 +219,12 @@ impl TimeKeys {
     fn build(self, stock: Option<StockTime>, quirks: Quirks, span: &Span) -> Result<TimeField> {
         let stock = stock.unwrap_or(StockTime::PLAIN);
         let (partial, like_fluent_bit) = (self.strict == Some(false), quirks == Quirks::FluentBit);
-        let rules = TimeRules { zone: self.zone, partial, like_fluent_bit };
+        let like_fluentd = quirks == Quirks::Fluentd;
+        let rules = TimeRules { zone: self.zone, partial, like_fluent_bit, like_fluentd };
         let parser = |format: &str, span: &Span| {
-            TimeParser::new(format, rules.clone()).map_err(|cause| span.error(cause))
+            TimeReader::new(format, &rules).map_err(|cause| span.error(cause))
         };
-        let parsers: Result<Vec<_>> = match self.format {
+        let readers: Result<Vec<_>> = match self.format {
             Some(formats) if formats.is_empty() => Err(span.error("name at least one time format")),
             Some(formats) => {
                 formats.iter().map(|format| parser(&format.value, &format.span)).collect()
@@ -181,9 +233,10 @@ impl TimeKeys {
         };
         Ok(TimeField {
             name: self.field.unwrap_or_else(|| stock.field.to_owned()),
-            parsers: parsers?,
+            readers: readers?,
             keep: self.keep.unwrap_or(stock.keep),
             is_lenient: partial && like_fluent_bit,
+            must_fit: self.must_fit,
         })
     }
 }

@@ -1,5 +1,7 @@
 //! The formats that have a name. Their fields are those that Fluent Bit's users know.
 
+use super::Quirks;
+
 pub enum Layout {
     Json,
     Logfmt,
@@ -57,12 +59,23 @@ const STOCK: &[Stock] = &[
     ("kube-custom", container_file_name, None),
 ];
 
+/// Where Fluentd's format of the same name takes other lines, or gives other fields.
+const FLUENTD: &[Stock] = &[
+    ("apache", fluentd_apache, Some(StockTime::ACCESS)),
+    ("apache2", fluentd_apache2, Some(StockTime::ACCESS)),
+    ("nginx", fluentd_nginx, Some(StockTime::ACCESS)),
+];
+
 pub fn names() -> Vec<&'static str> {
     STOCK.iter().map(|(name, ..)| *name).collect()
 }
 
-pub fn find(name: &str) -> Option<(Layout, Option<StockTime>)> {
-    STOCK.iter().find(|(known, ..)| *known == name).map(|(_, layout, time)| (layout(), *time))
+pub fn find(name: &str, quirks: Quirks) -> Option<(Layout, Option<StockTime>)> {
+    let own = if quirks == Quirks::Fluentd { FLUENTD } else { &[] };
+    own.iter()
+        .chain(STOCK)
+        .find(|(known, ..)| *known == name)
+        .map(|(_, layout, time)| (layout(), *time))
 }
 
 /// Joins the pieces of a regex. In them, `«name»` is a field that runs to the next space, and a
@@ -87,6 +100,7 @@ const MESSAGE: &str = "(?<message>.*)$";
 const USER_AND_TIME: &str = r"«user» \[«time]»\] ";
 /// The path may hold spaces, and the protocol may be missing.
 const REQUEST: &str = r#""(?<method>\S+)(?: +(?<path>[^"]*?)(?: +\S*)?)?"#;
+const PLAIN_REQUEST: &str = r#""(?<method>\S+)(?: +«path» +\S*)?"#;
 const OUTCOME: &str = r#"" «code» «size»"#;
 const BROWSER: &str = r#" "«referer"»" "«agent"»""#;
 
@@ -95,9 +109,8 @@ fn apache() -> Layout {
 }
 
 fn apache2() -> Layout {
-    let request = r#""(?<method>\S+)(?: +«path» +\S*)?"#;
     let browser = r#"(?: "«referer"»" "(?<agent>.*)")?$"#;
-    pattern(&["^«host» [^ ]* ", USER_AND_TIME, request, OUTCOME, browser])
+    pattern(&["^«host» [^ ]* ", USER_AND_TIME, PLAIN_REQUEST, OUTCOME, browser])
 }
 
 fn apache_error() -> Layout {
@@ -107,6 +120,26 @@ fn apache_error() -> Layout {
 
 fn nginx() -> Layout {
     pattern(&["^«remote» «host» ", USER_AND_TIME, REQUEST, OUTCOME, BROWSER])
+}
+
+fn fluentd_apache() -> Layout {
+    pattern(&["^«host» [^ ]* ", USER_AND_TIME, PLAIN_REQUEST, OUTCOME, "(?:", BROWSER, ")?$"])
+}
+
+/// A dash, and a code that is no number, leave their groups out.
+fn fluentd_apache2() -> Layout {
+    let quoted = r#"(?:[^"]|\\")*"#;
+    pattern(&[
+        r"^(?:-|«host») [^ ]* (?:-|«user») \[«time]»\] ",
+        &format!(r#""(?<method>\S+)(?: +(?<path>{quoted}?)(?: +\S*)?)?" "#),
+        r"(?:(?<code>[-+]?0*[1-9][^ ]*)|[^ ]*) (?:(?<size>[^ -][^ ]*|-[^ ]+|)|-)",
+        &format!(r#"(?: "(?:-|(?<referer>{quoted}))" "(?:-|(?<agent>{quoted}))")?$"#),
+    ])
+}
+
+fn fluentd_nginx() -> Layout {
+    let proxies = r#"(?:\s+"?«http_x_forwarded_for"»"?)?"#;
+    pattern(&["^«remote» «host» ", USER_AND_TIME, REQUEST, OUTCOME, "(?:", BROWSER, proxies, ")?$"])
 }
 
 fn nginx_ingress() -> Layout {

@@ -181,6 +181,20 @@ fn every_built_in_name_compiles() {
 }
 
 #[test]
+fn with_fluentd_s_quirks_logfmt_has_numbers_and_takes_any_line() {
+    assert_parses(
+        json!({ "format": "logfmt", "quirks": "fluentd" }),
+        &[
+            (
+                r#"a=1 b=-2.5e1 c="3" d=4ms e=5. f= g u=/?x=y q="\"\n""#,
+                json!({ "a": 1, "b": -25.0, "c": "3", "d": "4ms", "e": "5.", "f": true, "g": true, "u": "/?x=y", "q": "\"\\n" }),
+            ),
+            ("", json!({})),
+        ],
+    );
+}
+
+#[test]
 fn nothing_nests_deeper_than_a_record_may() {
     let nested = |levels: usize| format!("{}1{}", r#"{"a":"#.repeat(levels), "}".repeat(levels));
     let (deepest, too_deep) = (nested(MAX_DEPTH), nested(MAX_DEPTH + 1));

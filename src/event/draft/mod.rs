@@ -255,6 +255,19 @@ impl<'a> Draft<'a> {
         })
     }
 
+    /// Gives each member of the open map the value that `new` has for its key, if any.
+    pub fn update(&mut self, new: &[Member]) -> Result<(), EditError> {
+        self.check_room(new)?;
+        let Self { pieces, members, level, names, .. } = self;
+        names.fill(pieces, new);
+        for old in &mut members[level.first..] {
+            if let Some(value) = pieces.name(*old).and_then(|name| names.value_of(pieces, name)) {
+                (old.value, level.is_changed) = (value, true);
+            }
+        }
+        Ok(())
+    }
+
     /// With `creates`, what is missing or null on the way becomes a map.
     fn descend<E: From<EditError>>(
         &mut self,

@@ -132,7 +132,7 @@ impl<'a> Pieces<'a> {
 
 /// The keys of some members, without their headers, to look up many others in.
 #[derive(Default)]
-pub(super) struct Names(Vec<Piece>);
+pub(super) struct Names(Vec<Member>);
 
 impl Names {
     /// Up to this many, a search is faster than sorting.
@@ -141,10 +141,11 @@ impl Names {
     pub fn fill(&mut self, pieces: &Pieces<'_>, members: &[Member]) {
         self.0.clear();
         self.0.extend(members.iter().filter_map(|&member| {
-            Some(Piece { start: member.key.end - pieces.name(member)?.len(), ..member.key })
+            let key = Piece { start: member.key.end - pieces.name(member)?.len(), ..member.key };
+            Some(Member { key, ..member })
         }));
         if self.0.len() > Self::SEARCH_LIMIT {
-            self.0.sort_unstable_by_key(|&name| pieces.bytes(name));
+            self.0.sort_unstable_by_key(|it| (pieces.bytes(it.key), it.key.start));
         }
     }
 
@@ -154,10 +155,18 @@ impl Names {
 
     #[inline]
     pub fn has(&self, pieces: &Pieces<'_>, name: &[u8]) -> bool {
-        if self.0.len() > Self::SEARCH_LIMIT {
-            self.0.binary_search_by_key(&name, |&known| pieces.bytes(known)).is_ok()
-        } else {
-            self.0.iter().any(|&it| it.end - it.start == name.len() && pieces.bytes(it) == name)
+        self.value_of(pieces, name).is_some()
+    }
+
+    /// That of the last member with this key.
+    #[inline]
+    pub fn value_of(&self, pieces: &Pieces<'_>, name: &[u8]) -> Option<Piece> {
+        let mut candidates = &self.0[..];
+        if candidates.len() > Self::SEARCH_LIMIT {
+            let end = candidates.partition_point(|it| pieces.bytes(it.key) <= name);
+            candidates = &candidates[end.saturating_sub(1)..end];
         }
+        let is_it = |key: Piece| key.end - key.start == name.len() && pieces.bytes(key) == name;
+        candidates.iter().rfind(|it| is_it(it.key)).map(|it| it.value)
     }
 }

@@ -1,5 +1,6 @@
 //! Time formats in Ruby's notation, which Fluentd and Fluent Bit both use.
 
+mod guess;
 mod parser;
 mod printer;
 mod reading;

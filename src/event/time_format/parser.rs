@@ -1,8 +1,8 @@
 use jiff::SignedDuration;
 use jiff::civil::{Date, DateTime};
 
-use super::Zone;
 use super::reading::{self, Item, Reading};
+use super::{Zone, guess};
 use crate::event::Time;
 
 const DAY: i64 = 86_400;
@@ -19,18 +19,34 @@ pub struct TimeRules {
     /// the zone also shifts `%s`, a local zone beats a written offset, and the fraction passes
     /// through a float.
     pub like_fluent_bit: bool,
+    /// Reads as Fluentd does, which shares the first three of those, and wants the `T` in `iso8601`.
+    pub like_fluentd: bool,
+}
+
+impl TimeRules {
+    fn is_imported(&self) -> bool {
+        self.like_fluent_bit || self.like_fluentd
+    }
 }
 
 #[derive(Debug, Clone)]
 pub struct TimeParser {
     items: Vec<Item>,
     rules: TimeRules,
+    /// A text that does not fit is searched for a date and a time.
+    guesses: bool,
 }
 
 impl TimeParser {
-    /// Takes a format with `%`, or `iso8601`, `unix`, `unix_ms`, `unix_us` or `unix_ns`.
+    /// Takes a format with `%`, or `auto`, `iso8601`, `unix`, `unix_ms`, `unix_us` or `unix_ns`.
     pub fn new(format: &str, rules: TimeRules) -> Result<Self, String> {
-        Ok(Self { items: reading::items(format)?, rules })
+        let guesses = format == "auto";
+        let mut items = reading::items(if guesses { "iso8601" } else { format })?;
+        if rules.like_fluentd && !guesses {
+            let separators = items.iter_mut().filter(|item| **item == Item::Separator);
+            separators.for_each(|item| *item = Item::Literal(b'T'));
+        }
+        Ok(Self { items, rules, guesses })
     }
 
     /// `iso8601`, but the text must state its offset.
@@ -50,15 +66,18 @@ impl TimeParser {
     #[inline]
     pub fn parse_with_offset(&self, text: &[u8], now: Time) -> Option<(Time, Option<i32>)> {
         let TimeRules { partial, like_fluent_bit, .. } = self.rules;
-        let mut reading = Reading::new(text);
-        let is_whole = self.items.iter().all(|&item| reading.take(item).is_some())
-            && (like_fluent_bit || reading.rest.trim_ascii().is_empty());
+        let (mut reading, is_imported) = (Reading::new(text), self.rules.is_imported());
+        let mut is_whole = self.items.iter().all(|&item| reading.take(item).is_some())
+            && (is_imported && !self.guesses || reading.rest.trim_ascii().is_empty());
+        if !is_whole && self.guesses {
+            (reading, is_whole) = (guess::read(text)?, true);
+        }
         let has_date = reading.epoch.is_some() || reading.month.and(reading.day).is_some();
         if !(is_whole || partial && has_date) {
             return None;
         }
         let seconds = match (reading.epoch, reading.year()) {
-            (Some(seconds), _) if like_fluent_bit => self.without_zone(seconds, &reading)?,
+            (Some(seconds), _) if is_imported => self.without_zone(seconds, &reading)?,
             (Some(seconds), _) => seconds,
             (None, Some(year)) => self.in_year(year, &reading)?,
             (None, None) => self.near(now, &reading)?,
@@ -78,7 +97,7 @@ impl TimeParser {
                 reading,
             );
         }
-        if self.rules.like_fluent_bit {
+        if self.rules.is_imported() {
             return self.in_year(today.year(), reading);
         }
         let years = (today.year() - 1..=today.year() + 1).rev();
@@ -161,6 +180,37 @@ mod tests {
         }
         for wrong in ["%Y-%f", "%Y%", "yyyy-MM-dd"] {
             assert!(TimeParser::new(wrong, TimeRules::default()).is_err(), "{wrong}");
+        }
+    }
+
+    /// The times are those of Ruby's `Time.parse`.
+    #[test]
+    fn auto_finds_the_usual_forms() {
+        for (text, expected) in [
+            ("2023-10-11T13:55:36.5+02:00", "2023-10-11T11:55:36.5Z"),
+            ("[2023-10-11 13:55:36,123] INFO", "2023-10-11T13:55:36.123Z"),
+            ("2023-10-11 13:55:36 +0200 CEST", "2023-10-11T11:55:36Z"),
+            ("2023/10/11 13:55:36", "2023-10-11T13:55:36Z"),
+            ("11/10/2023 13:55", "2023-10-11T13:55:00Z"),
+            ("23.10.11 13:55:36", "2023-10-11T13:55:36Z"),
+            ("Wed Oct 11 14:32:52.123456 2000", "2000-10-11T14:32:52.123456Z"),
+            ("Wed Oct  1 14:32:52 EST 2000", "2000-10-01T19:32:52Z"),
+            ("Tue, 10 Oct 2023 13:55:36 GMT", "2023-10-10T13:55:36Z"),
+            ("11-Oct-2023 13:55:36", "2023-10-11T13:55:36Z"),
+            ("2023-Oct-11 13:55:36", "2023-10-11T13:55:36Z"),
+            ("October 11th, 2023 1:55:36 PM", "2023-10-11T13:55:36Z"),
+            ("20231011T135536Z", "2023-10-11T13:55:36Z"),
+            ("20231011 13:55:36", "2023-10-11T13:55:36Z"),
+            ("0101 13:55:36.5", "2027-01-01T13:55:36.5Z"),
+            ("13:55:36", "2027-01-01T13:55:36Z"),
+            ("2023-10-11", "2023-10-11T00:00:00Z"),
+            ("10/Oct/2023:13:55:36 +0200", "none"),
+            ("10/25/2023 13:55:36", "none"),
+            ("2023-10-11 25:00:00", "none"),
+            ("1700000000", "none"),
+            ("-", "none"),
+        ] {
+            assert_eq!(parsed("auto", text, &TimeRules::default()), expected, "{text}");
         }
     }
 

@@ -48,7 +48,7 @@ pub fn items(format: &str) -> Result<Vec<Item>, String> {
         "unix_ns" => return epoch(9),
         _ if !format.contains('%') => {
             return Err(format!(
-                "{format:?} is not a time format; write one such as %Y-%m-%d, or iso8601, unix, unix_ms, unix_us or unix_ns"
+                "{format:?} is not a time format; write one such as %Y-%m-%d, or auto, iso8601, unix, unix_ms, unix_us or unix_ns"
             ));
         }
         _ => {}

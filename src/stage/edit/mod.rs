@@ -4,8 +4,10 @@ mod cast;
 pub mod convert;
 pub mod dedot;
 pub mod flatten;
+mod keys;
 pub mod modify;
 pub mod nest;
+pub mod rename_keys;
 #[cfg(test)]
 mod tests;
 

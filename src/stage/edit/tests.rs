@@ -19,6 +19,7 @@ fn stage(step: &str) -> settings::Result<Box<dyn Stage>> {
         "nest" => nest::build(node, &context)?.instantiate(),
         "lift" => nest::build_lift(node, &context)?.instantiate(),
         "convert" => convert::build(node, &context)?.instantiate(),
+        "rename_keys" => rename_keys::build(node, &context)?.instantiate(),
         _ => dedot::build(node, &context)?.instantiate(),
     }
 }
@@ -279,4 +280,19 @@ proptest! {
         let back = run("modify: [remove: newer]", &there).next.unwrap();
         prop_assert_eq!(back.record(0).body(), records.record(0).body());
     }
+}
+
+#[test]
+fn keys_are_renamed_by_their_first_rule_and_lose_no_value_by_default() {
+    assert_table(
+        r"
+        rename_keys: [{ matches: '^_(.+)', to: '$$$1' }, { matches: _, replace_with: '-' }] | {'_a_b':[[{'c_d_':1}]]} | {'$a_b':[[{'c-d-':1}]]}
+        rename_keys: [{ matches: '^[ab]$', to: c }] | {'a':1,'c':2,'b':3} | {'c_2':1,'c':2,'c_3':3}
+        rename_keys: { rules: { matches: '^[ab]$', to: c }, overwrite: true } | {'a':1,'d':2,'c':3} | {'c':3,'d':2}
+        dedot: { reach: top } | {'a.b':{'c.d':1}} | {'a_b':{'c.d':1}}
+        ",
+    );
+    let record = format!("{{'{}':1}}", "a".repeat(1000));
+    let squaring = r"rename_keys: [{ matches: '(?=(a*))a', replace_with: $1 }]";
+    assert_eq!(outcome(squaring, &record), "too_large");
 }

@@ -23,10 +23,10 @@ pub enum BuiltIn {
 }
 
 /// The states that a rule is from, with spaces between them; its pattern; and where it leads.
-type Rules = &'static [(&'static str, &'static str, &'static str)];
+pub type Rules = &'static [(&'static str, &'static str, &'static str)];
 
 /// It also fits .NET and Node.
-const JAVA: Rules = &[
+pub const JAVA: Rules = &[
     ("start", r".(?:Error|Exception|Throwable|V8 errors stack trace)[:\n\r]", "message"),
     ("message", r"^[ \t]*nested exception is:", "start"),
     ("message", r"^[\n\r]*$", "message"),
@@ -54,14 +54,14 @@ const PYTHON: Rules = &[
 ];
 
 /// It expects one line of source under each frame.
-const FLUENT_BIT_PYTHON: Rules = &[
+pub const FLUENT_BIT_PYTHON: Rules = &[
     ("start", TRACEBACK, "frames"),
     ("frames", r"^[ \t]+File ", "source"),
     ("frames", r"^[^\s.:()]+(?:\.[^\s.:()]+)*:", "start"),
     ("source", r"[^ \t]", "frames"),
 ];
 
-const GO: Rules = &[
+pub const GO: Rules = &[
     ("start", r"\bpanic: ", "panic"),
     ("start", r"http: panic serving", "gap"),
     ("panic signal calls", r"^$", "gap"),
@@ -88,8 +88,12 @@ impl BuiltIn {
             Self::DockerFile => return Form::Container(Runtime::DockerFile),
             Self::DockerDriver => return Form::Container(Runtime::DockerDriver),
         };
-        Form::Rules(Machine::new(rules.iter().map(|&(from, pattern, to)| {
-            (from.split(' ').collect(), Regex::new(pattern).expect("a built-in pattern"), to)
-        })))
+        Form::Rules(machine(rules.iter().copied()))
     }
+}
+
+pub fn machine<'r>(rules: impl Iterator<Item = (&'r str, &'r str, &'r str)>) -> Machine {
+    Machine::new(rules.map(|(from, pattern, to)| {
+        (from.split(' ').collect(), Regex::new(pattern).expect("a built-in pattern"), to)
+    }))
 }

@@ -3,13 +3,23 @@
 use std::ops::Range;
 
 use super::Plan;
+use super::closing::Closing;
 use super::parser::Line;
-use crate::event::msgpack::write;
-use crate::event::{Entry, Record, Store, Tag};
+use crate::event::msgpack::{Value, write};
+use crate::event::{Entry, Record, Store, Tag, Time};
 use crate::stage::{Emitter, Held, Resume, To};
 
 /// What a held line costs besides its text, with its share of the batch's bookkeeping.
 const BYTES_PER_LINE: usize = 128;
+
+/// What stands between the lines of a record.
+pub enum Glue {
+    /// A line break, unless there is one.
+    Break,
+    Always(String),
+    /// Before each line that does not contain it.
+    IfMissing(String),
+}
 
 /// The way out for the records of one tag.
 pub struct Exit<'a, 'e> {
@@ -73,6 +83,10 @@ impl Group {
         !self.parts.is_empty()
     }
 
+    pub fn lines(&self) -> usize {
+        self.parts.len()
+    }
+
     pub fn has_room_for(&self, line: &Line<'_>, plan: &Plan) -> bool {
         self.parts.len() < plan.max_lines && self.text.len() + line.text.bytes.len() < plan.max_size
     }
@@ -85,7 +99,7 @@ impl Group {
         &mut self,
         record: Record<'_>,
         line: &Line<'_>,
-        breaks: bool,
+        glue: Option<&Glue>,
         out: &mut Emitter<'_>,
     ) {
         if !self.is_open() {
@@ -96,18 +110,31 @@ impl Group {
             if line.is_rewritten {
                 self.body.extend_from_slice(body);
             }
-        } else if breaks {
-            // Lines come with their line break or without, and an empty one must not vanish. Only
-            // an empty first line does, as in Fluent Bit.
-            if self.text.last().is_some_and(|&last| last != b'\n') {
-                self.text.push(b'\n');
-            }
-            if line.text.bytes.is_empty() {
-                self.text.push(b'\n');
-            }
+        } else if let Some(glue) = glue {
+            self.add_glue(glue, line.text.bytes);
         }
         self.text.extend_from_slice(line.text.bytes);
         self.parts.push(out.hold(record));
+    }
+
+    #[inline]
+    fn add_glue(&mut self, glue: &Glue, next: &[u8]) {
+        match glue {
+            // Lines come with their line break or without, and an empty one must not vanish. Only
+            // an empty first line does, as in Fluent Bit.
+            Glue::Break => {
+                if self.text.last().is_some_and(|&last| last != b'\n') {
+                    self.text.push(b'\n');
+                }
+                if next.is_empty() {
+                    self.text.push(b'\n');
+                }
+            }
+            Glue::IfMissing(text) if memchr::memmem::find(next, text.as_bytes()).is_some() => {}
+            Glue::Always(text) | Glue::IfMissing(text) => {
+                self.text.extend_from_slice(text.as_bytes())
+            }
+        }
     }
 
     /// Copies what it needs of the batch in hand, and gives back what earlier records made it grow.
@@ -138,30 +165,68 @@ impl Group {
 
     #[inline]
     pub fn flush(&mut self, exit: &mut Exit<'_, '_>) {
+        self.flush_with(None, exit);
+    }
+
+    /// Flushes it because of this record.
+    #[inline]
+    pub fn close(&mut self, by: Record<'_>, closing: &Closing, exit: &mut Exit<'_, '_>) {
+        if closing.time {
+            self.first.time = by.entry.time;
+        }
+        self.flush_with(closing.edits().then(|| (closing, by.body())), exit);
+    }
+
+    pub fn time_out(&mut self, closing: &Closing, exit: &mut Exit<'_, '_>) {
+        if closing.time {
+            self.first.time = Time::now();
+        }
+        self.flush(exit);
+    }
+
+    #[inline]
+    fn flush_with(&mut self, closing: Option<(&Closing, Value<'_>)>, exit: &mut Exit<'_, '_>) {
         if self.is_open() {
-            let entry = self.write(exit);
+            let entry = self.write(closing, exit);
             exit.out.join(&mut self.parts, entry, exit.to()).expect(OWN_TAG);
             self.text.clear();
             self.body.clear();
         }
     }
 
-    fn write(&mut self, Exit { out, store, .. }: &mut Exit<'_, '_>) -> Entry {
+    fn write(
+        &mut self,
+        closing: Option<(&Closing, Value<'_>)>,
+        Exit { out, store, .. }: &mut Exit<'_, '_>,
+    ) -> Entry {
         let mut entry = self.first;
         if let Some(surroundings) = self.surroundings.take() {
             [entry.metadata, entry.group, entry.stream] =
                 surroundings.map(|bytes| out.write(|out| out.extend_from_slice(&bytes)));
         }
-        if self.parts.len() > 1 {
-            let first = if self.body.is_empty() { store.get(entry.body) } else { &self.body };
-            entry.body = out.write(|body| {
-                body.extend_from_slice(&first[..self.text_at.start]);
-                write::str(body, &self.text);
-                body.extend_from_slice(&first[self.text_at.end..]);
-            });
+        let first = if self.body.is_empty() { store.get(entry.body) } else { &self.body };
+        let write_joined = |body: &mut Vec<u8>| {
+            body.extend_from_slice(&first[..self.text_at.start]);
+            write::str(body, &self.text);
+            body.extend_from_slice(&first[self.text_at.end..]);
+        };
+        // Lines of one stream tend to have the same keys, and then there is nothing to take.
+        let has_news = |(closing, by): &(&Closing, Value<'_>)| {
+            !closing.prefer.is_empty() || !keys(*by).eq(keys(Value::trusted(first)))
+        };
+        if let Some((closing, by)) = closing.filter(has_news) {
+            let mut joined = Vec::new();
+            write_joined(&mut joined);
+            entry.body = out.write(|body| closing.write(Value::trusted(&joined), by, body));
+        } else if self.parts.len() > 1 {
+            entry.body = out.write(write_joined);
         } else if !self.body.is_empty() {
             entry.body = out.write(|body| body.extend_from_slice(&self.body));
         }
         entry
     }
+}
+
+fn keys(map: Value<'_>) -> impl Iterator<Item = Value<'_>> {
+    map.members().map(|(key, _)| key)
 }

@@ -1,7 +1,9 @@
 //! Joins the lines that belong to one record: stack traces, and what a container runtime has split.
 
 mod built_in;
+mod closing;
 mod container;
+mod exceptions;
 mod group;
 mod parser;
 mod rules;
@@ -14,9 +16,11 @@ use std::time::{Duration, Instant};
 
 use serde::Deserialize;
 
-use self::group::Exit;
+use self::closing::Closing;
+use self::group::{Exit, Glue};
 use self::parser::{Parser, Text};
 use self::streams::{Stream, Streams};
+use super::condition::Conditions;
 use super::{Emitter, Failure, Resume, Stage, StageContext, StageFactory};
 use crate::event::{Batch, FieldPath, Record};
 use crate::metrics::Counter;
@@ -28,8 +32,15 @@ const LARGEST_MEMORY: Size = Size::mib(1024);
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Settings {
-    field: Option<FieldPath>,
+    field: Option<Spanned<Vec<FieldPath>>>,
     parsers: Vec<Node>,
+    /// Other records go on, and end nothing.
+    #[serde(default, rename = "if")]
+    applies: Conditions,
+    separator: Option<String>,
+    separator_if_missing: Option<Spanned<String>>,
+    #[serde(default)]
+    closing_line: Closing,
     /// With the tag, they tell streams apart.
     #[serde(default)]
     stream: Vec<FieldPath>,
@@ -44,8 +55,13 @@ pub struct Settings {
 
 /// The settings, compiled.
 struct Plan {
-    field: FieldPath,
+    /// The first that a record has holds its text.
+    fields: Vec<FieldPath>,
     parsers: Vec<Parser>,
+    applies: Conditions,
+    /// In place of the parsers' own.
+    glue: Option<Glue>,
+    closing: Closing,
     stream: Vec<FieldPath>,
     timeout: Duration,
     across_frames: bool,
@@ -74,6 +90,13 @@ pub fn build(settings: Settings, context: &StageContext<'_>) -> Result<Multiline
     if let Some(size) = max_memory.as_ref().filter(|size| size.value.0 > LARGEST_MEMORY.0) {
         return Err(size.span.error("the most is 1GiB"));
     }
+    if let Some(fields) = settings.field.as_ref().filter(|fields| fields.value.is_empty()) {
+        return Err(fields.span.error("expected at least one field"));
+    }
+    let glue = match (settings.separator, settings.separator_if_missing) {
+        (Some(_), Some(other)) => return Err(other.span.error("there is a `separator` already")),
+        (always, other) => always.map(Glue::Always).or(other.map(|it| Glue::IfMissing(it.value))),
+    };
     let across_frames = settings.across_frames != Some(false);
     let about_waiting = [
         timeout.as_ref().map(|setting| &setting.span),
@@ -100,8 +123,11 @@ pub fn build(settings: Settings, context: &StageContext<'_>) -> Result<Multiline
         )
     };
     Ok(Multiline(Arc::new(Plan {
-        field: settings.field.unwrap_or_else(|| key("log")),
+        fields: settings.field.map_or_else(|| vec![key("log")], |fields| fields.value),
         parsers,
+        applies: settings.applies,
+        glue,
+        closing: settings.closing_line,
         stream,
         timeout: timeout.map_or(Period::seconds(2), |timeout| timeout.value).0,
         across_frames,
@@ -153,18 +179,31 @@ impl Stage for Joiner {
         let mut exit = Exit { out, tag: &batch.tag, store: &batch.store, resume: plan.resume };
         let mut stream_fields: Vec<_> = plan.stream.iter().map(FieldPath::reader).collect();
         let (mut name, mut scratch) = (Vec::new(), Vec::new());
+        let mut applies = (!plan.applies.is_empty()).then(|| plan.applies.all());
         for record in batch.records() {
+            match applies.as_mut().map_or(Ok(true), |applies| applies.holds(record)) {
+                Ok(true) => {}
+                Ok(false) => {
+                    exit.send(*record.entry);
+                    continue;
+                }
+                Err(failure) => {
+                    exit.out.fail(record, failure);
+                    continue;
+                }
+            }
             name.clear();
             for field in &mut stream_fields {
                 streams::add_to_name(&mut name, field.find(record.body()));
             }
             // A reader may answer with an earlier record's bytes, and the text is spliced by its place.
-            let text = plan.field.find(record.body()).and_then(Text::of);
+            let text =
+                plan.fields.iter().find_map(|field| field.find(record.body())).and_then(Text::of);
             let stream = awake.stream(&name);
             match plan.offer(record, text, stream, &mut scratch, &mut exit) {
                 Ok(true) => {}
                 Ok(false) => {
-                    stream.flush(&mut exit);
+                    stream.close(record, plan, &mut exit);
                     exit.send(*record.entry);
                 }
                 Err(error) => exit.out.fail(record, Failure::regex(error)),
@@ -198,12 +237,19 @@ impl Plan {
         for number in std::iter::once(recent).chain(others) {
             let parser = &self.parsers[number];
             let Some(line) = parser.read(record, text, scratch) else { continue };
-            let (state, is_open) = stream.standing(number, line.lane);
-            let Some(step) = parser.step(&line, state, is_open)? else { continue };
+            let (state, mut open) = stream.standing(number, line.lane);
+            if let Some(full) =
+                open.take_if(|it| parser.starts_afresh() && !it.has_room_for(&line, self))
+            {
+                self.limits.inc();
+                full.flush(exit);
+            }
+            let open = open.map_or(0, |group| group.lines());
+            let Some(step) = parser.step(&line, state, open)? else { continue };
             let lane = stream.lane(number, line.lane, self, exit);
             let group = &mut lane.group;
             if step.begins {
-                group.flush(exit);
+                group.close(record, &self.closing, exit);
             } else if group.is_open() && !group.has_room_for(&line, self) {
                 self.limits.inc();
                 group.flush(exit);
@@ -211,9 +257,10 @@ impl Plan {
             match (step.ends, group.is_open()) {
                 (true, false) => exit.send_alone(record, &line),
                 (ends, _) => {
-                    group.add(record, &line, parser.adds_line_breaks(), exit.out);
+                    let own_glue = parser.adds_line_breaks().then_some(&Glue::Break);
+                    group.add(record, &line, self.glue.as_ref().or(own_glue), exit.out);
                     if ends {
-                        group.flush(exit);
+                        group.close(record, &self.closing, exit);
                     }
                 }
             }

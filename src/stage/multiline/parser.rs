@@ -1,9 +1,12 @@
 //! The ways to tell which lines belong together.
 
+use std::num::NonZeroUsize;
+
 use serde::Deserialize;
 
 use super::built_in::BuiltIn;
 use super::container::Runtime;
+use super::exceptions::{self, Language};
 use super::rules::{Machine, RuleSettings, State};
 use crate::event::msgpack::Value;
 use crate::event::{FieldPath, Record, Regex, Time, lossy};
@@ -21,6 +24,12 @@ struct Settings {
     end: Option<Regex>,
     rules: Option<Spanned<Vec<RuleSettings>>>,
     until: Option<Spanned<UntilSettings>>,
+    lines: Option<NonZeroUsize>,
+    exceptions: Option<Vec<Language>>,
+    /// A line that fits `start` begins a record whatever else it fits, and one that `continue`
+    /// refuses begins none.
+    #[serde(default)]
+    start_wins: bool,
 }
 
 #[derive(Deserialize)]
@@ -29,6 +38,7 @@ struct UntilSettings {
     field: Option<FieldPath>,
     equals: Option<String>,
     ends_with: Option<String>,
+    matches: Option<Regex>,
     #[serde(default)]
     invert: bool,
 }
@@ -42,6 +52,9 @@ pub struct Parser {
 pub enum Form {
     Patterns(Box<Patterns>),
     Rules(Machine),
+    /// It starts afresh after each record.
+    Exceptions(Machine),
+    Lines(usize),
     Until(Until),
     Container(Runtime),
 }
@@ -50,15 +63,21 @@ pub struct Patterns {
     start: Option<Regex>,
     more: Option<Regex>,
     end: Option<Regex>,
+    start_wins: bool,
 }
 
 /// Takes every line as a piece, up to the one that is marked as the last.
 pub struct Until {
     /// The line's text, if there is none.
     field: Option<FieldPath>,
-    mark: String,
-    is_whole: bool,
+    mark: Mark,
     invert: bool,
+}
+
+enum Mark {
+    Whole(String),
+    End(String),
+    Pattern(Box<Regex>),
 }
 
 /// A string in a body.
@@ -84,15 +103,17 @@ pub struct Line<'a> {
     pub text: Text<'a>,
     /// Lines are joined only with those that have the same.
     pub lane: &'a [u8],
-    /// For pieces.
+    /// For a runtime's pieces.
     pub is_last: bool,
+    /// What `until` looks at.
+    pub mark: &'a [u8],
 }
 
 impl<'a> Line<'a> {
     #[inline]
     pub fn new(record: Record<'a>, text: Text<'a>) -> Self {
         let (body, time) = (record.body(), record.entry.time);
-        Self { body, is_rewritten: false, time, text, lane: &[], is_last: false }
+        Self { body, is_rewritten: false, time, text, lane: &[], is_last: false, mark: &[] }
     }
 }
 
@@ -116,15 +137,27 @@ impl Parser {
         if node.text().is_some() {
             return Ok(Self { field: None, per: None, form: node.parse::<BuiltIn>()?.form() });
         }
-        let Settings { field, per, start, more, end, rules, until } = node.parse()?;
+        let Settings { field, per, start, more, end, rules, until, lines, exceptions, start_wins } =
+            node.parse()?;
         let has_patterns = start.is_some() || more.is_some() || end.is_some();
-        let form = match (has_patterns, rules, until) {
-            (true, None, None) => Form::Patterns(Box::new(Patterns { start, more, end })),
-            (false, Some(rules), None) => Form::Rules(Machine::from_settings(rules)?),
-            (false, None, Some(until)) => Form::Until(Until::new(until)?),
+        let form = match (has_patterns, rules, until, lines, exceptions) {
+            (true, None, None, None, None) => {
+                Form::Patterns(Box::new(Patterns { start, more, end, start_wins }))
+            }
+            _ if start_wins => {
+                return Err(node
+                    .span
+                    .error("`start_wins` is only for `start`, `continue` and `end`"));
+            }
+            (false, Some(rules), None, None, None) => Form::Rules(Machine::from_settings(rules)?),
+            (false, None, Some(until), None, None) => Form::Until(Until::new(until)?),
+            (false, None, None, Some(lines), None) => Form::Lines(lines.get()),
+            (false, None, None, None, Some(languages)) if !languages.is_empty() => {
+                Form::Exceptions(exceptions::machine(&languages))
+            }
             _ => {
                 return Err(node.span.error(
-                    "a parser has either `rules`, or `until`, or some of `start`, `continue` and `end`",
+                    "a parser has either `rules`, or `until`, or `lines`, or `exceptions`, or some of `start`, `continue` and `end`",
                 ));
             }
         };
@@ -139,7 +172,12 @@ impl Parser {
 
     /// Whether it joins lines, and not pieces of one.
     pub fn adds_line_breaks(&self) -> bool {
-        matches!(self.form, Form::Patterns(_) | Form::Rules(_))
+        !matches!(self.form, Form::Until(_) | Form::Container(_))
+    }
+
+    /// Whether it forgets its state when a record goes on.
+    pub fn starts_afresh(&self) -> bool {
+        matches!(self.form, Form::Exceptions(_))
     }
 
     /// `text` is that of the step's field. `None` means that the record is not for this parser.
@@ -156,21 +194,28 @@ impl Parser {
         match &self.form {
             Form::Container(runtime) => return runtime.read(line, scratch),
             Form::Until(until) => {
-                line.is_last =
-                    until.is_met(until.field.as_ref().map_or(Some(line.text), text_in)?.bytes)
+                line.mark = until.field.as_ref().map_or(Some(line.text), text_in)?.bytes;
             }
-            Form::Patterns(_) | Form::Rules(_) => {}
+            Form::Patterns(_) | Form::Rules(_) | Form::Exceptions(_) | Form::Lines(_) => {}
         }
         Some(line)
     }
 
-    /// `None` if it does not take the line.
+    /// `None` if it does not take the line. `open` counts the lines of the open record.
     #[inline]
-    pub fn step(&self, line: &Line<'_>, state: State, is_open: bool) -> Verdict {
+    pub fn step(&self, line: &Line<'_>, state: State, open: usize) -> Verdict {
+        let piece = |is_last| Ok(Some(Step::stateless(false, is_last)));
         match &self.form {
-            Form::Patterns(patterns) => patterns.step(&lossy(line.text.bytes), is_open),
-            Form::Rules(machine) => machine.step(&lossy(line.text.bytes), state),
-            Form::Until(_) | Form::Container(_) => Ok(Some(Step::stateless(false, line.is_last))),
+            Form::Patterns(patterns) => patterns.step(&lossy(line.text.bytes), open > 0),
+            Form::Exceptions(machine) if open == 0 => {
+                machine.step(&lossy(line.text.bytes), State::START)
+            }
+            Form::Rules(machine) | Form::Exceptions(machine) => {
+                machine.step(&lossy(line.text.bytes), state)
+            }
+            Form::Lines(count) => piece(open + 1 >= *count),
+            Form::Until(until) => piece(until.is_met(line.mark)?),
+            Form::Container(_) => piece(line.is_last),
         }
     }
 }
@@ -183,29 +228,39 @@ impl Patterns {
         let test =
             |regex: &Option<Regex>| regex.as_ref().map(|regex| regex.is_match(text)).transpose();
         let ends = test(&self.end)? == Some(true);
-        if is_open && ends {
+        if is_open && ends && !(self.start_wins && test(&self.start)? == Some(true)) {
             return Ok(Some(Step::stateless(false, true)));
         }
         let starts = test(&self.start)?;
         if is_open && starts != Some(true) && test(&self.more)? != Some(false) {
             return Ok(Some(Step::stateless(false, false)));
         }
-        Ok((starts != Some(false)).then(|| Step::stateless(true, ends)))
+        let begins = starts.unwrap_or(!(self.start_wins && is_open));
+        Ok(begins.then(|| Step::stateless(true, ends)))
     }
 }
 
 impl Until {
     fn new(Spanned { value: settings, span }: Spanned<UntilSettings>) -> Result<Self> {
-        let (mark, is_whole) = match (settings.equals, settings.ends_with) {
-            (Some(mark), None) => (mark, true),
-            (None, Some(mark)) if !mark.is_empty() => (mark, false),
-            _ => return Err(span.error("expected either `equals`, or `ends_with` and some text")),
+        let mark = match (settings.equals, settings.ends_with, settings.matches) {
+            (Some(mark), None, None) => Mark::Whole(mark),
+            (None, Some(mark), None) if !mark.is_empty() => Mark::End(mark),
+            (None, None, Some(pattern)) => Mark::Pattern(Box::new(pattern)),
+            _ => {
+                return Err(span.error(
+                    "expected either `equals`, or `matches`, or `ends_with` and some text",
+                ));
+            }
         };
-        Ok(Self { field: settings.field, mark, is_whole, invert: settings.invert })
+        Ok(Self { field: settings.field, mark, invert: settings.invert })
     }
 
-    fn is_met(&self, text: &[u8]) -> bool {
-        let mark = self.mark.as_bytes();
-        self.invert != if self.is_whole { text == mark } else { text.ends_with(mark) }
+    fn is_met(&self, text: &[u8]) -> std::result::Result<bool, String> {
+        let fits = match &self.mark {
+            Mark::Whole(mark) => text == mark.as_bytes(),
+            Mark::End(mark) => text.ends_with(mark.as_bytes()),
+            Mark::Pattern(pattern) => pattern.is_match(&lossy(text))?,
+        };
+        Ok(fits != self.invert)
     }
 }

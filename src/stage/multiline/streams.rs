@@ -12,7 +12,7 @@ use super::Plan;
 use super::group::{Exit, Group};
 use super::rules::State;
 use crate::event::msgpack::{Value, write};
-use crate::event::{Store, Tag, Time};
+use crate::event::{Record, Store, Tag, Time};
 use crate::stage::{Emitter, Resume, Trail};
 
 /// Bounds the search for a lane.
@@ -63,11 +63,12 @@ impl Stream {
         self.lanes.iter().position(|lane| lane.parser == parser && is_same(&lane.name, name))
     }
 
-    /// A lane's state, and whether it has an open group.
+    /// A lane's state, and its group if that is open.
     #[inline]
-    pub fn standing(&self, parser: usize, name: &[u8]) -> (State, bool) {
-        let lane = self.find(parser, name).map(|found| &self.lanes[found]);
-        lane.map_or((State::START, false), |lane| (lane.state, lane.group.is_open()))
+    pub fn standing(&mut self, parser: usize, name: &[u8]) -> (State, Option<&mut Group>) {
+        let Some(found) = self.find(parser, name) else { return (State::START, None) };
+        let Lane { state, group, .. } = &mut self.lanes[found];
+        (*state, Some(group).filter(|group| group.is_open()))
     }
 
     pub fn lane(
@@ -99,6 +100,12 @@ impl Stream {
     #[inline]
     pub fn flush(&mut self, exit: &mut Exit<'_, '_>) {
         self.lanes.iter_mut().for_each(|lane| lane.group.flush(exit));
+    }
+
+    /// Flushes it because of a line that no parser takes.
+    #[inline]
+    pub fn close(&mut self, by: Record<'_>, plan: &Plan, exit: &mut Exit<'_, '_>) {
+        self.lanes.iter_mut().for_each(|lane| lane.group.close(by, &plan.closing, exit));
     }
 
     fn open_groups(&self) -> u64 {
@@ -173,12 +180,10 @@ impl Streams {
                 let mut stream = std::mem::take(&mut resting.stream);
                 for lane in stream.lanes.iter_mut().filter(|lane| is_due(lane)) {
                     plan.timeouts.inc();
-                    lane.group.flush(&mut Exit {
-                        out,
-                        tag: &key.0,
-                        store,
-                        resume: plan.late_resume,
-                    });
+                    lane.group.time_out(
+                        &plan.closing,
+                        &mut Exit { out, tag: &key.0, store, resume: plan.late_resume },
+                    );
                 }
                 stream.prune(store, |_, _| {});
                 self.memory -= resting.memory;

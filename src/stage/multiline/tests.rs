@@ -2,7 +2,7 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::event::msgpack::{self, write};
-use crate::event::{Entry, RecordId, Store, Tag};
+use crate::event::{Entry, RecordId, Store, Tag, Time};
 use crate::metrics::Metrics;
 use crate::server::Registry;
 use crate::stage::Emitted;
@@ -301,4 +301,20 @@ proptest! {
             prop_assert_eq!(msgpack::check(body).unwrap().encoded(), body);
         }
     }
+}
+
+#[test]
+fn a_record_can_take_the_time_of_what_closes_it() {
+    let (mut rig, before) =
+        (Rig::new("parsers: { start: ^S }, closing_line: { time: true }"), Time::now());
+    let mut lines = testing::batch("a", &[r#"{"log":"S1"}"#, r#"{"log":"a"}"#, r#"{"log":"S2"}"#]);
+    lines.entries[2].time = Time::from_seconds(7);
+    rig.feed(lines);
+    rig.tick_in(3);
+    let times: Vec<_> =
+        rig.left.iter().flat_map(|batch| &batch.entries).map(|it| it.time).collect();
+    assert!(
+        matches!(times[..], [closed, late] if closed.seconds() == 7 && late >= before),
+        "{times:?}"
+    );
 }

@@ -14,6 +14,8 @@ pub enum OnClash {
     Rename,
     RecordWins,
     LineWins,
+    /// The same, and the key keeps its place.
+    Update,
 }
 
 #[derive(Clone)]
@@ -22,6 +24,7 @@ pub struct Merge {
     pub keep_field: bool,
     pub keep_others: bool,
     pub into: Option<String>,
+    pub prefix: String,
     pub on_clash: OnClash,
 }
 
@@ -42,7 +45,7 @@ impl Merge {
         } else if !self.keep_field {
             draft.remove(&self.field)?;
         }
-        if self.into.is_none() && !draft.shares_a_key(parsed) {
+        if self.into.is_none() && self.prefix.is_empty() && !draft.shares_a_key(parsed) {
             return Ok(parsed);
         }
         let parsed = draft.store(|out| {
@@ -50,13 +53,30 @@ impl Merge {
                 write::map(out, 1);
                 write::str(out, key);
             }
-            out.extend_from_slice(parsed.encoded());
+            self.write_with_prefix(parsed, out);
         });
         draft.unpack(parsed, members);
+        if self.on_clash == OnClash::Update {
+            draft.update(members)?;
+        }
         draft.merge(&[], members, self.on_clash == OnClash::LineWins)?;
         if self.on_clash == OnClash::Rename && !members.is_empty() {
             draft.merge_renaming(&[], members)?;
         }
         Ok(Value::EMPTY_MAP)
+    }
+
+    fn write_with_prefix(&self, parsed: Value<'_>, out: &mut Vec<u8>) {
+        if self.prefix.is_empty() {
+            return out.extend_from_slice(parsed.encoded());
+        }
+        write::map(out, parsed.members().count());
+        for (key, value) in parsed.members() {
+            let name = key.token().bytes().unwrap_or_default();
+            write::str_header(out, self.prefix.len() + name.len());
+            [self.prefix.as_bytes(), name, value.encoded()]
+                .iter()
+                .for_each(|it| out.extend_from_slice(it));
+        }
     }
 }

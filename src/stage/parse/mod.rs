@@ -1,14 +1,16 @@
 //! Turns the text in a field into fields of the record.
 
 mod merge;
+#[cfg(test)]
+mod tests;
 
 use serde::Deserialize;
 
 use self::merge::{Merge, OnClash};
-use super::{Emitter, Failure, Stage, StageContext, StageFactory};
+use super::{Emitter, Failure, Resume, Stage, StageContext, StageFactory, To};
 use crate::codec::text::{ParserSettings, Parsers, Scratch};
-use crate::event::msgpack::MAX_DEPTH;
-use crate::event::{Batch, Draft, Entry, FieldPath, Time};
+use crate::event::msgpack::{MAX_DEPTH, Token, Value};
+use crate::event::{Batch, Draft, EditError, Entry, FieldPath, Member, Record, Slice, Time};
 use crate::metrics::Counter;
 use crate::settings::{Result, Spanned};
 
@@ -21,14 +23,61 @@ pub struct Settings {
     keep_field: bool,
     keep_others: Option<bool>,
     into: Option<String>,
+    #[serde(default)]
+    add_prefix: String,
     on_clash: Option<Spanned<OnClash>>,
+    #[serde(default)]
+    time: TimeSource,
+    #[serde(default)]
+    bad_time: BadTime,
+    #[serde(default)]
+    unmatched: Unmatched,
+    unmatched_route: Option<Spanned<String>>,
+    replace_invalid: Option<String>,
+}
+
+/// Where a parsed record gets its time.
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum TimeSource {
+    #[default]
+    Line,
+    LineOrArrival,
+    Record,
+}
+
+/// What becomes of a line whose time does not fit its format.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum BadTime {
+    #[default]
+    Ignore,
+    Unmatched,
+    Fail,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Unmatched {
+    #[default]
+    Pass,
+    /// It passes with an empty map where the parsed fields would be.
+    Empty,
+    Drop,
 }
 
 #[derive(Clone)]
 pub struct Parse {
     parsers: Parsers,
     merge: Merge,
-    unmatched: Counter,
+    /// For the records that pass with an empty map.
+    empty_merge: Option<Merge>,
+    time: TimeSource,
+    bad_time: BadTime,
+    unmatched: Unmatched,
+    unmatched_route: Option<Spanned<String>>,
+    replace_invalid: Option<String>,
+    unmatched_records: Counter,
     bad_times: Counter,
 }
 
@@ -44,16 +93,30 @@ pub fn build(settings: Settings, context: &StageContext<'_>) -> Result<Parse> {
         return Err(on_clash.span.error("nothing of the record is kept, so nothing can clash"));
     }
     let counter = |name, help| context.metrics.counter(name, help, &[("step", context.name)]);
+    let parsers = Parsers::new(settings.parsers, MAX_DEPTH - usize::from(into.is_some()))?;
+    let has_room_for_any = into.is_some() && settings.add_prefix.is_empty();
+    let merge = Merge {
+        field: field.value,
+        keep_field,
+        keep_others,
+        into,
+        prefix: settings.add_prefix,
+        on_clash: on_clash.map_or(OnClash::Rename, |on_clash| on_clash.value),
+    };
     Ok(Parse {
-        parsers: Parsers::new(settings.parsers, MAX_DEPTH - usize::from(into.is_some()))?,
-        merge: Merge {
-            field: field.value,
-            keep_field,
-            keep_others,
-            into,
-            on_clash: on_clash.map_or(OnClash::Rename, |on_clash| on_clash.value),
-        },
-        unmatched: counter(
+        parsers: if has_room_for_any { parsers.taking_any_json() } else { parsers },
+        empty_merge: (settings.unmatched == Unmatched::Empty).then(|| Merge {
+            keep_field: true,
+            keep_others: true,
+            ..merge.clone()
+        }),
+        merge,
+        time: settings.time,
+        bad_time: settings.bad_time,
+        unmatched: settings.unmatched,
+        unmatched_route: settings.unmatched_route,
+        replace_invalid: settings.replace_invalid,
+        unmatched_records: counter(
             "logweir_parse_unmatched_records_total",
             "Records that no parser matched.",
         ),
@@ -68,41 +131,125 @@ impl StageFactory for Parse {
     fn instantiate(&self) -> Result<Box<dyn Stage>> {
         Ok(Box::new(self.clone()))
     }
+
+    fn retags(&self) -> bool {
+        self.unmatched_route.is_some()
+    }
+
+    fn routes(&self) -> Vec<Spanned<String>> {
+        self.unmatched_route.iter().cloned().collect()
+    }
 }
 
 impl Stage for Parse {
     fn process(&mut self, batch: &Batch, out: &mut Emitter<'_>) {
         out.expect_edits();
         let (mut field, mut unmatched) = (self.merge.field.reader(), 0);
-        let (mut parsing, mut draft, mut members) =
-            (Scratch::default(), Draft::default(), Vec::new());
+        let (mut parsing, mut mended, mut editor) =
+            (Scratch::default(), Vec::new(), Editor::default());
         for record in batch.records() {
-            let source = field.find(record.body());
             let now = Time::from_nanos(record.entry.received);
-            let line = source.and_then(|source| source.token().bytes());
-            match line.map_or(Ok(None), |line| self.parsers.parse(line, now, &mut parsing)) {
-                Ok(Some(parsed)) => {
-                    if parsed.has_bad_time {
-                        self.bad_times.inc();
+            let parsed = match field.find(record.body()).map(|value| (value, value.token())) {
+                Some((_, Token::Str(line) | Token::Bin(line))) => {
+                    self.parsers.parse(self.mend(line, &mut mended), now, &mut parsing)
+                }
+                None | Some((_, Token::Nil)) => Ok(None),
+                Some((value, _)) => Ok(self.parsers.wrap(value, &mut parsing)),
+            };
+            let settled = parsed.map_err(Failure::regex).and_then(|parsed| {
+                let has_bad_time = parsed.as_ref().is_some_and(|parsed| parsed.has_bad_time);
+                if has_bad_time {
+                    self.bad_times.inc();
+                }
+                match parsed {
+                    _ if has_bad_time && self.bad_time == BadTime::Fail => {
+                        Err(Failure::new("bad_time", "the line's time does not fit its format"))
                     }
-                    draft.open(record.body());
-                    let body = match self.merge.apply(&mut draft, parsed.fields, &mut members) {
-                        Ok(added) => out.write(|body| draft.write_with(added, body)),
-                        Err(error) => {
-                            out.fail(record, error.into());
-                            continue;
-                        }
-                    };
-                    let time = parsed.time.unwrap_or(record.entry.time);
-                    out.pass(Entry { body, time, ..*record.entry });
+                    Some(parsed) if !has_bad_time || self.bad_time == BadTime::Ignore => {
+                        let body = editor.merge(&self.merge, record, parsed.fields, out)?;
+                        let time = match self.time {
+                            TimeSource::Line => parsed.time.unwrap_or(record.entry.time),
+                            TimeSource::LineOrArrival => parsed.time.unwrap_or(now),
+                            TimeSource::Record => record.entry.time,
+                        };
+                        out.pass(Entry { body, time, ..*record.entry });
+                        Ok(())
+                    }
+                    _ => {
+                        unmatched += 1;
+                        self.settle_unmatched(record, has_bad_time, &mut editor, out)
+                    }
                 }
-                Ok(None) => {
-                    unmatched += 1;
-                    out.pass(*record.entry);
-                }
-                Err(error) => out.fail(record, Failure::regex(error)),
+            });
+            settled.unwrap_or_else(|failure| out.fail(record, failure));
+        }
+        self.unmatched_records.inc_by(unmatched);
+    }
+}
+
+impl Parse {
+    /// The line with the replacement for each sequence that is not UTF-8.
+    #[inline]
+    fn mend<'l>(&self, line: &'l [u8], mended: &'l mut Vec<u8>) -> &'l [u8] {
+        let is_needed = |_: &&String| simdutf8::basic::from_utf8(line).is_err();
+        let Some(replacement) = self.replace_invalid.as_ref().filter(is_needed) else {
+            return line;
+        };
+        mended.clear();
+        for chunk in line.utf8_chunks() {
+            mended.extend_from_slice(chunk.valid().as_bytes());
+            if !chunk.invalid().is_empty() {
+                mended.extend_from_slice(replacement.as_bytes());
             }
         }
-        self.unmatched.inc_by(unmatched);
+        mended
+    }
+
+    fn settle_unmatched<'a>(
+        &self,
+        record: Record<'a>,
+        has_bad_time: bool,
+        editor: &mut Editor<'a>,
+        out: &mut Emitter<'_>,
+    ) -> std::result::Result<(), Failure> {
+        let mut entry = *record.entry;
+        if let Some(merge) = self.empty_merge.as_ref().filter(|_| !has_bad_time) {
+            entry.body = editor.merge(merge, record, Value::EMPTY_MAP, out)?;
+        }
+        const OWN_TAG: &str = "the record has this tag already";
+        let route = self.unmatched_route.as_ref().map(|_| To::Tag(record.tag(), Resume::Route(0)));
+        match (self.unmatched, route) {
+            (Unmatched::Drop, None) => out.discard("unmatched"),
+            (Unmatched::Drop, Some(route)) => out.send(entry, route).expect(OWN_TAG),
+            (_, None) => out.pass(entry),
+            (_, Some(route)) => {
+                let id = out.derive_id(entry.id, 0, &[]);
+                out.create(Entry { id, ..*record.entry }, route).expect(OWN_TAG);
+                out.pass(entry);
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Memory that one record leaves to the next.
+#[derive(Default)]
+struct Editor<'a> {
+    draft: Draft<'a>,
+    members: Vec<Member>,
+}
+
+impl<'a> Editor<'a> {
+    #[inline]
+    fn merge(
+        &mut self,
+        merge: &Merge,
+        record: Record<'a>,
+        fields: Value<'_>,
+        out: &mut Emitter<'_>,
+    ) -> std::result::Result<Slice, EditError> {
+        self.draft.open(record.body());
+        let added = merge.apply(&mut self.draft, fields, &mut self.members)?;
+        Ok(out.write(|body| self.draft.write_with(added, body)))
     }
 }
