@@ -50,6 +50,18 @@ impl Map {
         self.members.len()
     }
 
+    /// Adds a member to the map under `outer`, which is made if it is missing.
+    #[must_use]
+    pub fn with_inner(mut self, outer: &str, key: &str, value: impl IntoNode) -> Self {
+        let mut inner = Self::at(&self.span);
+        for (_, old) in self.members.extract_if(.., |(known, _)| known.text() == Some(outer)) {
+            if let Content::Map(members) = old.content {
+                inner.members.extend_from_slice(&members);
+            }
+        }
+        self.with(outer, inner.with(key, value))
+    }
+
     /// Adds the members of `other` after these.
     #[must_use]
     pub fn and(mut self, other: Self) -> Self {
@@ -142,5 +154,27 @@ pub fn size(bytes: u64) -> String {
     match units.iter().find(|(shift, _)| bytes > 0 && bytes.trailing_zeros() >= *shift) {
         Some((shift, unit)) => format!("{}{unit}", bytes >> shift),
         None => bytes.to_string(),
+    }
+}
+
+/// A setting that takes one value or a list. `None` if there is no value.
+pub fn single_or_list<T: IntoNode>(mut values: Vec<T>) -> Option<OneOrMany<T>> {
+    match values.len() {
+        0 | 1 => values.pop().map(OneOrMany::One),
+        _ => Some(OneOrMany::Many(values)),
+    }
+}
+
+pub enum OneOrMany<T> {
+    One(T),
+    Many(Vec<T>),
+}
+
+impl<T: IntoNode> IntoNode for OneOrMany<T> {
+    fn into_node(self, span: &Span) -> Node {
+        match self {
+            Self::One(value) => value.into_node(span),
+            Self::Many(values) => values.into_node(span),
+        }
     }
 }

@@ -11,6 +11,7 @@ mod embedded;
 mod filters;
 mod inputs;
 mod outputs;
+mod parsers;
 mod routes;
 mod section;
 mod syntax;

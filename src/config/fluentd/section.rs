@@ -146,6 +146,18 @@ impl<'d> Section<'d> {
         self.typed(key, "a time, such as 0.5, 30s, 5m, 1h or 7d", period)
     }
 
+    /// A pattern with slashes or without. After the last slash, only `i` and `m` mean anything.
+    pub fn regexp(&mut self, key: &str) -> Option<Text> {
+        let normal = |text: String| match text.strip_prefix('/').and_then(|it| it.rsplit_once('/'))
+        {
+            Some((pattern, flags)) if flags.len() <= 2 => {
+                format!("/{pattern}/{}", flags.replace(|flag| !matches!(flag, 'i' | 'm'), ""))
+            }
+            _ => text,
+        };
+        Some(self.verbatim(key)?.map(normal))
+    }
+
     /// The field path for a key or a record accessor.
     pub fn field(&mut self, key: &str) -> Option<Text> {
         self.text(key).map(|text| field(&text))

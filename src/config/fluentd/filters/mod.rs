@@ -1,5 +1,11 @@
 //! The `<filter>` sections.
 
+mod concat;
+mod dedot;
+pub mod detect_exceptions;
+mod grep;
+pub mod parser;
+pub mod rename_key;
 mod stdout;
 
 use super::context::Context;
@@ -9,7 +15,15 @@ use crate::config::build::Map;
 /// Gives the plugin's steps, each without its `match`. After an error it may give none.
 type Lower = fn(&mut Section<'_>, &mut Context) -> Vec<Map>;
 
-const PLUGINS: &[(&str, Lower)] = &[("stdout", stdout::lower)];
+const PLUGINS: &[(&str, Lower)] = &[
+    ("concat", concat::lower),
+    ("dedot", dedot::lower),
+    ("detect_exceptions", detect_exceptions::lower),
+    ("grep", grep::lower),
+    ("parser", parser::lower),
+    ("rename_key", rename_key::lower),
+    ("stdout", stdout::lower),
+];
 
 pub fn lower(mut section: Section<'_>, context: &mut Context) -> Vec<Map> {
     let advice = || {

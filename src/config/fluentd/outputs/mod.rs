@@ -11,6 +11,7 @@ mod stdout;
 pub use self::buffer::Buffering;
 pub use self::rewrite_tag_filter::Retag;
 use super::context::{Context, Plugin};
+use super::filters;
 use super::section::{Child, Section, Text};
 use crate::config::build::Map;
 
@@ -35,6 +36,7 @@ enum Lower {
 
 const PLUGINS: &[(&str, Lower)] = &[
     ("copy", Lower::Copy),
+    ("detect_exceptions", Lower::Steps(filters::detect_exceptions::lower_output)),
     ("label_router", Lower::Steps(label_router::lower)),
     ("null", Lower::Steps(routing::null)),
     ("opensearch", Lower::Output("tag", opensearch::PLAIN)),
@@ -44,7 +46,9 @@ const PLUGINS: &[(&str, Lower)] = &[
     ("elasticsearch_data_stream", Lower::Output("tag", opensearch::ELASTIC_DATA_STREAM)),
     ("elasticsearch_dynamic", Lower::Output("tag", opensearch::ELASTIC_DYNAMIC)),
     ("aws-elasticsearch-service", Lower::Output("tag", opensearch::AWS_ELASTIC)),
+    ("parser", Lower::Steps(filters::parser::lower_output)),
     ("relabel", Lower::Steps(routing::relabel)),
+    ("rename_key", Lower::Steps(filters::rename_key::lower_output)),
     ("retag", Lower::Steps(routing::retag)),
     ("rewrite_tag_filter", Lower::Steps(rewrite_tag_filter::lower)),
     ("route", Lower::Steps(routing::route)),
