@@ -4,6 +4,7 @@ use super::fault::{JSON_GENERATOR, Outcome, raise, unsupported};
 use super::heap::{BYTES_PER_STEP, Heap, Items};
 use super::value::Val;
 use crate::codec::json;
+use crate::codec::scalar::ruby::{float_text, inspect_text};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Style {
@@ -122,40 +123,9 @@ impl<'a> Speller<'_, 'a> {
     }
 }
 
-fn inspect_text(text: &[u8], out: &mut Vec<u8>) {
-    out.push(b'"');
-    for chunk in text.utf8_chunks() {
-        for (at, c) in chunk.valid().char_indices() {
-            match "\"\\\x07\x08\x1b\x0c\n\r\t\x0b".find(c) {
-                Some(found) => out.extend([b'\\', b"\"\\abefnrtv"[found]]),
-                None if c == '#' && chunk.valid()[at + 1..].starts_with(['{', '$', '@']) => {
-                    out.extend(b"\\#");
-                }
-                None if c.is_control() && c != '\u{85}' || matches!(c, '\u{2028}' | '\u{2029}') => {
-                    out.extend(format!("\\u{:04X}", u32::from(c)).bytes());
-                }
-                None => out.extend(c.encode_utf8(&mut [0; 4]).bytes()),
-            }
-        }
-        chunk.invalid().iter().for_each(|byte| out.extend(format!("\\x{byte:02X}").bytes()));
-    }
-    out.push(b'"');
-}
-
 /// A Ruby literal for `text`.
 pub fn quote(text: &str) -> String {
     let mut out = Vec::new();
     inspect_text(text.as_bytes(), &mut out);
     String::from_utf8(out).expect("escapes are ASCII")
-}
-
-fn float_text(value: f64) -> String {
-    if !value.is_finite() {
-        return value.to_string().replace("inf", "Infinity");
-    }
-    // Rust changes to an exponent at the same sizes as Ruby.
-    let text = format!("{value:?}");
-    let Some((digits, exponent)) = text.split_once('e') else { return text };
-    let point = if digits.contains('.') { "" } else { ".0" };
-    format!("{digits}{point}e{:+03}", exponent.parse::<i32>().expect("a number"))
 }

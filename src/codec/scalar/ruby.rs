@@ -1,33 +1,74 @@
 //! Values to and from text, by the rules of Ruby, which Fluentd's conversions follow.
 
-use std::borrow::Cow;
-use std::fmt::Write;
-
-use super::c::{leading_float, leading_integer};
 use crate::event::lossy;
 use crate::event::msgpack::{Reader, Token, Value};
 
-/// The integer that `text` starts with, or else zero. Past 64 bits it is not exact.
+/// The integer that `text` starts with, or else zero. One past 128 bits is the largest there is.
 pub fn to_i(text: &[u8]) -> i128 {
-    leading_integer(&without_underscores(text), 10).map_or(0, |(value, _)| value)
+    leading_integer(text, Some(10)).map_or(0, |(value, _)| value.unwrap_or(i128::MAX))
 }
 
 /// The number that `text` starts with, or else zero.
 pub fn to_f(text: &[u8]) -> f64 {
-    let text = without_underscores(text);
-    let bare_point = text.windows(2).position(|it| it[0] == b'.' && !it[1].is_ascii_digit());
-    leading_float(&text[..bare_point.unwrap_or(text.len())]).map_or(0.0, |(value, _)| value)
+    leading_float(text).map_or(0.0, |(value, _)| value)
 }
 
-/// One may stand between two digits.
-fn without_underscores(text: &[u8]) -> Cow<'_, [u8]> {
-    if !text.contains(&b'_') {
-        return text.into();
+pub fn is_space(byte: &u8) -> bool {
+    matches!(byte, b' ' | b'\t'..=b'\r')
+}
+
+/// Whether it is negative, and what follows the sign.
+fn sign(text: &[u8]) -> (bool, &[u8]) {
+    match &text[text.iter().take_while(|byte| is_space(byte)).count()..] {
+        [sign @ (b'+' | b'-'), rest @ ..] => (*sign == b'-', rest),
+        rest => (false, rest),
     }
-    let is_digit = |at: usize| text.get(at).is_some_and(u8::is_ascii_digit);
-    let is_filler =
-        |at: usize| text[at] == b'_' && is_digit(at.wrapping_sub(1)) && is_digit(at + 1);
-    (0..text.len()).filter(|&at| !is_filler(at)).map(|at| text[at]).collect()
+}
+
+/// Ruby allows one `_` between digits.
+fn digits(text: &[u8], radix: u32) -> usize {
+    let is_digit = |at: usize| text.get(at).is_some_and(|&byte| char::from(byte).is_digit(radix));
+    (0..text.len())
+        .take_while(|&at| is_digit(at) || text[at] == b'_' && at > 0 && is_digit(at + 1))
+        .count()
+}
+
+/// The integer that `text` starts with, and the rest. Without a radix, a prefix decides. One past
+/// 128 bits has no value.
+pub fn leading_integer(text: &[u8], radix: Option<u32>) -> Option<(Option<i128>, &[u8])> {
+    let (is_negative, text) = sign(text);
+    let marked = match text {
+        [b'0', marker, rest @ ..] => b"xbod"
+            .iter()
+            .position(|known| known.eq_ignore_ascii_case(marker))
+            .map(|at| ([16, 2, 8, 10][at], rest)),
+        _ => None,
+    };
+    let (radix, text) = match (radix, marked) {
+        (_, Some(marked)) if radix.is_none_or(|radix| radix == marked.0) => marked,
+        (Some(radix), _) => (radix, text),
+        (None, _) => (if text.starts_with(b"0") { 8 } else { 10 }, text),
+    };
+    let (number, rest) = text.split_at(digits(text, radix));
+    let mut values = number.iter().filter_map(|&digit| char::from(digit).to_digit(radix));
+    let value = values
+        .try_fold(0_i128, |sum, digit| sum.checked_mul(radix.into())?.checked_add(digit.into()));
+    (!number.is_empty()).then_some((value.map(|it| if is_negative { -it } else { it }), rest))
+}
+
+pub fn leading_float(text: &[u8]) -> Option<(f64, &[u8])> {
+    let (is_negative, text) = sign(text);
+    let mut end = digits(text, 10);
+    let mut extend = |marks: &[&[u8]]| {
+        let Some(mark) = marks.iter().find(|mark| text[end..].starts_with(mark)) else { return };
+        let count = digits(&text[end + mark.len()..], 10);
+        end += if count > 0 { mark.len() + count } else { 0 };
+    };
+    extend(&[b"."]);
+    extend(&[b"e+", b"e-", b"E+", b"E-", b"e", b"E"]);
+    let number = str::from_utf8(&text[..end]).ok()?;
+    let value: f64 = number.parse().or_else(|_| number.replace('_', "").parse()).ok()?;
+    Some((if is_negative { -value } else { value }, &text[end..]))
 }
 
 /// What `to_s` gives.
@@ -45,13 +86,17 @@ pub fn text_of<'t>(value: Value<'t>, scratch: &'t mut String) -> &'t [u8] {
 }
 
 /// Appends what `inspect` gives, up to Ruby 3.3.
-pub fn inspect(value: Value<'_>, out: &mut String) {
+fn inspect(value: Value<'_>, out: &mut String) {
     fn next(reader: &mut Reader<'_>, out: &mut String) {
         match reader.token() {
             Token::Nil | Token::Ext(..) => out.push_str("nil"),
-            Token::Str(text) | Token::Bin(text) => quote(&lossy(text), out),
-            Token::F32(number) => print_float(number.into(), out),
-            Token::F64(number) => print_float(number, out),
+            Token::Str(text) | Token::Bin(text) => {
+                let mut literal = Vec::new();
+                inspect_text(text, &mut literal);
+                out.push_str(&lossy(&literal));
+            }
+            Token::F32(number) => out.push_str(&float_text(number.into())),
+            Token::F64(number) => out.push_str(&float_text(number)),
             header @ (Token::Array(count) | Token::Map(count)) => {
                 let is_map = matches!(header, Token::Map(_));
                 out.push(if is_map { '{' } else { '[' });
@@ -72,35 +117,33 @@ pub fn inspect(value: Value<'_>, out: &mut String) {
 }
 
 /// Appends a string as a literal.
-pub fn quote(text: &str, out: &mut String) {
-    out.push('"');
-    for (at, c) in text.char_indices() {
-        let letter = "\x07\x08\t\n\x0b\x0c\r\x1b".find(c).map(|found| &"abtnvfre"[found..=found]);
-        match c {
-            _ if letter.is_some() => out.extend(["\\", letter.unwrap_or_default()]),
-            '"' | '\\' => out.extend(['\\', c]),
-            '#' if text[at + 1..].starts_with(['{', '$', '@']) => out.push_str("\\#"),
-            '\x7f' => out.push_str("\\x7F"),
-            _ if c.is_control() => _ = write!(out, "\\u{:04X}", u32::from(c)),
-            _ => out.push(c),
+pub fn inspect_text(text: &[u8], out: &mut Vec<u8>) {
+    out.push(b'"');
+    for chunk in text.utf8_chunks() {
+        for (at, c) in chunk.valid().char_indices() {
+            match "\"\\\x07\x08\x1b\x0c\n\r\t\x0b".find(c) {
+                Some(found) => out.extend([b'\\', b"\"\\abefnrtv"[found]]),
+                None if c == '#' && chunk.valid()[at + 1..].starts_with(['{', '$', '@']) => {
+                    out.extend(b"\\#");
+                }
+                None if c.is_control() && c != '\u{85}' || matches!(c, '\u{2028}' | '\u{2029}') => {
+                    out.extend(format!("\\u{:04X}", u32::from(c)).bytes());
+                }
+                None => out.extend(c.encode_utf8(&mut [0; 4]).bytes()),
+            }
         }
+        chunk.invalid().iter().for_each(|byte| out.extend(format!("\\x{byte:02X}").bytes()));
     }
-    out.push('"');
+    out.push(b'"');
 }
 
-/// Appends a float, which always has a point.
-pub fn print_float(value: f64, out: &mut String) {
-    let start = out.len();
-    if value.is_infinite() {
-        out.push_str(if value < 0.0 { "-Infinity" } else { "Infinity" });
-    } else if value.is_nan() || value == 0.0 || (1e-4..1e16).contains(&value.abs()) {
-        _ = write!(out, "{value:?}");
-    } else {
-        _ = write!(out, "{value:e}");
-        let marker = out.rfind('e').expect("an exponent");
-        let exponent: i32 = out[marker + 1..].parse().expect("an exponent");
-        out.truncate(marker);
-        let point = if out[start..].contains('.') { "" } else { ".0" };
-        _ = write!(out, "{point}e{exponent:+03}");
+pub fn float_text(value: f64) -> String {
+    if !value.is_finite() {
+        return value.to_string().replace("inf", "Infinity");
     }
+    // Rust changes to an exponent at the same sizes as Ruby.
+    let text = format!("{value:?}");
+    let Some((digits, exponent)) = text.split_once('e') else { return text };
+    let point = if digits.contains('.') { "" } else { ".0" };
+    format!("{digits}{point}e{:+03}", exponent.parse::<i32>().expect("a number"))
 }

@@ -2,6 +2,8 @@
 
 use super::{Answer, Call, object};
 use crate::codec::scalar::Number;
+use crate::codec::scalar::ruby;
+pub use crate::codec::scalar::ruby::{is_space, leading_float};
 use crate::expression::fault::{ARGUMENT, Outcome, TYPE, ZERO_DIVISION, raise, unsupported};
 use crate::expression::machine::Machine;
 use crate::expression::value::{Val, too_large};
@@ -157,62 +159,12 @@ pub fn in_radix(value: i128, radix: u32) -> String {
     digits.chain((value < 0).then_some('-')).collect::<Vec<_>>().into_iter().rev().collect()
 }
 
-pub fn is_space(byte: &u8) -> bool {
-    matches!(byte, b' ' | b'\t'..=b'\r')
-}
-
-/// Whether it is negative, and what follows the sign.
-fn sign(text: &[u8]) -> (bool, &[u8]) {
-    match &text[text.iter().take_while(|byte| is_space(byte)).count()..] {
-        [sign @ (b'+' | b'-'), rest @ ..] => (*sign == b'-', rest),
-        rest => (false, rest),
-    }
-}
-
-/// Ruby allows one `_` between digits.
-fn digits(text: &[u8], radix: u32) -> usize {
-    let is_digit = |at: usize| text.get(at).is_some_and(|&byte| char::from(byte).is_digit(radix));
-    (0..text.len())
-        .take_while(|&at| is_digit(at) || text[at] == b'_' && at > 0 && is_digit(at + 1))
-        .count()
-}
-
 /// The integer that `text` starts with, and the rest. Without a radix, a prefix decides.
 pub fn leading_integer(text: &[u8], radix: Option<u32>) -> Outcome<Option<(i128, &[u8])>> {
-    let (is_negative, text) = sign(text);
-    let marked = match text {
-        [b'0', marker, rest @ ..] => b"xbod"
-            .iter()
-            .position(|known| known.eq_ignore_ascii_case(marker))
-            .map(|at| ([16, 2, 8, 10][at], rest)),
-        _ => None,
-    };
-    let (radix, text) = match (radix, marked) {
-        (_, Some(marked)) if radix.is_none_or(|radix| radix == marked.0) => marked,
-        (Some(radix), _) => (radix, text),
-        (None, _) => (if text.starts_with(b"0") { 8 } else { 10 }, text),
-    };
-    let (number, rest) = text.split_at(digits(text, radix));
-    let mut values = number.iter().filter_map(|&digit| char::from(digit).to_digit(radix));
-    let value = values
-        .try_fold(0_i128, |sum, digit| sum.checked_mul(radix.into())?.checked_add(digit.into()));
-    let Some(value) = value else { return too_large() };
-    Ok((!number.is_empty()).then_some((if is_negative { -value } else { value }, rest)))
-}
-
-pub fn leading_float(text: &[u8]) -> Option<(f64, &[u8])> {
-    let (is_negative, text) = sign(text);
-    let mut end = digits(text, 10);
-    let mut extend = |marks: &[&[u8]]| {
-        let Some(mark) = marks.iter().find(|mark| text[end..].starts_with(mark)) else { return };
-        let count = digits(&text[end + mark.len()..], 10);
-        end += if count > 0 { mark.len() + count } else { 0 };
-    };
-    extend(&[b"."]);
-    extend(&[b"e+", b"e-", b"E+", b"E-", b"e", b"E"]);
-    let number = str::from_utf8(&text[..end]).ok()?;
-    let value: f64 = number.parse().or_else(|_| number.replace('_', "").parse()).ok()?;
-    Some((if is_negative { -value } else { value }, &text[end..]))
+    match ruby::leading_integer(text, radix) {
+        Some((None, _)) => too_large(),
+        found => Ok(found.and_then(|(value, rest)| Some((value?, rest)))),
+    }
 }
 
 /// `Integer(value)`

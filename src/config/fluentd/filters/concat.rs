@@ -45,8 +45,7 @@ pub fn lower(section: &mut Section<'_>, context: &mut Context) -> Vec<Map> {
         lines(section),
         patterns(section),
         partial(section, keeps_mark),
-        docker(section),
-        cri(section, keeps_mark),
+        docker(section).or_else(|| cri(section, keeps_mark)),
     ];
     let mut modes: Vec<_> = modes.into_iter().flatten().collect();
     if modes.len() != 1 {

@@ -3,7 +3,7 @@
 use super::Needs;
 use crate::config::build::{Map, single_or_list};
 use crate::config::fluentd::section::{Section, Text};
-use crate::event::{Regex, Zone};
+use crate::event::{Regex, TimeParser, TimeRules, Zone};
 
 /// Where the types of parser differ in those keys.
 #[derive(Clone, Copy)]
@@ -91,13 +91,15 @@ impl Reading<'_> {
     }
 }
 
-/// A format without a directive, such as `iso8601`, loads in Fluentd and fits no time.
+/// Fluentd loads a format such as `iso8601` or `%S.%f`, and then no time fits it.
 fn checked_format(section: &Section<'_>, format: Text) -> Text {
-    if format.value.contains('%') {
-        return format;
-    }
-    section.report.warning(&format.span, "as in Fluentd, no time fits a format without a `%`");
-    format.map(|text| text + "%%")
+    let fault = match TimeParser::new(&format.value, TimeRules::default()) {
+        _ if !format.value.contains('%') => "it has no `%`".to_owned(),
+        Ok(_) => return format,
+        Err(cause) => cause,
+    };
+    section.report.warning(&format.span, format!("as in Fluentd, no time fits this: {fault}"));
+    format.map(|text| text.replace('%', "%%") + "%%")
 }
 
 fn is_utc(section: &mut Section<'_>) -> bool {
