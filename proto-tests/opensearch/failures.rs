@@ -82,7 +82,7 @@ fn an_item_that_keeps_failing_while_others_enter_its_index_becomes_a_dead_letter
 fn a_request_that_is_too_large_is_split_until_only_the_large_record_is_left() {
     let (mock, server) = start();
     mock.answer(
-        |request| if request.size > 64 << 10 { Reply::Whole(413, "") } else { Reply::Accept },
+        |request| if request.body.len() > 64 << 10 { Reply::Whole(413, "") } else { Reply::Accept },
     );
     server.send(
         "app",

@@ -1,6 +1,8 @@
 //! The OpenSearch output: against a real server, and against a mock for the faults that one
 //! does not show on demand.
 
+mod access;
+mod actions;
 mod answers;
 mod failures;
 mod ids;
@@ -8,3 +10,4 @@ mod indexing;
 mod isolation;
 mod repair;
 mod requests;
+mod templates;

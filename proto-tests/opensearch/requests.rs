@@ -24,7 +24,7 @@ fn a_full_batch_is_sent_without_waiting_for_the_time() {
     server.await_at_least("logweir_output_delivered_records_total", 800);
     for request in mock.take_requests() {
         // A request ends with the record that fills it.
-        assert!(request.size <= (64 << 10) + 1200, "{} bytes", request.size);
+        assert!(request.body.len() <= (64 << 10) + 1200, "{} bytes", request.body.len());
         assert_eq!(request.headers["content-type"], "application/x-ndjson");
     }
 }

@@ -22,8 +22,8 @@ pub struct Request {
     pub connection: usize,
     /// By their names in lower case. The first line is under `:request`.
     pub headers: HashMap<String, String>,
-    /// Of the body, after decompression.
-    pub size: usize,
+    /// After decompression.
+    pub body: Arc<str>,
     /// Empty for a document that came without one.
     pub ids: Vec<String>,
     pub indices: Vec<String>,
@@ -202,14 +202,15 @@ fn read_request(stream: &mut impl BufRead, connection: usize) -> Option<Request>
         Some(_) => std::io::read_to_string(flate2::read::GzDecoder::new(&body[..])).unwrap(),
         None => String::from_utf8(body).unwrap(),
     };
-    let lines = from_json_lines(&text);
+    let is_bulk = headers.get(":request")?.contains("/_bulk");
+    let lines = if is_bulk { from_json_lines(&text) } else { Vec::new() };
     let of_actions = |key: &str| {
         let actions = lines.iter().step_by(2).flat_map(|line| line.as_object().unwrap().values());
         actions.map(|action| action[key].as_str().unwrap_or_default().to_owned()).collect()
     };
     let (ids, indices) = (of_actions("_id"), of_actions("_index"));
     let documents = lines.into_iter().skip(1).step_by(2).collect();
-    Some(Request { connection, headers, size: text.len(), ids, indices, documents })
+    Some(Request { connection, headers, body: text.into(), ids, indices, documents })
 }
 
 /// Gives the body of the reply.

@@ -74,15 +74,8 @@ pub fn function<'a>(m: &Machine<'a>, call: Call<'a>) -> Answer<'a> {
         },
         ("SecureRandom", _) => m.copied(random_text(m, name, first)?),
         ("Base64", _) => m.copied(base64(name, first.bytes()?)?),
-        ("Digest::MD5", _) => m.copied(hex::encode(md5::compute(first.bytes()?).0)),
-        (_, "hexdigest") => {
-            let algorithm = match owner {
-                "Digest::SHA1" => &digest::SHA1_FOR_LEGACY_USE_ONLY,
-                "Digest::SHA256" => &digest::SHA256,
-                _ => &digest::SHA512,
-            };
-            m.copied(hex::encode(digest::digest(algorithm, first.bytes()?)))
-        }
+        (_, "hexdigest") => m.copied(hex::encode(digest_of(owner, first.bytes()?))),
+        (_, "base64digest") => m.copied(STANDARD.encode(digest_of(owner, first.bytes()?))),
         ("CGI", "escape") => {
             let escaped: String = form_urlencoded::byte_serialize(first.bytes()?).collect();
             m.copied(escaped.replace('*', "%2A").replace("%7E", "~"))
@@ -99,6 +92,16 @@ pub fn function<'a>(m: &Machine<'a>, call: Call<'a>) -> Answer<'a> {
         ("File", _) => m.string(base_name(first.text()?, call.args.get(1))?.as_bytes()),
         _ => return unsupported(call.name),
     })
+}
+
+fn digest_of(owner: &str, bytes: &[u8]) -> smallvec::SmallVec<[u8; 64]> {
+    let algorithm = match owner {
+        "Digest::MD5" => return md5::compute(bytes).0[..].into(),
+        "Digest::SHA1" => &digest::SHA1_FOR_LEGACY_USE_ONLY,
+        "Digest::SHA256" => &digest::SHA256,
+        _ => &digest::SHA512,
+    };
+    digest::digest(algorithm, bytes).as_ref().into()
 }
 
 fn parse_json<'a>(m: &Machine<'a>, text: &[u8]) -> Answer<'a> {

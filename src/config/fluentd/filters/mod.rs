@@ -3,6 +3,7 @@
 mod concat;
 mod dedot;
 pub mod detect_exceptions;
+mod genid;
 mod grep;
 pub mod parser;
 pub mod rename_key;
@@ -16,6 +17,8 @@ use crate::config::build::Map;
 type Lower = fn(&mut Section<'_>, &mut Context) -> Vec<Map>;
 
 const PLUGINS: &[(&str, Lower)] = &[
+    ("elasticsearch_genid", genid::elasticsearch),
+    ("opensearch_genid", genid::opensearch),
     ("concat", concat::lower),
     ("dedot", dedot::lower),
     ("detect_exceptions", detect_exceptions::lower),

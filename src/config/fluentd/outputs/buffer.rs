@@ -65,6 +65,8 @@ pub struct Buffering {
     /// Of a file buffer.
     pub path: Option<Text>,
     pub flush_interval: Option<Spanned<Duration>>,
+    /// What the destination rejects is not for `<label @ERROR>`.
+    pub keeps_rejects: bool,
     pub threads: Option<Spanned<u64>>,
     is_file: bool,
     chunk_bytes: Option<Spanned<u64>>,
@@ -125,6 +127,7 @@ impl Buffering {
             timekey,
             zone,
             uses_utc,
+            keeps_rejects: false,
             time_slice_format,
             path: section.text("path").filter(|_| is_file),
             flush_interval,

@@ -144,7 +144,7 @@ fn add_output(
     context.buffer_paths.extend(buffering.path.clone());
     let output = component
         .and(buffering.pacing(place.is_optional, secondary))
-        .maybe("on_error", context.error_route.clone())
+        .maybe("on_error", context.error_route.clone().filter(|_| !buffering.keeps_rejects))
         .maybe("fluentd_buffer", chunks);
     context.outputs.add(&name, output);
     steps.push(section.map().with("to", name.clone()));

@@ -122,11 +122,13 @@ flavors! {
 
 fn lower(
     section: &mut Section<'_>,
-    buffering: &Buffering,
+    buffering: &mut Buffering,
     context: &Context,
     flavor: Flavor,
 ) -> Option<Lowered> {
     pass_over_unused(section, flavor);
+    buffering.keeps_rejects =
+        !flavor.is_elastic && section.flag("emit_error_label_event") == Some(false);
     let mut parameters = Parameters::new(section, buffering, flavor.form == Form::Dynamic);
     let connection = connection::lower(section, &mut parameters, context, flavor);
     let names = naming::lower(section, &mut parameters, buffering, flavor)?;

@@ -131,7 +131,10 @@ impl<'b> Parameters<'b> {
             set.add(&key, code);
             keys.push(key);
         }
-        steps.extend((!set.is_empty()).then(|| set.under("set").under("transform")));
+        steps.extend(
+            (!set.is_empty())
+                .then(|| set.under("set").with("time_is_number", true).under("transform")),
+        );
         (steps, keys)
     }
 }
