@@ -18,6 +18,7 @@ mod fluent_bit;
 mod fluentd;
 mod forward;
 mod idle;
+mod inputs;
 mod main_job;
 mod opensearch;
 mod otlp;

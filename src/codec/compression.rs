@@ -7,6 +7,8 @@ const ZSTD_MAX_WINDOW_LOG: u32 = 25;
 pub enum Compression {
     None,
     Gzip,
+    /// What HTTP calls deflate.
+    Zlib,
     Zstd,
 }
 
@@ -16,6 +18,7 @@ impl Compression {
         Ok(match self {
             Self::None => Box::new(input),
             Self::Gzip => Box::new(flate2::bufread::MultiGzDecoder::new(input)),
+            Self::Zlib => Box::new(flate2::bufread::ZlibDecoder::new(input)),
             Self::Zstd => {
                 let mut decoder = zstd::Decoder::with_buffer(input)?;
                 decoder.window_log_max(ZSTD_MAX_WINDOW_LOG)?;

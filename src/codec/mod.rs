@@ -1,8 +1,10 @@
 //! Wire formats. Everything here works on bytes that it is given, and opens nothing.
 
 mod compression;
+pub mod form;
 pub mod forward;
 pub mod json;
+pub mod lines;
 pub mod otlp;
 pub mod scalar;
 pub mod text;

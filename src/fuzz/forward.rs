@@ -18,7 +18,8 @@ use crate::intake::Source;
 pub const STREAM: Check = Check { name: "forward", run: stream, seeds };
 
 /// Low enough for small inputs to pass them.
-const LIMITS: Limits = Limits { frame_bytes: 16 << 10, record_bytes: 256 };
+const LIMITS: Limits =
+    Limits { frame_bytes: 16 << 10, record_bytes: 256, kept_frame_bytes: usize::MAX };
 
 fn seeds() -> Vec<Vec<u8>> {
     let at = |time: &[u8], record| [b"\x92", time, &packed(record)].concat();

@@ -12,6 +12,7 @@ mod patterns;
 mod records;
 #[cfg(test)]
 mod tests;
+mod text_inputs;
 mod values;
 
 pub struct Check {
@@ -28,6 +29,8 @@ pub static CHECKS: &[Check] = &[
     forward::STREAM,
     otlp::PROTOBUF,
     otlp::JSON,
+    text_inputs::SYSLOG,
+    text_inputs::HTTP,
     patterns::TAG_PATTERN,
     patterns::FIELD_PATH,
     patterns::TEMPLATE,

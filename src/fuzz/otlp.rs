@@ -1,7 +1,5 @@
 //! OTLP requests, in both encodings.
 
-use std::time::Duration;
-
 use super::records::Received;
 use super::{Check, texts};
 use crate::codec::Compression;
@@ -32,12 +30,10 @@ fn protobuf_seeds() -> Vec<Vec<u8>> {
 
 fn receive(body: &[u8], format: Format) -> Result<Received, Refusal> {
     let endpoint = Endpoint {
-        tls: None,
         bearer_token: None,
         tag: Tag::new("otlp").unwrap(),
         body_key: "log".to_owned(),
         wrap_maps: false,
-        idle_timeout: Duration::MAX,
         max_request_bytes: 1 << 20,
         max_record_bytes: 1024,
     };

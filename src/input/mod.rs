@@ -2,11 +2,19 @@
 
 mod consumer;
 pub mod forward;
+mod gauges;
+pub mod http;
+pub mod lines;
+mod networks;
 pub mod otlp;
+mod records;
+mod request;
+mod sender;
 
 use std::pin::Pin;
 
 pub(crate) use consumer::Consumer;
+use gauges::Gauges;
 use tokio_util::sync::CancellationToken;
 
 use crate::intake::Port;
@@ -24,6 +32,11 @@ pub trait Input: Send + Sync {
     /// Where it will listen, if it does.
     fn address(&self) -> Option<&Address> {
         None
+    }
+
+    /// Such an input may have the port number of one that takes connections.
+    fn takes_datagrams(&self) -> bool {
+        false
     }
 
     /// The settings that a reload may change without ending the open connections, which go on as

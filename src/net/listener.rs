@@ -50,6 +50,12 @@ impl Address {
         }
     }
 
+    /// Sets the permissions of a Unix socket's file.
+    pub fn set_mode(&self, mode: Option<u32>) -> io::Result<()> {
+        let (Self::Unix(path), Some(mode)) = (self, mode) else { return Ok(()) };
+        std::fs::set_permissions(path, std::fs::Permissions::from_mode(mode))
+    }
+
     /// Whether the system chooses the port.
     pub fn is_any_port(&self) -> bool {
         matches!(self, Self::Tcp(address) if address.ends_with(":0"))
@@ -97,13 +103,18 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
 
 pub type Stream = Box<dyn Duplex>;
 
-/// The other end of a connection. On a Unix socket it has no address.
-#[derive(Debug, Clone, Copy)]
-pub struct Peer(Option<SocketAddr>);
+/// The other end of a connection. On a Unix socket it has no address, nor has a mix of senders.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub struct Peer(pub(super) Option<SocketAddr>);
 
 impl Peer {
     pub fn ip(self) -> Option<IpAddr> {
         self.0.map(|address| address.ip().to_canonical())
+    }
+
+    #[must_use]
+    pub fn without_port(self) -> Self {
+        Self(self.ip().map(|ip| (ip, 0).into()))
     }
 }
 
@@ -111,7 +122,7 @@ impl Display for Peer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.0 {
             Some(address) => address.fmt(f),
-            None => f.write_str("unix"),
+            None => f.write_str("-"),
         }
     }
 }
@@ -265,7 +276,7 @@ fn unix_connection(stream: UnixStream) -> (Stream, Peer) {
 pub(super) fn bind(address: &Address, kind: Type, beside: bool) -> io::Result<(Socket, Address)> {
     let bound = match address {
         Address::Tcp(address) => bind_ip(address, kind, beside),
-        Address::Unix(path) => listen_at(path, None).map(|socket| (socket, address.clone())),
+        Address::Unix(path) => listen_at(path, kind, None).map(|socket| (socket, address.clone())),
     };
     bound.map_err(|error| {
         io::Error::new(error.kind(), format!("cannot listen on {address}: {error}"))
@@ -290,22 +301,23 @@ fn bind_ip(address: &str, kind: Type, beside: bool) -> io::Result<(Socket, Addre
 /// Listens at `path`, in place of a socket that a dead process left there. `mode` is set before
 /// anyone can connect.
 pub fn bind_unix(path: &Path, mode: Option<u32>) -> io::Result<Listener> {
-    Listener::new(listen_at(path, mode)?, Address::Unix(path.to_owned()))
+    Listener::new(listen_at(path, Type::STREAM, mode)?, Address::Unix(path.to_owned()))
 }
 
-fn listen_at(path: &Path, mode: Option<u32>) -> io::Result<Socket> {
+fn listen_at(path: &Path, kind: Type, mode: Option<u32>) -> io::Result<Socket> {
     let is_socket = path.symlink_metadata().is_ok_and(|file| file.file_type().is_socket());
     if is_socket
         && connect_unix(path).is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)
     {
         std::fs::remove_file(path)?;
     }
-    let socket = Socket::new(Domain::UNIX, Type::STREAM, None)?;
+    path.parent().map(std::fs::create_dir_all).transpose()?;
+    let socket = Socket::new(Domain::UNIX, kind, None)?;
     with_unix_address(path, |address| socket.bind(address))?;
-    if let Some(mode) = mode {
-        std::fs::set_permissions(path, std::fs::Permissions::from_mode(mode))?;
+    Address::Unix(path.to_owned()).set_mode(mode)?;
+    if kind == Type::STREAM {
+        socket.listen(ACCEPT_QUEUE)?;
     }
-    socket.listen(ACCEPT_QUEUE)?;
     socket.set_nonblocking(true)?;
     Ok(socket)
 }

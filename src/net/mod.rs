@@ -1,12 +1,16 @@
 //! Listeners, TLS, HTTP serving and backoff.
 
 mod backoff;
+mod certificate;
+mod datagram;
+mod encrypted_key;
 pub mod http;
 mod listener;
 mod sockets;
 mod tls;
 
 pub use backoff::Backoff;
+pub use datagram::DatagramSocket;
 pub use listener::{Address, Listener, Peer, Stream, bind_unix, connect_unix, connection_limit};
 pub use sockets::{Estate, Sockets};
 pub use tls::{ClientTls, ServerTls, ServerTlsSettings, tls_refusal};

@@ -4,26 +4,80 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
-use rustls::{RootCertStore, ServerConfig};
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
+use rustls::{InconsistentKeys, RootCertStore, ServerConfig};
 use serde::Deserialize;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio_rustls::server::TlsStream;
 
-use super::Stream;
-use crate::settings::{Error, FilePath, Result};
+use super::certificate::{self, Identity};
+use super::{Stream, encrypted_key};
+use crate::settings::{Error, FilePath, Result, Secret};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(20);
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct ServerTlsSettings {
-    cert: FilePath,
-    key: FilePath,
+    cert: Option<FilePath>,
+    key: Option<FilePath>,
+    key_passphrase: Option<Secret>,
+    /// Makes a certificate for this name at each start. `cert` and `key` are then those of the
+    /// authority that signs it; without them it signs itself.
+    generate_for: Option<String>,
     /// Turns on mutual TLS: clients must show a certificate that one of these signed.
     client_ca: Option<FilePath>,
+    min_version: Option<Version>,
+}
+
+#[derive(Debug, Clone, Copy, Deserialize)]
+enum Version {
+    #[serde(rename = "1.2")]
+    Tls12,
+    #[serde(rename = "1.3")]
+    Tls13,
+}
+
+impl ServerTlsSettings {
+    fn identity(&self) -> Result<Identity> {
+        let given = match (&self.cert, &self.key) {
+            (Some(cert), Some(key)) => {
+                Some((certificates(cert)?, unlocked_key(key, self.key_passphrase.as_ref())?))
+            }
+            (None, None) => None,
+            (Some(file), None) | (None, Some(file)) => {
+                return Err(file.span.error("`cert` and `key` go together"));
+            }
+        };
+        match &self.generate_for {
+            Some(name) => certificate::generate(name, given.as_ref())
+                .map_err(|cause| Error::new(format!("cannot make a certificate: {cause}"))),
+            None => given.ok_or_else(|| Error::new("`tls` needs `cert` and `key`")),
+        }
+    }
+
+    fn certified_key(&self, provider: &CryptoProvider) -> Result<CertifiedKey> {
+        let (chain, key) = self.identity()?;
+        let unfit = |error: rustls::Error| match &self.key {
+            Some(key) => {
+                unusable(key, format!("the key and the certificate do not make a pair: {error}"))
+            }
+            None => Error::new(error),
+        };
+        let pair =
+            CertifiedKey::new(chain, provider.key_provider.load_private_key(key).map_err(unfit)?);
+        match pair.keys_match() {
+            Err(error @ rustls::Error::InconsistentKeys(InconsistentKeys::KeyMismatch)) => {
+                Err(unfit(error))
+            }
+            // The check cannot read version 1, which `openssl x509 -req` writes and clients take.
+            _ => Ok(pair),
+        }
+    }
 }
 
 #[derive(Clone)]
@@ -35,8 +89,13 @@ pub struct ServerTls {
 impl ServerTls {
     pub fn new(settings: &ServerTlsSettings, speaks_http: bool) -> Result<Self> {
         let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+        let pair = settings.certified_key(&provider)?;
+        let versions = match settings.min_version {
+            Some(Version::Tls13) => &[&rustls::version::TLS13][..],
+            Some(Version::Tls12) | None => rustls::DEFAULT_VERSIONS,
+        };
         let builder = ServerConfig::builder_with_provider(provider.clone())
-            .with_safe_default_protocol_versions()
+            .with_protocol_versions(versions)
             .map_err(Error::new)?;
         let builder = match &settings.client_ca {
             None => builder.with_no_client_auth(),
@@ -50,14 +109,7 @@ impl ServerTls {
                 builder.with_client_cert_verifier(verifier.map_err(|error| unusable(file, error))?)
             }
         };
-        let mut config = builder
-            .with_single_cert(certificates(&settings.cert)?, private_key(&settings.key)?)
-            .map_err(|error| {
-                unusable(
-                    &settings.key,
-                    format!("the key and the certificate do not make a pair: {error}"),
-                )
-            })?;
+        let mut config = builder.with_cert_resolver(Arc::new(SingleCertAndKey::from(pair)));
         if speaks_http {
             config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
         }
@@ -176,6 +228,12 @@ fn certificates(file: &FilePath) -> Result<Vec<CertificateDer<'static>>> {
 fn private_key(file: &FilePath) -> Result<PrivateKeyDer<'static>> {
     PrivateKeyDer::from_pem_slice(&pem(file)?)
         .map_err(|_| unusable(file, "it holds no unencrypted PEM private key"))
+}
+
+/// A key that is not encrypted needs no passphrase, and is not spoilt by one.
+fn unlocked_key(file: &FilePath, passphrase: Option<&Secret>) -> Result<PrivateKeyDer<'static>> {
+    encrypted_key::decrypt(&crate::event::lossy(&pem(file)?), passphrase.map(Secret::expose))
+        .map_or_else(|| private_key(file), |key| key.map_err(|cause| unusable(file, cause)))
 }
 
 fn unusable(file: &FilePath, cause: impl std::fmt::Display) -> Error {

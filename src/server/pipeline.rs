@@ -204,9 +204,11 @@ fn compile_inputs(
             Origin::trace(&kind.value, settings, build).map_err(|error| error.at(&kind.span))?;
         let terms = terms(&kind.value, settings, input.settings_for_new_connections());
         let address = input.address().filter(|address| !address.is_any_port());
-        if let Some(other) =
-            inputs.iter().find(|other| address.is_some() && other.input.address() == address)
-        {
+        if let Some(other) = inputs.iter().find(|other| {
+            address.is_some()
+                && other.input.address() == address
+                && other.input.takes_datagrams() == input.takes_datagrams()
+        }) {
             return Err(kind
                 .span
                 .error(format!("the input {:?} listens on the same address", other.name)));

@@ -25,8 +25,11 @@ impl Registry {
     pub fn built_in() -> Self {
         Self { inputs: BTreeMap::new(), stages: BTreeMap::new(), outputs: BTreeMap::new() }
             .input("forward", input::forward::build)
+            .input("http", input::http::build)
+            .input("lines", input::lines::build)
             .input("otlp", input::otlp::build)
             .stage("branch", stage::branch::build)
+            .input("syslog", input::lines::build_syslog)
             .stage("convert", stage::edit::convert::build)
             .stage("dedot", stage::edit::dedot::build)
             .stage("flatten", stage::edit::flatten::build)

@@ -3,6 +3,7 @@ use serde::Deserialize;
 use super::csv::Csv;
 use super::pairs::{self, Logfmt};
 use super::split::{Columns, Labeled};
+use super::syslog::Syslog;
 use super::{Quirks, json};
 use crate::event::Regex;
 use crate::event::msgpack::write::{self, Open};
@@ -18,6 +19,8 @@ pub enum Format {
     Labeled(Labeled),
     /// The line is the value of this key.
     Whole(String),
+    /// It reads its own time, and is not refined.
+    Syslog(Syslog),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
@@ -59,6 +62,7 @@ impl Format {
                 write::str(out, line);
                 true
             }
+            Self::Syslog(_) => false,
         })
     }
 
@@ -69,7 +73,7 @@ impl Format {
             Self::Csv(csv) => csv.columns.iter().any(|name| name == field),
             Self::Columns(columns) => columns.names.iter().any(|name| name == field),
             Self::Whole(key) => key == field,
-            Self::Json | Self::Logfmt(_) | Self::Ltsv | Self::Labeled(_) => true,
+            Self::Json | Self::Logfmt(_) | Self::Ltsv | Self::Labeled(_) | Self::Syslog(_) => true,
         }
     }
 }

@@ -14,6 +14,7 @@ mod refine;
 mod settings;
 mod split;
 mod stock;
+pub mod syslog;
 #[cfg(test)]
 mod tests;
 mod times;
@@ -111,6 +112,11 @@ impl Parsers {
         })
     }
 
+    /// Any syslog message.
+    pub fn syslog() -> Self {
+        Self { all: vec![syslog::Syslog::default().into()], levels: 1, takes_any_json: false }
+    }
+
     /// `now` supplies a missing year. The error is that of a regex that ran out of its budget.
     pub fn parse<'s>(
         &self,
@@ -133,6 +139,18 @@ impl Parsers {
     }
 }
 
+impl From<syslog::Syslog> for Parser {
+    fn from(syslog: syslog::Syslog) -> Self {
+        Self {
+            format: Format::Syslog(syslog),
+            added: Vec::new(),
+            refiner: None,
+            decoders: None,
+            quirks: Quirks::None,
+        }
+    }
+}
+
 impl Parser {
     fn may_nest(&self) -> bool {
         matches!(self.format, Format::Json) || self.decoders.is_some()
@@ -146,6 +164,11 @@ impl Parser {
         scratch: &mut Scratch,
     ) -> std::result::Result<Option<Stamp>, String> {
         scratch.fields.clear();
+        if let Format::Syslog(syslog) = &self.format {
+            let time = syslog.parse(line, now, &mut scratch.fields);
+            time.inspect(|_| self.add_fields(scratch));
+            return Ok(time.map(|time| Stamp { time, ..Stamp::default() }));
+        }
         if !self.format.parse(line, self.quirks, &mut scratch.text, &mut scratch.fields)? {
             let is_other_json = takes_any_json
                 && matches!((&self.format, self.quirks), (Format::Json, Quirks::Fluentd))

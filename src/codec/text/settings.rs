@@ -11,6 +11,7 @@ use super::pairs::Logfmt;
 use super::refine::{Refiner, TimeField};
 use super::split::{Columns, Delimiter, Labeled};
 use super::stock::{self, Layout, StockTime};
+use super::syslog::Syslog;
 use super::times::TimeReader;
 use super::types::Type;
 use super::{Parser, Quirks, grok};
@@ -59,6 +60,9 @@ struct TimeKeys {
 impl ParserSettings {
     pub(super) fn build(self) -> Result<Parser> {
         let Self(node) = self;
+        if let Some((syslog, added)) = Syslog::from_settings(&node)? {
+            return Ok(Parser { added: added_fields(added)?, ..syslog.into() });
+        }
         let mut keys = match node.text() {
             Some(_) => Keys { format: Some(node.parse()?), ..Keys::default() },
             None => node.parse()?,
@@ -94,12 +98,16 @@ impl ParserSettings {
             .filter(|time| quirks != Quirks::Fluentd || format.may_give(&time.name));
         let refiner = Refiner::new(types, time, keys.nulls, &format, quirks);
         let decoders = decoders(keys.decode, &format, quirks)?;
-        let added = keys.add.into_iter().map(|(key, value)| match value.content {
-            Content::Null => Ok((key, None)),
-            _ => Ok((key, Some(value.parse()?))),
-        });
-        Ok(Parser { format, added: added.collect::<Result<_>>()?, refiner, decoders, quirks })
+        Ok(Parser { format, added: added_fields(keys.add)?, refiner, decoders, quirks })
     }
+}
+
+fn added_fields(written: BTreeMap<String, Node>) -> Result<Vec<(String, Option<String>)>> {
+    let added = written.into_iter().map(|(key, value)| match value.content {
+        Content::Null => Ok((key, None)),
+        _ => Ok((key, Some(value.parse()?))),
+    });
+    added.collect()
 }
 
 impl Keys {

@@ -1,16 +1,17 @@
-//! The inputs `forward` and `opentelemetry`.
+//! The inputs `forward`, `http`, `opentelemetry` and `syslog`.
 
 use super::document::Kind;
 use super::section::{Section, Text, words};
 use super::service::address;
-use super::{Context, MAIN_ROUTE, filters};
+use super::{Context, MAIN_ROUTE, accessor, filters, parsers};
 use crate::config::build::{IntoNode, Map};
 use crate::settings::Span;
 
 /// Gives the component, and the steps that its records meet first.
 type Lower = fn(&mut Section<'_>, &Context<'_>, usize) -> (Map, Vec<Map>);
 
-const PLUGINS: &[(&str, Lower)] = &[("forward", forward), ("opentelemetry", opentelemetry)];
+const PLUGINS: &[(&str, Lower)] =
+    &[("forward", forward), ("http", http), ("opentelemetry", opentelemetry), ("syslog", syslog)];
 
 const TUNING: &[&str] = &[
     "log_level",
@@ -144,6 +145,66 @@ fn opentelemetry(
         .maybe("wrap_maps", body_key.as_ref().map(|_| true))
         .maybe("body_key", body_key);
     (settings.under("otlp"), Vec::new())
+}
+
+fn http(section: &mut Section<'_>, context: &Context<'_>, number: usize) -> (Map, Vec<Map>) {
+    let address_key = section.text_or("remote_addr_key", "REMOTE_ADDR");
+    let address_key = section.is_on("add_remote_addr").then_some(address_key);
+    let tag_field = section.text("tag_key").and_then(|key| accessor::field(section, &key));
+    let mut headers = section.map();
+    for line in section.all("success_header") {
+        match &words(&line.value, 2)[..] {
+            [name, value] => headers.add(name, line.clone().map(|_| value.clone())),
+            _ => {
+                section.report.error(&line.span, "expected a header's name, a space and its value")
+            }
+        }
+    }
+    let status = section.choice("successful_response_code", &["200", "201", "204"]);
+    // Every GET is answered as a probe.
+    section.ignore(&["enable_health_endpoint"]);
+    let settings = section
+        .map()
+        .with("listen", listen(section, "9880"))
+        .maybe("tls", tls(section, context))
+        .with("tag", section.text_or("tag", &format!("http.{number}")))
+        .maybe("tag_field", tag_field)
+        .maybe("trust_forwarded_for", address_key.as_ref().map(|_| true))
+        .maybe("source_address_key", address_key)
+        .with("reply", status.unwrap_or("201"))
+        .maybe("reply_headers", Some(headers).filter(|headers| !headers.is_empty()))
+        .with("quirks", "fluent_bit");
+    (settings.under("http"), Vec::new())
+}
+
+fn syslog(section: &mut Section<'_>, context: &Context<'_>, number: usize) -> (Map, Vec<Map>) {
+    let mode =
+        section.choice("mode", &["unix_udp", "unix_tcp", "udp", "tcp"]).unwrap_or("unix_udp");
+    let (is_unix, is_stream) = (mode.starts_with("unix"), mode.ends_with("tcp"));
+    let (ip_address, permissions) = (listen(section, "5140"), section.text_or("unix_perm", "0644"));
+    let path = if is_unix { section.required("path") } else { section.text("path").and(None) };
+    let usual_parser = if is_unix { "syslog-rfc3164-local" } else { "syslog-rfc5424" };
+    let parser = parsers::lower(&section.text_or("parser", usual_parser), context);
+    let is_counted = section
+        .choice("format", &["newline", "octet_counting", "octet"])
+        .is_some_and(|it| it != "newline");
+    let address_key = section.text("source_address_key");
+    section.ignore(&["receive_buffer_size"]);
+    let settings = section
+        .map()
+        .with("listen", path.map_or(ip_address, |path| path.map(|path| format!("unix:{path}"))))
+        .maybe("protocol", is_stream.then_some("tcp"))
+        .maybe("tls", tls(section, context))
+        .maybe("socket_mode", is_unix.then_some(permissions))
+        .maybe("framing", (is_stream && !is_counted).then_some("newline_or_nul"))
+        .maybe("keep_newline", (!is_stream).then_some(true))
+        .with("tag", section.text_or("tag", &format!("syslog.{number}")))
+        .with("priority", "ignore")
+        .with("parsers", Vec::from_iter(parser))
+        .maybe("raw_key", section.text("raw_message_key"))
+        .maybe("source_address_as_url", address_key.as_ref().map(|_| true))
+        .maybe("source_address_key", address_key);
+    (settings.under("syslog"), Vec::new())
 }
 
 fn tls(section: &mut Section<'_>, context: &Context<'_>) -> Option<Map> {

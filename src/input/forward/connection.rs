@@ -15,13 +15,14 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::Protocol;
+use super::arrival::Amending;
 use super::decode::{self, Job};
 use super::security::Security;
 use crate::codec::forward::handshake::{self, Helo, Ping};
 use crate::codec::forward::{Encoding, FrameError, Framer, Layout};
 use crate::event::msgpack::{Scan, Value};
+use crate::input::Gauges;
 use crate::intake::{Arrival, Inbox, Port, Receipt};
-use crate::metrics::Gauge;
 use crate::net::{Peer, ServerTls, Stream};
 
 const HANDSHAKE_TIME: Duration = Duration::from_secs(30);
@@ -47,28 +48,6 @@ type End = (&'static str, &'static str);
 const CUT_SHORT: End = ("cut_short", "the connection ended inside a frame");
 const IDLE: End = ("idle", "the sender was silent inside a frame for longer than idle_timeout");
 
-#[derive(Clone)]
-pub struct Gauges {
-    open: Gauge,
-    paused: Gauge,
-    limit: usize,
-}
-
-impl Gauges {
-    pub fn new(port: &Port, max_connections: usize) -> Self {
-        let labels = &[("input", port.name())];
-        Self {
-            limit: crate::net::connection_limit(max_connections),
-            open: port.metrics().gauge("logweir_input_connections", "Open connections.", labels),
-            paused: port.metrics().gauge(
-                "logweir_input_paused_connections",
-                "Connections that wait for room in the buffer.",
-                labels,
-            ),
-        }
-    }
-}
-
 pub async fn serve(
     stream: Stream,
     peer: Peer,
@@ -91,6 +70,7 @@ pub async fn serve(
                 owed: Some(owed),
                 stopping_since: None,
                 asks_for_acks: false,
+                sender_fields: None,
                 protocol: &protocol,
                 port: &port,
                 gauges: &gauges,
@@ -199,6 +179,8 @@ struct Reader<'c> {
     stopping_since: Option<Instant>,
     /// As of its last frames.
     asks_for_acks: bool,
+    /// Looked up at its first frame, which spares probes the wait.
+    sender_fields: Option<Arc<[u8]>>,
     protocol: &'c Protocol,
     port: &'c Port,
     gauges: &'c Gauges,
@@ -269,9 +251,7 @@ impl Reader<'_> {
                 None if stopping && self.owed.is_none() => return Err(CUT_SHORT),
                 None if self.stop.is_cancelled() => {}
                 None if in_frame || self.asks_for_acks => return Err(IDLE),
-                None if self.owed.is_none()
-                    && self.gauges.open.get() >= self.gauges.limit as i64 =>
-                {
+                None if self.owed.is_none() && self.gauges.is_at_limit() => {
                     return Err(IDLE);
                 }
                 None => self.owed = None,
@@ -330,6 +310,7 @@ impl Reader<'_> {
             if !self.admitted {
                 self.admitted = spilled > 0 || !self.port.under_pressure();
                 if let Some(tag) = (!self.admitted).then(|| framer.peek_tag(rest)).flatten() {
+                    let tag = self.protocol.amendments.tag(&tag).into_owned();
                     self.admitted = self.port.admits(&tag);
                     self.passes_gate = self.admitted;
                     gathered.waiting = (!self.admitted).then_some(tag);
@@ -359,6 +340,13 @@ impl Reader<'_> {
         let encoding =
             self.framing.as_ref().map_or(Encoding::MessagePack, |(encoding, _)| *encoding);
         self.usual_size = frames.last().map_or(0, |frame| frame.len);
+        self.warn_of_large(&frames);
+        let amendments = self.protocol.amendments.clone();
+        if self.sender_fields.is_none() && !amendments.sender_keys.is_empty() {
+            self.sender_fields =
+                Some(Box::pin(amendments.sender_keys.fields(self.peer)).await.into());
+        }
+        let sender_fields = self.sender_fields.clone();
         let job = Job {
             source: self.inbox.take(len).await,
             frames,
@@ -367,7 +355,10 @@ impl Reader<'_> {
         };
         let (outcome, receipt) = self
             .port
-            .submit(self.peer, |feed| decode::run(job, feed))
+            .submit(self.peer, move |feed| {
+                let sender_fields = sender_fields.as_deref().unwrap_or_default();
+                decode::run(job, &mut Amending { feed, amendments: &amendments, sender_fields })
+            })
             .await
             .ok_or(FrameError::Malformed("decoding it did not finish"))?;
         for _ in 0..outcome.not_logs {
@@ -376,6 +367,10 @@ impl Reader<'_> {
                 self.peer,
                 "the frame holds metrics or traces; it is acked and left out",
             );
+        }
+        for _ in 0..outcome.too_large {
+            let cause = "the frame is over drop_frames_over; it is left out, and gets no ack";
+            self.port.report_refusal("too_large", self.peer, cause);
         }
         self.asks_for_acks = !outcome.acks.is_empty();
         match &self.owed {
@@ -391,7 +386,17 @@ impl Reader<'_> {
             }
             _ => {}
         }
+        self.owed.take_if(|_| !self.protocol.keepalive);
         outcome.error.map_or(Ok(()), Err)
+    }
+
+    fn warn_of_large(&self, frames: &[Layout]) {
+        let Protocol { usual_frame_bytes, large_frames, .. } = self.protocol;
+        let large = frames.iter().find(|frame| frame.len > *usual_frame_bytes);
+        if let Some(Layout { len: bytes, .. }) = large.filter(|_| large_frames.allows()) {
+            let (input, peer) = (self.port.name(), self.peer);
+            tracing::warn!(input, %peer, bytes, "a frame is over warn_of_frames_over");
+        }
     }
 
     async fn wait_for_room(&mut self, tag: &str) {

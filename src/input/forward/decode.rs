@@ -42,6 +42,7 @@ pub struct Outcome {
     /// For the frames before the error, if there is one.
     pub acks: Vec<u8>,
     pub not_logs: usize,
+    pub too_large: usize,
     pub error: Option<FrameError>,
 }
 
@@ -88,6 +89,10 @@ impl<C: Consumer> Decoder<'_, C> {
         let (mut lists, mut start) = (ByTag::default(), 0);
         let decoded = frames.iter().try_for_each(|layout| {
             start += layout.len;
+            if layout.len > self.limits.kept_frame_bytes {
+                self.outcome.too_large += 1;
+                return Ok(());
+            }
             self.frame(source, start - layout.len, layout, &mut lists)
         });
         self.flush(source, &mut lists);

@@ -1,5 +1,6 @@
 //! Receives the Forward protocol, from Fluent Bit, Fluentd, Docker and the logger libraries.
 
+mod arrival;
 mod connection;
 pub(crate) mod decode;
 mod security;
@@ -15,9 +16,13 @@ use tokio::net::UdpSocket;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
+use self::arrival::Amendments;
 use self::security::{Client, Security, User};
-use super::{DEFAULT_MAX_CONNECTIONS, DEFAULT_MAX_RECORD_SIZE, Input, Started};
+use super::sender::SenderKeys;
+use super::{DEFAULT_MAX_CONNECTIONS, DEFAULT_MAX_RECORD_SIZE, Gauges, Input, Started};
+use crate::event::Tag;
 use crate::intake::Port;
+use crate::metrics::Throttle;
 use crate::net::{Address, ServerTls, ServerTlsSettings};
 use crate::settings::{Period, Result, Secret, Size, Spanned};
 
@@ -41,7 +46,18 @@ pub struct Settings {
     clients: Vec<Client>,
     /// Whether a sender that matches none of `clients` may connect.
     allow_anonymous: Option<bool>,
+    /// In place of the sender's.
+    tag: Option<Tag>,
+    tag_prefix: Option<String>,
+    source_address_key: Option<String>,
+    source_hostname_key: Option<String>,
+    #[serde(default)]
+    zero_time_is_now: bool,
+    /// Without it, a connection ends after its first frames.
+    keepalive: Option<bool>,
     max_frame_size: Option<Spanned<Size>>,
+    drop_frames_over: Option<Size>,
+    warn_of_frames_over: Option<Size>,
     max_record_size: Option<Size>,
     max_connections: Option<NonZeroUsize>,
     idle_timeout: Option<Period>,
@@ -51,6 +67,8 @@ pub struct Settings {
 pub(crate) struct Limits {
     pub frame_bytes: usize,
     pub record_bytes: usize,
+    /// A larger frame is left out and gets no ack, and its connection goes on.
+    pub kept_frame_bytes: usize,
 }
 
 impl Limits {
@@ -66,6 +84,11 @@ struct Protocol {
     security: Option<Security>,
     limits: Limits,
     idle_timeout: Duration,
+    amendments: Arc<Amendments>,
+    keepalive: bool,
+    /// A larger frame is worth a warning.
+    usual_frame_bytes: usize,
+    large_frames: Throttle,
 }
 
 pub struct Forward {
@@ -91,7 +114,20 @@ pub fn build(mut settings: Settings) -> Result<Forward> {
             limits: Limits {
                 frame_bytes: frame_size.bytes(),
                 record_bytes: settings.max_record_size.unwrap_or(DEFAULT_MAX_RECORD_SIZE).bytes(),
+                kept_frame_bytes: settings.drop_frames_over.map_or(usize::MAX, Size::bytes),
             },
+            amendments: Arc::new(Amendments {
+                tag: settings.tag.take(),
+                tag_prefix: settings.tag_prefix.take().unwrap_or_default(),
+                sender_keys: SenderKeys::new(
+                    settings.source_address_key.take(),
+                    settings.source_hostname_key.take(),
+                ),
+                zero_time_is_now: settings.zero_time_is_now,
+            }),
+            keepalive: settings.keepalive != Some(false),
+            usual_frame_bytes: settings.warn_of_frames_over.map_or(usize::MAX, Size::bytes),
+            large_frames: Throttle::default(),
             idle_timeout: settings.idle_timeout.unwrap_or(DEFAULT_IDLE_TIMEOUT).0,
             security: Security::new(settings)?,
         }),
@@ -104,17 +140,24 @@ impl Input for Forward {
     }
 
     fn settings_for_new_connections(&self) -> &'static [&'static str] {
-        &["max_frame_size", "max_record_size", "max_connections", "idle_timeout", "self_hostname"]
+        &[
+            "max_frame_size",
+            "max_record_size",
+            "max_connections",
+            "idle_timeout",
+            "self_hostname",
+            "warn_of_frames_over",
+        ]
     }
 
     fn start(&self, port: Port, stop: CancellationToken) -> io::Result<Started> {
+        self.protocol.security.iter().try_for_each(Security::resolve_hosts)?;
         let listener = port.sockets().listen(&self.listen)?;
         let address = listener.address().clone();
         let heartbeats =
             matches!(address, Address::Tcp(_)).then(|| port.sockets().datagrams(&address));
         let heartbeats = stop.clone().run_until_cancelled_owned(answer_heartbeats(heartbeats));
-        let (protocol, gauges) =
-            (self.protocol.clone(), connection::Gauges::new(&port, self.max_connections));
+        let (protocol, gauges) = (self.protocol.clone(), Gauges::new(&port, self.max_connections));
         let serving = listener.serve(self.max_connections, stop.clone(), move |stream, peer| {
             connection::serve(
                 stream,

@@ -1,12 +1,13 @@
 //! Who may connect: the shared key, users, and rules by network.
 
+use std::io;
 use std::net::IpAddr;
 
-use ipnet::IpNet;
 use serde::Deserialize;
 
 use super::Settings;
 use crate::codec::forward::handshake::{Helo, Ping};
+use crate::input::networks::Network;
 use crate::settings::{Error, Result, Secret, Spanned, suggestion};
 
 #[derive(Deserialize)]
@@ -24,21 +25,6 @@ pub struct Client {
     /// The users allowed from there. Empty allows all.
     #[serde(default)]
     users: Vec<Spanned<String>>,
-}
-
-#[derive(Deserialize)]
-#[serde(try_from = "String")]
-struct Network(IpNet);
-
-impl TryFrom<String> for Network {
-    type Error = String;
-
-    fn try_from(text: String) -> std::result::Result<Self, String> {
-        let network = text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
-        network
-            .map(Self)
-            .map_err(|_| format!("{text:?} is not an address or a network such as 192.0.2.0/24"))
-    }
 }
 
 pub struct Security {
@@ -88,6 +74,10 @@ impl Security {
         }))
     }
 
+    pub fn resolve_hosts(&self) -> io::Result<()> {
+        self.clients.iter().try_for_each(|client| client.network.resolve())
+    }
+
     /// Gives the PONG that accepts the sender, or the reason to refuse it.
     pub fn judge(
         &self,
@@ -95,10 +85,7 @@ impl Security {
         helo: &Helo,
         ping: &Ping<'_>,
     ) -> std::result::Result<Vec<u8>, &'static str> {
-        let client = self
-            .clients
-            .iter()
-            .find(|client| peer.is_some_and(|ip| client.network.0.contains(&ip)));
+        let client = self.clients.iter().find(|client| client.network.contains(peer));
         if client.is_none() && !self.allow_anonymous {
             return Err("the address is not allowed");
         }

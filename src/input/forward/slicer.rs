@@ -140,7 +140,8 @@ mod tests {
     use super::*;
     use crate::event::msgpack::write;
 
-    const LIMITS: Limits = Limits { frame_bytes: 64 << 20, record_bytes: 1000 };
+    const LIMITS: Limits =
+        Limits { frame_bytes: 64 << 20, record_bytes: 1000, kept_frame_bytes: usize::MAX };
 
     /// The bytes of the oversized parts and of the entries, and the size of the largest piece.
     fn slice(payload: &[u8]) -> Result<(Vec<u8>, Vec<u8>, usize)> {

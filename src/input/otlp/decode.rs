@@ -1,8 +1,6 @@
 //! Turns a request into batches, on a worker. If it holds a time from a fine clock, its ids come
 //! from its content, so that a resend gets the same ones.
 
-use std::io::Read;
-
 use twox_hash::{XxHash3_64, XxHash3_128};
 
 use super::Endpoint;
@@ -10,7 +8,7 @@ use super::reply::{Format, Refusal};
 use crate::codec::Compression;
 use crate::codec::otlp::{self, DecodeError, Group, LogRecord, Visitor};
 use crate::event::{Batch, Entry, MAX_GROUP_BYTES, RecordId, Slice, Store, Time};
-use crate::input::{Consumer, SLICE_BYTES};
+use crate::input::{Consumer, SLICE_BYTES, request};
 use crate::intake::Source;
 
 /// Counts the records that became dead letters.
@@ -21,19 +19,7 @@ pub fn run(
     endpoint: &Endpoint,
     feed: &mut impl Consumer,
 ) -> Result<u64, Refusal> {
-    let mut request = source.view(source.all()).map_err(|_| Refusal::Unavailable)?;
-    if compression != Compression::None && !request.is_empty() {
-        let mut plain = Vec::new();
-        let limit = endpoint.max_request_bytes;
-        compression
-            .decoder(&*request)
-            .and_then(|decoder| decoder.take(limit as u64 + 1).read_to_end(&mut plain))
-            .map_err(Refusal::Unpacking)?;
-        if plain.len() > limit {
-            return Err(Refusal::TooLarge(limit));
-        }
-        request = plain.into();
-    }
+    let mut request = request::unpack(source, compression, endpoint.max_request_bytes)?;
     feed.sender_waits();
     let mut rejected = 0;
     if format == Format::Json && !request.is_empty() {

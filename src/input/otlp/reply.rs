@@ -2,10 +2,10 @@
 //! 503, and nothing is ever a 500.
 
 use hyper::StatusCode;
-use hyper::header::{ALLOW, HeaderValue, RETRY_AFTER, WWW_AUTHENTICATE};
 use serde_json::json;
 
 use crate::codec::otlp::{self, DecodeError};
+use crate::input::request::{Fault, with_advice};
 use crate::net::http::{Response, response};
 
 #[derive(Debug, thiserror::Error)]
@@ -14,24 +14,12 @@ pub enum Refusal {
     NotFound,
     #[error("only POST is allowed")]
     Method,
-    #[error("the bearer token is missing or wrong")]
-    Unauthorized,
     #[error("the Content-Type must be application/x-protobuf or application/json")]
     ContentType,
-    #[error("the Content-Encoding must be gzip or zstd, or be left out")]
-    ContentEncoding,
-    #[error("the request is larger than max_request_size ({0} bytes)")]
-    TooLarge(usize),
-    #[error("the body cannot be unpacked: {0}")]
-    Unpacking(std::io::Error),
     #[error(transparent)]
     Undecodable(#[from] DecodeError),
-    #[error("the buffer is full")]
-    BufferFull,
-    #[error("the body did not arrive whole")]
-    Incomplete,
-    #[error("the request could not be stored")]
-    Unavailable,
+    #[error(transparent)]
+    Request(#[from] Fault),
 }
 
 impl Refusal {
@@ -40,22 +28,23 @@ impl Refusal {
         match self {
             Self::NotFound => (StatusCode::NOT_FOUND, 5, "not_found"),
             Self::Method => (StatusCode::METHOD_NOT_ALLOWED, 12, "not_found"),
-            Self::Unauthorized => (StatusCode::UNAUTHORIZED, 16, "unauthorized"),
-            Self::ContentType | Self::ContentEncoding => {
-                (StatusCode::UNSUPPORTED_MEDIA_TYPE, 3, "undecodable")
-            }
-            Self::TooLarge(_) => (StatusCode::PAYLOAD_TOO_LARGE, 8, "too_large"),
+            Self::ContentType => (StatusCode::UNSUPPORTED_MEDIA_TYPE, 3, "undecodable"),
             // A smaller request would not help, so these are not a 413.
             Self::Undecodable(DecodeError::GroupTooLarge(_)) => {
                 (StatusCode::BAD_REQUEST, 3, "too_large")
             }
             Self::Undecodable(DecodeError::TooDeep) => (StatusCode::BAD_REQUEST, 3, "too_deep"),
-            Self::Unpacking(_) | Self::Undecodable(_) => {
-                (StatusCode::BAD_REQUEST, 3, "undecodable")
+            Self::Undecodable(_) => (StatusCode::BAD_REQUEST, 3, "undecodable"),
+            Self::Request(fault) => {
+                let (status, reason) = fault.codes();
+                let code = match status {
+                    StatusCode::UNAUTHORIZED => 16,
+                    StatusCode::PAYLOAD_TOO_LARGE => 8,
+                    StatusCode::SERVICE_UNAVAILABLE => 14,
+                    _ => 3,
+                };
+                (status, code, reason)
             }
-            Self::BufferFull => (StatusCode::SERVICE_UNAVAILABLE, 14, "buffer_full"),
-            Self::Incomplete => (StatusCode::SERVICE_UNAVAILABLE, 14, "cut_short"),
-            Self::Unavailable => (StatusCode::SERVICE_UNAVAILABLE, 14, "unavailable"),
         }
     }
 
@@ -91,21 +80,11 @@ impl Format {
 
     pub fn refusal(self, refusal: &Refusal) -> Response {
         let ((status, code, _), message) = (refusal.codes(), refusal.to_string());
-        let mut response = self.respond(
+        with_advice(self.respond(
             status,
             otlp::status_message(code, &message),
             &json!({ "code": code, "message": message }),
-        );
-        let header = match status {
-            StatusCode::SERVICE_UNAVAILABLE => Some((RETRY_AFTER, "1")),
-            StatusCode::UNAUTHORIZED => Some((WWW_AUTHENTICATE, "Bearer")),
-            StatusCode::METHOD_NOT_ALLOWED => Some((ALLOW, "POST")),
-            _ => None,
-        };
-        response
-            .headers_mut()
-            .extend(header.map(|(name, value)| (name, HeaderValue::from_static(value))));
-        response
+        ))
     }
 
     fn respond(self, status: StatusCode, protobuf: Vec<u8>, json: &serde_json::Value) -> Response {

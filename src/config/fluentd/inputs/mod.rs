@@ -1,8 +1,12 @@
 //! The `<source>` sections.
 
 mod forward;
+mod http;
+mod lines;
+mod transport;
 
 use super::context::{Context, MAIN_ROUTE, Plugin};
+use super::parsers;
 use super::section::{Child, Section};
 use crate::config::build::Map;
 use crate::config::free_name;
@@ -17,7 +21,14 @@ pub struct Lowered {
 /// `None` brings no records. `Context::route` is that of the source's label.
 type Lower = fn(&mut Section<'_>, &mut Context) -> Option<Lowered>;
 
-const PLUGINS: &[(&str, Lower)] = &[("forward", forward::lower)];
+const PLUGINS: &[(&str, Lower)] = &[
+    ("forward", forward::lower),
+    ("http", http::lower),
+    ("syslog", lines::lower_syslog),
+    ("tcp", lines::lower_tcp),
+    ("udp", lines::lower_udp),
+    ("unix", forward::lower_unix),
+];
 
 pub fn lower_all(sources: Vec<Child<'_>>, context: &mut Context) {
     let advice =
@@ -49,4 +60,19 @@ fn add(
     }
     context.inputs.add(&name, component.maybe("route", Some(route).filter(|it| it != MAIN_ROUTE)));
     name
+}
+
+/// A source's `<parse>` section, and its type.
+fn parse_section<'d>(source: &mut Section<'d>, usual_type: &str) -> (Section<'d>, String) {
+    let mut section = parsers::section_of(source);
+    let kind = section.peek("@type").or(section.peek("type"));
+    let kind = kind.map_or(usual_type.to_owned(), |kind| kind.value);
+    if section.peek("type").is_none() {
+        section.default_to("@type", &kind);
+    }
+    (section, kind)
+}
+
+fn parsers_of(parse: Section<'_>, context: &Context) -> Option<Vec<Map>> {
+    parsers::lower(parse, context).map(|parsing| parsing.parsers)
 }

@@ -1,9 +1,11 @@
 //! `<parse>` sections, as the parsers of a `parse` step or an input.
 
 mod grok;
+mod syslog;
 mod values;
 
 use self::values::Reading;
+pub use self::values::zone;
 use super::context::Context;
 use super::section::{Child, Section, Text};
 use crate::config::build::{IntoNode, Map};
@@ -46,6 +48,7 @@ const TYPES: &[(&str, Lower)] = &[
         vec![section.map().with("whole", section.text_or("message_key", "message"))]
     }),
     ("regexp", |section, needs, _| regexp(section, Reading::new(needs))),
+    ("syslog", |section, _, _| vec![syslog::lower(section)]),
     ("tsv", tsv),
 ];
 
@@ -58,15 +61,20 @@ const OLD_KEYS: &str = "types types_delimiter types_label_delimiter keys time_ke
 /// Takes a plugin's `<parse>` section, or else its `format` and the keys that go with that. `None`
 /// means that it has neither, or follows an error.
 pub fn take(owner: &mut Section<'_>, context: &Context) -> Option<Parsing> {
+    owner.keys().iter().find(|key| matches!(key.as_str(), "<parse>" | "format"))?;
+    lower(section_of(owner), context)
+}
+
+/// The section in either form. It is empty where the plugin has neither.
+pub fn section_of<'d>(owner: &mut Section<'d>) -> Section<'d> {
     if let Some(Child { section, .. }) = owner.child("parse") {
-        return lower(section, context);
+        return section;
     }
-    owner.peek("format")?;
     let numbered: Vec<_> =
         owner.keys().into_iter().filter(|key| format_number(key).is_some()).collect();
     let keys = OLD_KEYS.split_whitespace().chain(numbered.iter().map(String::as_str));
     let names: Vec<_> = keys.map(|key| (key, key)).chain([("@type", "format")]).collect();
-    lower(owner.split_off(&names), context)
+    owner.split_off(&names)
 }
 
 /// For a `<parse>` section that is taken already.
@@ -74,8 +82,13 @@ pub fn lower(mut section: Section<'_>, context: &Context) -> Option<Parsing> {
     let kind = section.reserved("type").or_else(|| section.required("@type"))?;
     let estimates_time = section.flag("estimate_current_event");
     let (kind, parsers) = lower_type(section, &kind, Needs::default(), context)?;
-    let add_quirks =
-        |parser: Map| if parser.has("whole") { parser } else { parser.with("quirks", "fluentd") };
+    let add_quirks = |parser: Map| {
+        if parser.has("whole") || parser.has("quirks") {
+            parser
+        } else {
+            parser.with("quirks", "fluentd")
+        }
+    };
     Some(Parsing { kind, parsers: parsers.into_iter().map(add_quirks).collect(), estimates_time })
 }
 

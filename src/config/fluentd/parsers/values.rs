@@ -102,6 +102,12 @@ fn checked_format(section: &Section<'_>, format: Text) -> Text {
     format.map(|text| text.replace('%', "%%") + "%%")
 }
 
+/// Of times that state none.
+pub fn zone(section: &mut Section<'_>) -> Text {
+    let usual = if is_utc(section) { "UTC" } else { "local" };
+    section.text_or("timezone", usual)
+}
+
 fn is_utc(section: &mut Section<'_>) -> bool {
     let (is_local, is_utc) = (section.flag("localtime"), section.flag("utc"));
     if is_local.is_some() && is_local == is_utc {

@@ -1,0 +1,219 @@
+//! What the HTTP inputs share: connections, the token, admission, and reading a body within limits.
+
+use std::borrow::Cow;
+use std::io::{self, Read};
+use std::num::NonZeroUsize;
+use std::time::Duration;
+
+use futures_util::TryStreamExt;
+use http_body_util::BodyExt;
+use hyper::StatusCode;
+use hyper::body::{Body, Incoming};
+use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
+use subtle::ConstantTimeEq;
+use tokio_util::io::StreamReader;
+use tokio_util::sync::CancellationToken;
+
+use super::{DEFAULT_MAX_CONNECTIONS, Started};
+use crate::codec::Compression;
+use crate::intake::{Arrival, Port, Source};
+use crate::net::http::{self, Request, Response};
+use crate::net::{Address, Peer, ServerTls, ServerTlsSettings};
+use crate::settings::{self, Error, Period, Secret, Size};
+
+const BODY_TIMEOUT: Duration = Duration::from_secs(60);
+/// A short wait for room spares the client a retry when the buffer is draining.
+const ADMISSION_WAIT: Duration = Duration::from_secs(1);
+const DISCARD_TIME: Duration = Duration::from_secs(5);
+
+/// Why a request is refused, whatever its body means.
+#[derive(Debug, thiserror::Error)]
+pub enum Fault {
+    #[error("the bearer token is missing or wrong")]
+    Unauthorized,
+    #[error("the Content-Encoding must be gzip, deflate or zstd, or be left out")]
+    ContentEncoding,
+    #[error("the request is larger than max_request_size ({0} bytes)")]
+    TooLarge(usize),
+    #[error("the body cannot be unpacked: {0}")]
+    Unpacking(io::Error),
+    #[error("the buffer is full")]
+    BufferFull,
+    #[error("the body did not arrive whole")]
+    Incomplete,
+    #[error("the request could not be stored")]
+    Unavailable,
+}
+
+impl Fault {
+    /// The status, and a word for the metric. Whatever may pass is a 503, which clients retry.
+    pub fn codes(&self) -> (StatusCode, &'static str) {
+        match self {
+            Self::Unauthorized => (StatusCode::UNAUTHORIZED, "unauthorized"),
+            Self::ContentEncoding => (StatusCode::UNSUPPORTED_MEDIA_TYPE, "undecodable"),
+            Self::TooLarge(_) => (StatusCode::PAYLOAD_TOO_LARGE, "too_large"),
+            Self::Unpacking(_) => (StatusCode::BAD_REQUEST, "undecodable"),
+            Self::BufferFull => (StatusCode::SERVICE_UNAVAILABLE, "buffer_full"),
+            Self::Incomplete => (StatusCode::SERVICE_UNAVAILABLE, "cut_short"),
+            Self::Unavailable => (StatusCode::SERVICE_UNAVAILABLE, "unavailable"),
+        }
+    }
+}
+
+/// Adds the header that tells a refused client what to do.
+pub fn with_advice(mut response: Response) -> Response {
+    let advice = match response.status() {
+        StatusCode::SERVICE_UNAVAILABLE => Some((header::RETRY_AFTER, "1")),
+        StatusCode::UNAUTHORIZED => Some((header::WWW_AUTHENTICATE, "Bearer")),
+        StatusCode::METHOD_NOT_ALLOWED => Some((header::ALLOW, "POST")),
+        _ => None,
+    };
+    let advice = advice.map(|(name, value)| (name, HeaderValue::from_static(value)));
+    response.headers_mut().extend(advice);
+    response
+}
+
+pub struct Service {
+    pub listen: Address,
+    tls: Option<ServerTls>,
+    max_connections: usize,
+    idle_timeout: Duration,
+}
+
+impl Service {
+    pub fn new(
+        listen: Address,
+        tls: Option<&ServerTlsSettings>,
+        max_connections: Option<NonZeroUsize>,
+        idle_timeout: Option<Period>,
+    ) -> settings::Result<Self> {
+        Ok(Self {
+            listen,
+            tls: tls.map(|tls| ServerTls::new(tls, true)).transpose()?,
+            max_connections: max_connections.map_or(DEFAULT_MAX_CONNECTIONS, NonZeroUsize::get),
+            idle_timeout: idle_timeout.map_or(http::USUAL_IDLE_TIMEOUT, |time| time.0),
+        })
+    }
+
+    pub fn start<F: Future<Output = Response> + Send + 'static>(
+        &self,
+        port: Port,
+        stop: CancellationToken,
+        respond: impl Fn(Request, Peer, Port) -> F + Clone + Send + Sync + 'static,
+    ) -> io::Result<Started> {
+        let listener = port.sockets().listen(&self.listen)?;
+        let (address, tls, idle_timeout) =
+            (listener.address().clone(), self.tls.clone(), self.idle_timeout);
+        let serving = listener.serve(self.max_connections, stop.clone(), move |stream, peer| {
+            let (tls, port, stop, respond) =
+                (tls.clone(), port.clone(), stop.clone(), respond.clone());
+            async move {
+                match stop.run_until_cancelled(ServerTls::secure(tls.as_ref(), stream)).await {
+                    Some(Ok(stream)) => {
+                        let handle = move |request| respond(request, peer, port.clone());
+                        http::serve(stream, idle_timeout, stop, handle).await
+                    }
+                    Some(Err(error)) => crate::net::tls_refusal(&error)
+                        .into_iter()
+                        .for_each(|cause| port.report_refusal("tls", peer, cause)),
+                    None => {}
+                }
+            }
+        });
+        Ok(Started { address: Some(address), task: Box::pin(serving) })
+    }
+}
+
+/// The setting `max_request_size`, in bytes.
+pub fn size_limit(size: Size) -> settings::Result<usize> {
+    if size.0 > Size::mib(1024).0 {
+        return Err(Error::new("max_request_size can be 1GiB at most"));
+    }
+    Ok(size.bytes())
+}
+
+pub fn header(headers: &HeaderMap, name: HeaderName) -> &str {
+    headers.get(name).map_or("", |value| value.to_str().unwrap_or("?"))
+}
+
+pub fn authorize(token: Option<&Secret>, headers: &HeaderMap) -> Result<(), Fault> {
+    let Some(token) = token else { return Ok(()) };
+    let given = header(headers, header::AUTHORIZATION)
+        .split_once(' ')
+        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
+    let genuine = given
+        .is_some_and(|(_, given)| given.trim().as_bytes().ct_eq(token.expose().as_bytes()).into());
+    if genuine { Ok(()) } else { Err(Fault::Unauthorized) }
+}
+
+pub fn compression(headers: &HeaderMap) -> Result<Compression, Fault> {
+    match header(headers, header::CONTENT_ENCODING).to_ascii_lowercase().as_str() {
+        "" | "identity" | "none" => Ok(Compression::None),
+        "gzip" | "x-gzip" => Ok(Compression::Gzip),
+        "deflate" => Ok(Compression::Zlib),
+        "zstd" => Ok(Compression::Zstd),
+        _ => Err(Fault::ContentEncoding),
+    }
+}
+
+/// Reads a body, once there is room for records of `tag`.
+pub async fn receive(
+    body: &mut Incoming,
+    tag: &str,
+    max_bytes: usize,
+    port: &Port,
+) -> Result<Source, Fault> {
+    if body.size_hint().lower() > max_bytes as u64 {
+        return Err(Fault::TooLarge(max_bytes));
+    }
+    if !port.admits(tag) {
+        let admission = tokio::time::timeout(ADMISSION_WAIT, port.admission(tag));
+        admission.await.map_err(|_| Fault::BufferFull)?;
+    }
+    let reading = tokio::time::timeout(BODY_TIMEOUT, read(body, max_bytes, port));
+    reading.await.unwrap_or(Err(Fault::Incomplete))
+}
+
+async fn read(body: &mut Incoming, max_bytes: usize, port: &Port) -> Result<Source, Fault> {
+    // One more byte, so that seeing the end takes no larger buffer.
+    let expected = body.size_hint().lower() as usize + 1;
+    let mut stream = StreamReader::new(body.into_data_stream().map_err(io::Error::other));
+    let mut inbox = port.inbox();
+    loop {
+        let arrival =
+            inbox.read(&mut stream, expected, false).await.map_err(|_| Fault::Incomplete)?;
+        let held = inbox.bytes().len();
+        match arrival {
+            _ if inbox.spilled() + held > max_bytes => return Err(Fault::TooLarge(max_bytes)),
+            Arrival::Data => {}
+            Arrival::Full => inbox.spill(held).await,
+            Arrival::End => return Ok(inbox.take(held).await),
+        }
+    }
+}
+
+/// Before an answer that needs no body. A client that is still sending would see a reset in its place.
+pub async fn discard(mut body: Incoming, headers: &HeaderMap, max_bytes: usize) {
+    if !headers.contains_key(header::EXPECT) && body.size_hint().lower() <= 2 * max_bytes as u64 {
+        let rest = async { while let Some(Ok(_)) = body.frame().await {} };
+        let _ = tokio::time::timeout(DISCARD_TIME, rest).await;
+    }
+}
+
+/// The whole body, on a worker.
+pub fn unpack(
+    source: &Source,
+    compression: Compression,
+    max_bytes: usize,
+) -> Result<Cow<'_, [u8]>, Fault> {
+    let body = source.view(source.all()).map_err(|_| Fault::Unavailable)?;
+    if compression == Compression::None || body.is_empty() {
+        return Ok(body);
+    }
+    let mut plain = Vec::new();
+    compression
+        .decoder(&*body)
+        .and_then(|decoder| decoder.take(max_bytes as u64 + 1).read_to_end(&mut plain))
+        .map_err(Fault::Unpacking)?;
+    if plain.len() > max_bytes { Err(Fault::TooLarge(max_bytes)) } else { Ok(plain.into()) }
+}
