@@ -1,5 +1,6 @@
 //! Fluentd's files, flags and metrics.
 
 mod differential;
+mod filters;
 mod loading;
 mod search;

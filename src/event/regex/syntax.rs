@@ -55,6 +55,11 @@ pub fn translate(pattern: &str) -> String {
                 class_depth = class_depth.saturating_sub(1);
                 out.push(c);
             }
+            // Ruby lets an anchor repeat. One that may be absent asks for nothing.
+            '^' | '$' if class_depth == 0 && rest.starts_with(['*', '?', '+']) => {
+                out.extend(rest.starts_with('+').then_some(c));
+                rest = rest[1..].strip_prefix('?').unwrap_or(&rest[1..]);
+            }
             // Doubled, these would be operations on sets.
             '~' if class_depth > 0 => out.push_str(r"\x7e"),
             '-' if class_depth > 0 && rest.starts_with('-') => {

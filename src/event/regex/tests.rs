@@ -23,6 +23,8 @@ fn patterns_mean_what_they_mean_in_ruby() {
         (r"^[^\s]+$", "a\u{a0}b", true),
         (r"^\h+$", "0aF", true),
         (r"^{.*}$", "{\"a\":1}", true),
+        (r"^*health$*", "GET /healthz", true),
+        (r"^+health", "GET /health", false),
         (r"^(?!kube-)", "kube-system", false),
         (r"a\Z", "a\n", true),
         (r"a\Z", "a\n\n", false),

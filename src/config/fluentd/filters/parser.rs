@@ -17,20 +17,20 @@ pub fn lower_output(section: &mut Section<'_>, context: &mut Context) -> Vec<Map
         let cause = "give either `tag`, or some of `remove_prefix` and `add_prefix`";
         section.report.error(&section.span, cause);
     }
+    if section.peek("format").is_some() && section.flag("time_parse") == Some(false) {
+        section.nodes(&["time_key"]);
+        section.default_to("time_key", "");
+    }
     let retag = Retag { tag, remove_prefix, add_prefix }
         .step(&section.span.clone(), context.emit_route(section));
     step(section, false, context).into_iter().chain([retag]).collect()
 }
 
-/// `estimates_time` is the default of `estimate_current_event`.
-fn step(section: &mut Section<'_>, estimates_time: bool, context: &Context) -> Option<Map> {
+/// The output leaves a line without a time alone, and knows no `@ERROR`.
+fn step(section: &mut Section<'_>, is_filter: bool, context: &Context) -> Option<Map> {
     let field = section.field("key_name").or_else(|| section.required("key_name"));
     if section.peek("format").is_none() && !section.keys().iter().any(|key| key == "<parse>") {
         section.report.error(&section.span, "`parser` needs a <parse> section");
-    }
-    if section.peek("format").is_some() && section.flag("time_parse") == Some(false) {
-        section.nodes(&["time_key"]);
-        section.default_to("time_key", "");
     }
     let parsing = parsers::take(section, context);
     section.ignore(&["suppress_parse_error_log"]);
@@ -38,10 +38,10 @@ fn step(section: &mut Section<'_>, estimates_time: bool, context: &Context) -> O
         ["reserve_data", "reserve_time", "remove_key_name_field", "replace_invalid_sequence"]
             .map(|key| section.is_on(key));
     let (into, prefix) = (section.text("hash_value_field"), section.text("inject_key_prefix"));
-    let reports = section.flag("emit_invalid_record_to_error") != Some(false);
+    let reports = is_filter && section.flag("emit_invalid_record_to_error") != Some(false);
     let (field, parsing) = field.zip(parsing)?;
 
-    let time = match parsing.estimates_time.unwrap_or(estimates_time) {
+    let time = match parsing.estimates_time.unwrap_or(is_filter) {
         _ if keeps_time => Some("record"),
         estimates => estimates.then_some("line_or_arrival"),
     };
