@@ -22,6 +22,7 @@ mod inputs;
 mod main_job;
 mod opensearch;
 mod otlp;
+mod outputs;
 mod reload;
 mod routes;
 mod shutdown;

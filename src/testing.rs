@@ -67,6 +67,10 @@ pub fn bodies(batch: &Batch) -> Vec<String> {
     batch.records().map(|record| text(record.body())).collect()
 }
 
+pub fn settings<T: serde::de::DeserializeOwned>(yaml: &str) -> T {
+    crate::config::node_of(yaml).and_then(|node| node.parse()).unwrap()
+}
+
 pub fn compile(
     yaml: &str,
     registry: &Registry,

@@ -180,21 +180,7 @@ impl Bench {
             assert!(!process.has_ended(), "the program has ended");
             TcpStream::connect(self.input.address()).is_ok()
         });
-        let lines = from_json_lines(
-            &std::fs::read_to_string(self.folder.path().join("input.jsonl")).unwrap(),
-        );
-        let mut sender = Sender::connect(&self.input.address());
-        for frame in lines.chunk_by(|a, b| a["tag"] == b["tag"] && b["new_frame"] != true) {
-            let time = |line: &Value| {
-                let parts = serde_json::from_value(line["time"].clone());
-                parts.map_or(usual_time(), |(seconds, nanos)| event_time(seconds, nanos))
-            };
-            let entries: Vec<_> =
-                frame.iter().map(|line| entry(time(line), &line["record"])).collect();
-            sender
-                .send(&Frame::of_entries(frame[0]["tag"].as_str().unwrap_or("app.test"), &entries));
-        }
-        drop(sender);
+        send_input(&self.folder.path().join("input.jsonl"), &self.input.address());
 
         let (mut documents, mut last) = (Vec::new(), Instant::now());
         let mut collect = || {
@@ -212,6 +198,20 @@ impl Bench {
         process.wait();
         collect();
         canonical(documents)
+    }
+}
+
+/// Sends a file in the form of `input.jsonl`, and waits for the acks.
+pub fn send_input(file: &Path, address: &str) {
+    let lines = from_json_lines(&std::fs::read_to_string(file).unwrap());
+    let mut sender = Sender::connect(address);
+    for frame in lines.chunk_by(|a, b| a["tag"] == b["tag"] && b["new_frame"] != true) {
+        let time = |line: &Value| {
+            let parts = serde_json::from_value(line["time"].clone());
+            parts.map_or(usual_time(), |(seconds, nanos)| event_time(seconds, nanos))
+        };
+        let entries: Vec<_> = frame.iter().map(|line| entry(time(line), &line["record"])).collect();
+        sender.send(&Frame::of_entries(frame[0]["tag"].as_str().unwrap_or("app.test"), &entries));
     }
 }
 

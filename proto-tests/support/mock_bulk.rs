@@ -188,7 +188,8 @@ fn serve(
     }
 }
 
-fn read_request(stream: &mut impl BufRead, connection: usize) -> Option<Request> {
+/// Gives a request's headers, as in [`Request`], and its body after decompression.
+pub fn read_http(stream: &mut impl BufRead) -> Option<(HashMap<String, String>, String)> {
     let head = stream.lines().map_while(Result::ok).take_while(|line| !line.is_empty());
     let headers: HashMap<_, _> = head
         .map(|line| {
@@ -202,6 +203,11 @@ fn read_request(stream: &mut impl BufRead, connection: usize) -> Option<Request>
         Some(_) => std::io::read_to_string(flate2::read::GzDecoder::new(&body[..])).unwrap(),
         None => String::from_utf8(body).unwrap(),
     };
+    Some((headers, text))
+}
+
+fn read_request(stream: &mut impl BufRead, connection: usize) -> Option<Request> {
+    let (headers, text) = read_http(stream)?;
     let is_bulk = headers.get(":request")?.contains("/_bulk");
     let lines = if is_bulk { from_json_lines(&text) } else { Vec::new() };
     let of_actions = |key: &str| {

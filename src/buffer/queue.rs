@@ -235,6 +235,11 @@ impl Queue {
         &self.folder.name
     }
 
+    /// Its folder.
+    pub fn path(&self) -> &std::path::Path {
+        &self.folder.path
+    }
+
     pub fn account(&self) -> &Account {
         &self.account
     }

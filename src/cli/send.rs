@@ -1,20 +1,22 @@
-//! A small Forward client.
+//! Sends lines of JSON with the `forward` output's client.
 
-use std::io::{self, BufRead, BufReader, Read, Write};
-use std::net::TcpStream;
+use std::io::{self, BufRead, BufReader};
 use std::time::Duration;
 
 use super::Result;
-use crate::codec::forward::handshake::{self, Helo};
+use crate::codec::forward::handshake;
 use crate::codec::{forward, json};
-use crate::event::msgpack::{self, Scan, Value, write};
+use crate::event::msgpack::{self, write};
 use crate::event::{Tag, Time};
 use crate::net::{self, Address};
+use crate::output::Compress;
+use crate::output::forward::{Connection, Dial, Frame, KeyWanted, Login, Timeouts};
 
 const FRAME_BYTES: usize = 1 << 20;
-const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
 /// The server holds an ack back for as long as its buffer is full.
 const ANSWER_TIME: Duration = Duration::from_secs(120);
+const TIMEOUTS: Timeouts =
+    Timeouts { connect: Duration::from_secs(10), send: ANSWER_TIME, ack: ANSWER_TIME };
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -38,7 +40,7 @@ pub struct Arguments {
 /// A line that is not a JSON object is named and skipped; the others are sent.
 pub fn send(arguments: &Arguments) -> Result {
     let at_server = |error: io::Error| format!("{}: {error}", arguments.to);
-    let mut client = Client::connect(arguments).map_err(at_server)?;
+    let mut connection = connect(arguments).map_err(at_server)?;
     let mut input = BufReader::with_capacity(FRAME_BYTES, io::stdin().lock());
     let (mut line, mut entries, mut count, mut bad_lines) = (Vec::new(), Vec::new(), 0, 0);
     for number in 1.. {
@@ -53,9 +55,8 @@ pub fn send(arguments: &Arguments) -> Result {
         }
         // What a slow writer has said so far does not wait for more.
         if count > 0 && (entries.len() >= FRAME_BYTES || !input.buffer().contains(&b'\n')) {
-            client
-                .send(&arguments.tag, std::mem::take(&mut count), &std::mem::take(&mut entries))
-                .map_err(at_server)?;
+            let (count, entries) = (std::mem::take(&mut count), std::mem::take(&mut entries));
+            deliver(&mut connection, &arguments.tag, count, entries).map_err(at_server)?;
         }
         if at_end {
             break;
@@ -90,69 +91,22 @@ fn add_entry(line: &[u8], entries: &mut Vec<u8>) -> std::result::Result<bool, St
     Ok(true)
 }
 
-struct Client(socket2::Socket);
+fn connect(arguments: &Arguments) -> io::Result<Connection> {
+    let host_name = &net::host_name();
+    let user = arguments.username.as_deref().zip(arguments.password.as_deref());
+    let login =
+        arguments.shared_key.as_ref().map(|shared_key| Login { host_name, shared_key, user });
+    Dial { address: &arguments.to, shuffles: false, tls: None, login, timeouts: TIMEOUTS }.connect()
+}
 
-impl Client {
-    fn connect(arguments: &Arguments) -> io::Result<Self> {
-        let socket: socket2::Socket = match &arguments.to {
-            Address::Tcp(address) => TcpStream::connect(address)?.into(),
-            Address::Unix(path) => net::connect_unix(path)?.into(),
-        };
-        socket.set_read_timeout(Some(if arguments.shared_key.is_some() {
-            HANDSHAKE_TIME
-        } else {
-            ANSWER_TIME
-        }))?;
-        let mut client = Self(socket);
-        if let Some(key) = &arguments.shared_key {
-            let helo = Helo::read(Value::trusted(&client.receive()?))
-                .ok_or(io::Error::other("the server did not start the handshake"))?;
-            let salt = handshake::random_salt();
-            let user = arguments.username.as_deref().zip(arguments.password.as_deref());
-            client.0.write_all(&helo.ping(&net::host_name(), &salt, key, user))?;
-            helo.check_pong(Value::trusted(&client.receive()?), &salt, key)
-                .map_err(io::Error::other)?;
-            client.0.set_read_timeout(Some(ANSWER_TIME))?;
+fn deliver(to: &mut Connection, tag: &Tag, count: usize, entries: Vec<u8>) -> io::Result<()> {
+    let frame = Frame::new(tag, count, entries, Compress::None, Some(handshake::random_salt()));
+    match to.send(&frame.bytes).and_then(|()| to.next_ack()) {
+        Ok(id) if frame.chunk.is_some_and(|chunk| chunk.as_bytes() == id) => Ok(()),
+        Ok(_) => Err(io::Error::other("the ack is for another chunk")),
+        Err(error) if error.get_ref().is_some_and(|cause| cause.is::<KeyWanted>()) => {
+            Err(io::Error::other(format!("{error}; set LOGWEIR_SHARED_KEY")))
         }
-        Ok(client)
-    }
-
-    fn send(&mut self, tag: &Tag, count: usize, entries: &[u8]) -> io::Result<()> {
-        let chunk = hex::encode(handshake::random_salt());
-        let mut frame = Vec::with_capacity(entries.len() + tag.len() + 64);
-        write::array(&mut frame, 3);
-        write::str(&mut frame, tag.as_bytes());
-        write::array(&mut frame, count);
-        frame.extend_from_slice(entries);
-        write::map(&mut frame, 1);
-        write::str(&mut frame, "chunk");
-        write::str(&mut frame, &chunk);
-        let written = self.0.write_all(&frame);
-        let answer = self.receive().map_err(|error| written.err().unwrap_or(error))?;
-        let answer = Value::trusted(&answer);
-        if Helo::read(answer).is_some() {
-            return Err(io::Error::other("the server wants a shared key; set LOGWEIR_SHARED_KEY"));
-        }
-        let acked = answer.get(b"ack").and_then(|id| id.token().bytes()) == Some(chunk.as_bytes());
-        if acked { Ok(()) } else { Err(io::Error::other("the answer is not an ack")) }
-    }
-
-    fn receive(&mut self) -> io::Result<Vec<u8>> {
-        let (mut message, mut scan) = (Vec::new(), Scan::at(0));
-        while let Some(needed) = scan
-            .needs(&message, 8 << 10)
-            .map_err(|_| io::Error::other("the answer is not the Forward protocol"))?
-        {
-            let start = message.len();
-            message.resize(needed, 0);
-            self.0.read_exact(&mut message[start..]).map_err(|error| match error.kind() {
-                io::ErrorKind::UnexpectedEof => io::Error::other(
-                    "the server closed the connection without an ack; its log says why",
-                ),
-                io::ErrorKind::WouldBlock => io::Error::other("the server did not answer in time"),
-                _ => error,
-            })?;
-        }
-        Ok(message)
+        Err(error) => Err(error),
     }
 }

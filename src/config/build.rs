@@ -40,6 +40,12 @@ impl Map {
         self.members.push((key.into_node(&value.span), value));
     }
 
+    /// Like [`Map::add`], but an earlier value of the key gives way.
+    pub fn set(&mut self, key: &str, value: impl IntoNode) {
+        self.members.retain(|(known, _)| known.text() != Some(key));
+        self.add(key, value);
+    }
+
     /// Like [`Map::add`], but before the member at `place`.
     pub fn insert(&mut self, place: usize, key: &str, value: impl IntoNode) {
         self.add(key, value);
@@ -81,6 +87,11 @@ impl Map {
         self.members.is_empty()
     }
 
+    /// `None` without members.
+    pub fn filled(self) -> Option<Self> {
+        Some(self).filter(|map| !map.is_empty())
+    }
+
     /// The map `{ key: self }`, which is how a component's kind is named.
     pub fn under(self, key: &str) -> Self {
         Self::at(&self.span.clone()).with(key, self)
@@ -101,6 +112,17 @@ pub fn key_under(parent: &str, name: &Text) -> Text {
 /// The template that gives just this text.
 pub fn literal(text: &Text) -> Text {
     text.clone().map(|text| text.replace('$', "$$"))
+}
+
+/// Makes the template of a path absolute, since the model starts a relative one at its file.
+pub fn from_working_directory(path: Text) -> Text {
+    path.map(|path| match std::env::current_dir().ok().filter(|_| !path.starts_with('/')) {
+        Some(folder) => {
+            let folder = folder.display().to_string().replace('$', "$$").replace('%', "%%");
+            format!("{}/{}", folder.trim_end_matches('/'), path.trim_start_matches("./"))
+        }
+        None => path,
+    })
 }
 
 impl IntoNode for Map {

@@ -66,6 +66,22 @@ impl Template {
         Ok(Self(parts))
     }
 
+    /// Cuts `text` into each `${...}` and the text between, for a setting with placeholders of its own.
+    pub fn pieces(mut text: &str) -> impl Iterator<Item = &str> {
+        std::iter::from_fn(move || {
+            let mut end = 0;
+            while end < text.len() && !text.as_bytes()[end..].starts_with(b"${") {
+                end += if text.as_bytes()[end..].starts_with(b"$$") { 2 } else { 1 };
+            }
+            if end == 0 {
+                end = text.find('}').map_or(text.len(), |at| at + 1);
+            }
+            let piece;
+            (piece, text) = text.split_at(end);
+            (end > 0).then_some(piece)
+        })
+    }
+
     /// A template that is just one field.
     pub fn field(path: FieldPath) -> Self {
         Self(vec![Part::Lookup { source: Source::Field(path), fallback: String::new() }])

@@ -5,15 +5,20 @@ mod certificate;
 mod datagram;
 mod encrypted_key;
 pub mod http;
+pub mod http_client;
 mod listener;
+mod renewing;
 mod sockets;
 mod tls;
+mod tls_client;
 
 pub use backoff::Backoff;
 pub use datagram::DatagramSocket;
 pub use listener::{Address, Listener, Peer, Stream, bind_unix, connect_unix, connection_limit};
+pub use renewing::Renewing;
 pub use sockets::{Estate, Sockets};
 pub use tls::{ClientTls, ServerTls, ServerTlsSettings, tls_refusal};
+pub use tls_client::ConnectorTls;
 
 pub fn host_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()

@@ -9,7 +9,7 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
-use rustls::{InconsistentKeys, RootCertStore, ServerConfig};
+use rustls::{InconsistentKeys, RootCertStore, ServerConfig, SupportedProtocolVersion};
 use serde::Deserialize;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio_rustls::server::TlsStream;
@@ -35,11 +35,21 @@ pub struct ServerTlsSettings {
 }
 
 #[derive(Debug, Clone, Copy, Deserialize)]
-enum Version {
+pub(super) enum Version {
     #[serde(rename = "1.2")]
     Tls12,
     #[serde(rename = "1.3")]
     Tls13,
+}
+
+impl Version {
+    pub(super) fn and_later(lowest: Option<Self>) -> &'static [&'static SupportedProtocolVersion] {
+        static ONLY_13: &[&SupportedProtocolVersion] = &[&rustls::version::TLS13];
+        match lowest {
+            Some(Self::Tls13) => ONLY_13,
+            Some(Self::Tls12) | None => rustls::DEFAULT_VERSIONS,
+        }
+    }
 }
 
 impl ServerTlsSettings {
@@ -90,12 +100,8 @@ impl ServerTls {
     pub fn new(settings: &ServerTlsSettings, speaks_http: bool) -> Result<Self> {
         let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
         let pair = settings.certified_key(&provider)?;
-        let versions = match settings.min_version {
-            Some(Version::Tls13) => &[&rustls::version::TLS13][..],
-            Some(Version::Tls12) | None => rustls::DEFAULT_VERSIONS,
-        };
         let builder = ServerConfig::builder_with_provider(provider.clone())
-            .with_protocol_versions(versions)
+            .with_protocol_versions(Version::and_later(settings.min_version))
             .map_err(Error::new)?;
         let builder = match &settings.client_ca {
             None => builder.with_no_client_auth(),
@@ -215,7 +221,7 @@ fn pem(file: &FilePath) -> Result<Vec<u8>> {
         .map_err(|error| error.at(&file.span))
 }
 
-fn certificates(file: &FilePath) -> Result<Vec<CertificateDer<'static>>> {
+pub(super) fn certificates(file: &FilePath) -> Result<Vec<CertificateDer<'static>>> {
     let found: std::result::Result<Vec<_>, _> =
         CertificateDer::pem_slice_iter(&pem(file)?).collect();
     found
@@ -231,11 +237,14 @@ fn private_key(file: &FilePath) -> Result<PrivateKeyDer<'static>> {
 }
 
 /// A key that is not encrypted needs no passphrase, and is not spoilt by one.
-fn unlocked_key(file: &FilePath, passphrase: Option<&Secret>) -> Result<PrivateKeyDer<'static>> {
+pub(super) fn unlocked_key(
+    file: &FilePath,
+    passphrase: Option<&Secret>,
+) -> Result<PrivateKeyDer<'static>> {
     encrypted_key::decrypt(&crate::event::lossy(&pem(file)?), passphrase.map(Secret::expose))
         .map_or_else(|| private_key(file), |key| key.map_err(|cause| unusable(file, cause)))
 }
 
-fn unusable(file: &FilePath, cause: impl std::fmt::Display) -> Error {
+pub(super) fn unusable(file: &FilePath, cause: impl std::fmt::Display) -> Error {
     file.span.error(format!("cannot use {}: {cause}", file.path.display()))
 }

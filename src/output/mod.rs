@@ -1,7 +1,12 @@
 //! The contract of an output, the one loop that drives them all, and the built-in ones.
 
+mod compression;
 mod delivery;
 mod document;
+pub mod file;
+pub mod forward;
+mod lines;
+pub mod loki;
 pub mod opensearch;
 pub mod stdout;
 
@@ -9,6 +14,7 @@ use std::num::NonZeroUsize;
 use std::ops::Range;
 use std::time::Duration;
 
+pub use compression::Compress;
 pub use delivery::{Delivery, Detours, Fallbacks, Queues, Sinks};
 pub use document::{DocumentShape, DocumentWriter, TimeFormat};
 use serde::Deserialize;
@@ -47,6 +53,11 @@ pub trait Output: Send + Sync {
 
 /// Takes a stream of records, and answers for them on each commit.
 pub trait Sink: Send {
+    /// Comes before the first record. The sink may keep a file of its own in its queue's `folder`.
+    fn resume(&mut self, _folder: &std::path::Path) -> std::io::Result<()> {
+        Ok(())
+    }
+
     fn write(&mut self, partition: &str, batch: &Batch, records: Range<usize>);
 
     /// The bytes written since the last commit.
@@ -54,6 +65,9 @@ pub trait Sink: Send {
 
     /// Sends what was written, and starts afresh.
     fn commit(&mut self) -> Commit;
+
+    /// The records of all commits so far have left the queue.
+    fn lease_finished(&mut self) {}
 }
 
 /// The partition keys of a batch's records, as runs.
@@ -103,6 +117,26 @@ pub enum Answer {
     /// Nothing arrived, and one record may be the cause. They are sent again in halves, and one
     /// that is refused alone gets this verdict.
     Split(Verdict),
+}
+
+impl Answer {
+    /// From the verdicts on runs of records. If all are to be sent again, the commit has failed.
+    pub fn of_runs<'v>(runs: impl Iterator<Item = (&'v Verdict, usize)> + Clone) -> Self {
+        let mut verdicts = runs.clone().map(|(verdict, _)| verdict);
+        match verdicts.next() {
+            None => Self::Delivered,
+            Some(Verdict::Delivered) if verdicts.all(|it| *it == Verdict::Delivered) => {
+                Self::Delivered
+            }
+            Some(Verdict::Retry(cause)) if verdicts.all(|it| matches!(it, Verdict::Retry(_))) => {
+                Self::Failed(cause.clone())
+            }
+            Some(_) => Self::Each(
+                runs.flat_map(|(verdict, count)| std::iter::repeat_n(verdict.clone(), count))
+                    .collect(),
+            ),
+        }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -157,6 +191,8 @@ pub struct Pacing {
     pub max_wait: Duration,
     /// The most commits in flight.
     pub workers: usize,
+    /// What the output can do with, whatever is configured.
+    pub most_workers: usize,
     pub first_retry_wait: Duration,
     pub longest_retry_wait: Duration,
 }
@@ -168,6 +204,7 @@ impl Default for Pacing {
             max_records: 10_000,
             max_wait: Duration::from_secs(1),
             workers: 1,
+            most_workers: usize::MAX,
             first_retry_wait: Duration::from_millis(250),
             longest_retry_wait: Duration::from_secs(10),
         }
@@ -249,7 +286,11 @@ impl PacingSettings {
             max_bytes: self.batch.max_size.map_or(defaults.max_bytes, Size::bytes),
             max_records: self.batch.max_records.map_or(defaults.max_records, NonZeroUsize::get),
             max_wait: self.batch.max_wait.map_or(defaults.max_wait, |wait| wait.0),
-            workers: self.workers.map_or(defaults.workers, |workers| workers.get().into()),
+            workers: self
+                .workers
+                .map_or(defaults.workers, |workers| workers.get().into())
+                .min(defaults.most_workers),
+            most_workers: defaults.most_workers,
             first_retry_wait,
             longest_retry_wait: self
                 .retry

@@ -1,43 +1,97 @@
-//! Prints records as JSON lines.
+//! Prints records: as JSON documents, or in a line format.
 
 use std::io::{self, Write};
 use std::ops::Range;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Deserialize;
 
+use super::lines::{self, FormatSettings, LineFormat};
 use super::{
     Answer, Cause, Commit, DocumentShape, DocumentWriter, Output, OutputContext, Pacing, Sink,
     TimeFormat,
 };
 use crate::codec::json;
-use crate::event::Batch;
+use crate::event::{Batch, lossy};
 use crate::settings::Result;
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Settings {
     time_key: Option<String>,
     tag_key: Option<String>,
     metadata_key: Option<String>,
-    #[serde(default)]
-    time_format: TimeFormat,
+    time_format: Option<TimeFormat>,
     /// Adds nothing but the time, and the keys that are named.
     #[serde(default)]
     bare: bool,
+    format: Option<FormatSettings>,
 }
 
-pub struct Stdout(DocumentShape);
+/// What a record is written as.
+#[derive(Clone)]
+pub enum Layout {
+    Document(DocumentShape),
+    Line(Arc<LineFormat>),
+}
 
-pub fn build(settings: Settings, _: &OutputContext<'_>) -> Result<Stdout> {
+impl Layout {
+    /// All that is known about a record, as JSON.
+    pub fn whole_document() -> Self {
+        Self::Document(shape(Settings::default()))
+    }
+
+    pub fn write(
+        &self,
+        writer: &mut DocumentWriter,
+        batch: &Batch,
+        records: Range<usize>,
+        out: &mut Vec<u8>,
+    ) {
+        match self {
+            Self::Document(shape) => {
+                let mut documents = writer.documents(shape, out);
+                for index in records {
+                    documents.write(batch.record(index));
+                    documents.put(b"\n");
+                }
+            }
+            Self::Line(format) => {
+                let mut lines = format.writer();
+                records.for_each(|index| lines.write(batch.record(index), out));
+            }
+        }
+    }
+}
+
+fn shape(settings: Settings) -> DocumentShape {
     let usual = |key: &str| (!settings.bare).then(|| key.to_owned());
-    Ok(Stdout(DocumentShape {
+    DocumentShape {
         time_key: settings.time_key.unwrap_or_else(|| DocumentShape::TIME_KEY.to_owned()),
         tag_key: settings.tag_key.or_else(|| usual("tag")),
         metadata_key: settings.metadata_key.or_else(|| usual("metadata")),
-        time_format: settings.time_format,
+        time_format: settings.time_format.unwrap_or_default(),
         with_otel: !settings.bare,
-    }))
+    }
+}
+
+pub struct Stdout(Layout);
+
+pub fn build(mut settings: Settings, _: &OutputContext<'_>) -> Result<Stdout> {
+    let Some(format) = settings.format.take() else {
+        return Ok(Stdout(Layout::Document(shape(settings))));
+    };
+    let span = format.span.clone();
+    let keys = [&settings.time_key, &settings.tag_key, &settings.metadata_key];
+    if keys.iter().any(|key| key.is_some()) || settings.time_format.is_some() || settings.bare {
+        return Err(span.error("`format` stands alone; its `add` puts fields into the record"));
+    }
+    let format = LineFormat::new(format, "\n")?;
+    if format.is_binary() {
+        return Err(span.error("MessagePack could take control of a terminal; write it to a file"));
+    }
+    Ok(Stdout(Layout::Line(Arc::new(format))))
 }
 
 impl Output for Stdout {
@@ -46,27 +100,37 @@ impl Output for Stdout {
     }
 
     fn open(&self, _: &[u8], _: &tokio::runtime::Handle) -> io::Result<Box<dyn Sink>> {
-        Ok(Box::new(Lines {
-            shape: self.0.clone(),
+        Ok(Box::new(Printer {
+            layout: self.0.clone(),
             writer: DocumentWriter::default(),
             text: Vec::new(),
         }))
     }
 }
 
-struct Lines {
-    shape: DocumentShape,
+struct Printer {
+    layout: Layout,
     writer: DocumentWriter,
     text: Vec<u8>,
 }
 
-impl Sink for Lines {
-    fn write(&mut self, _: &str, batch: &Batch, records: Range<usize>) {
-        let mut documents = self.writer.documents(&self.shape, &mut self.text);
-        for index in records {
-            documents.write(batch.record(index));
-            documents.put(b"\n");
+impl Printer {
+    fn print(&self, text: &[u8]) -> io::Result<()> {
+        let mut stdout = io::stdout().lock();
+        if let Layout::Document(_) = self.layout {
+            json::write_for_terminal(&mut stdout, text)?;
+        } else {
+            let mut harmless = Vec::with_capacity(text.len());
+            lines::write_harmless(&mut harmless, &lossy(text), &["\t", "\n", "\r\n"]);
+            stdout.write_all(&harmless)?;
         }
+        stdout.flush()
+    }
+}
+
+impl Sink for Printer {
+    fn write(&mut self, _: &str, batch: &Batch, records: Range<usize>) {
+        self.layout.write(&mut self.writer, batch, records, &mut self.text);
     }
 
     fn size(&self) -> usize {
@@ -74,10 +138,8 @@ impl Sink for Lines {
     }
 
     fn commit(&mut self) -> Commit {
-        let mut stdout = io::stdout().lock();
-        match json::write_for_terminal(&mut stdout, &std::mem::take(&mut self.text))
-            .and_then(|()| stdout.flush())
-        {
+        let text = std::mem::take(&mut self.text);
+        match self.print(&text) {
             Ok(()) => Answer::Delivered.into(),
             Err(error) => Answer::Failed(Cause::new("write", error)).into(),
         }

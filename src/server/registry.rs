@@ -48,6 +48,9 @@ impl Registry {
             .stage("sample", stage::sample::build)
             .stage("transform", stage::transform::build)
             .stage("volume", stage::volume::build)
+            .output("file", output::file::build)
+            .output("forward", output::forward::build)
+            .output("loki", output::loki::build)
             .output("opensearch", output::opensearch::build)
             .output("stdout", output::stdout::build)
     }

@@ -105,3 +105,11 @@ pub fn write_event_time(out: &mut Vec<u8>, time: Time) {
     out.extend_from_slice(&(time.seconds() as u32).to_be_bytes());
     out.extend_from_slice(&time.nanos().to_be_bytes());
 }
+
+/// Writes an EventTime, or whole seconds for a time that none holds.
+pub fn write_time(out: &mut Vec<u8>, time: Time) {
+    match u32::try_from(time.seconds()) {
+        Ok(_) => write_event_time(out, time),
+        Err(_) => crate::event::msgpack::write::int(out, time.seconds()),
+    }
+}

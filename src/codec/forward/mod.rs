@@ -5,7 +5,9 @@ mod frame;
 mod framer;
 pub mod handshake;
 
-pub use entry::{Content, EntryFault, event_time, read_entry, read_message, write_event_time};
+pub use entry::{
+    Content, EntryFault, event_time, read_entry, read_message, write_event_time, write_time,
+};
 pub use frame::{Mode, Options, Signal, write_ack};
 pub use framer::{Encoding, EntryEnd, Framer, Layout};
 

@@ -24,6 +24,7 @@ pub struct Encoder {
     members: Vec<Member>,
     hasher: RandomState,
     sorted: Vec<u64>,
+    ruby_floats: bool,
 }
 
 /// Every member is written with a comma before it. Closing the object turns the first into `{`.
@@ -54,6 +55,11 @@ pub struct Written {
 }
 
 impl Encoder {
+    /// Writes `1.0e-05` where others write `0.00001`, as Fluentd's lines have it.
+    pub fn with_ruby_floats() -> Self {
+        Self { ruby_floats: true, ..Self::default() }
+    }
+
     pub fn value(&mut self, out: &mut Vec<u8>, value: Value<'_>) {
         self.next_value(out, &mut value.reader());
     }
@@ -85,6 +91,13 @@ impl Encoder {
                     self.next_value(out, reader);
                 }
                 out.push(b']');
+            }
+            Token::F64(number)
+                if self.ruby_floats
+                    && number.is_normal()
+                    && !(1e-4..1e15).contains(&number.abs()) =>
+            {
+                out.extend_from_slice(crate::codec::scalar::ruby::float_text(number).as_bytes())
             }
             scalar => write_scalar(out, scalar),
         }

@@ -141,8 +141,9 @@ pub fn float_text(value: f64) -> String {
     if !value.is_finite() {
         return value.to_string().replace("inf", "Infinity");
     }
-    // Rust changes to an exponent at the same sizes as Ruby.
-    let text = format!("{value:?}");
+    // Rust changes to an exponent at the same sizes as Ruby, but for whole numbers of 16 digits.
+    let is_long = value.abs() >= 1e15 && value.fract() == 0.0;
+    let text = if is_long { format!("{value:e}") } else { format!("{value:?}") };
     let Some((digits, exponent)) = text.split_once('e') else { return text };
     let point = if digits.contains('.') { "" } else { ".0" };
     format!("{digits}{point}e{:+03}", exponent.parse::<i32>().expect("a number"))

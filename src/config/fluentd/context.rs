@@ -34,6 +34,8 @@ pub struct Context {
     /// Fluentd's count of processes.
     pub workers: u64,
     pub root_dir: Option<Text>,
+    /// Of the files and folders that outputs make.
+    pub permissions: [Option<Text>; 2],
     pub buffer_paths: Vec<Text>,
     /// That of the label that the plugin stands in.
     pub route: String,
@@ -57,6 +59,7 @@ impl Context {
             plugins: Vec::new(),
             workers: 1,
             root_dir: None,
+            permissions: [None, None],
             buffer_paths: Vec::new(),
             route: MAIN_ROUTE.to_owned(),
             error_route: None,

@@ -17,8 +17,6 @@ const TUNING: &[&str] = &[
     "enable_size_metrics",
     "enable_jit",
     "disable_shared_socket",
-    "file_permission",
-    "dir_permission",
     "umask",
     "config_include_dir",
     "log_level",
@@ -31,6 +29,7 @@ const TUNING: &[&str] = &[
 pub fn lower(root: &mut Section<'_>, context: &mut Context) {
     let Some(Child { mut section, .. }) = root.child("system") else { return };
     context.root_dir = section.text("root_dir");
+    context.permissions = ["file_permission", "dir_permission"].map(|key| section.text(key));
     context.workers = section.integer("workers").map_or(1, |count| count.value);
     if context.workers > 1 {
         section.report.notice(&section.span, "one logweir process does the work of all `workers`");

@@ -54,6 +54,7 @@ impl Worker {
     }
 
     pub fn run(mut self) {
+        self.insist(|worker| worker.sink.resume(worker.queue.path()));
         let pacing = self.delivery.pacing;
         loop {
             // Aiming a little low spares most leases a second, tiny request.
@@ -153,6 +154,7 @@ impl Worker {
             self.settle(outcome, written, &mut outbox, &mut progress);
         }
         self.insist(|_| outbox.lease.finish(progress.checkpoint.as_deref()));
+        self.sink.lease_finished();
         // The pause comes once for each round of the queue, since records further on may be for a
         // partition that has recovered.
         if self.lane == Lane::Parked && progress.parked && !progress.delivered {

@@ -7,16 +7,14 @@ use base64::engine::general_purpose::STANDARD as BASE64;
 use opensearch::auth::{ClientCertificate, Credentials};
 use opensearch::cert::{Certificate, CertificateValidation};
 use opensearch::http::Url;
-use opensearch::http::headers::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue};
+use opensearch::http::headers::{AUTHORIZATION, HeaderMap, HeaderValue};
 use opensearch::http::transport::{SingleNodeConnectionPool, Transport, TransportBuilder};
 
 use super::Settings;
 use super::aws::Signer;
 use crate::net::ClientTls;
+use crate::net::http_client::{add_headers, root_cause, secret_header};
 use crate::settings::{Error, Result};
-
-/// They describe the body, which only the output knows.
-const BODY_HEADERS: [&str; 3] = ["content-length", "content-encoding", "transfer-encoding"];
 
 pub struct Access {
     tls: ClientTls,
@@ -31,13 +29,7 @@ impl Access {
         let tls = settings.tls.as_ref().map(|tls| tls.value.clone()).unwrap_or_default();
         let mut headers = HeaderMap::new();
         headers.extend(authorization(settings)?.map(|value| (AUTHORIZATION, value)));
-        for (name, value) in settings.headers.iter().flat_map(|pairs| &pairs.0) {
-            let known = HeaderName::try_from(&name.value)
-                .ok()
-                .filter(|name| !BODY_HEADERS.contains(&name.as_str()))
-                .ok_or_else(|| name.span.error("a header cannot have this name"))?;
-            headers.insert(known, header(value.expose()).map_err(|error| error.at(&name.span))?);
-        }
+        add_headers(settings.headers.as_ref(), &mut headers)?;
         if let Some(aws) = &settings.aws
             && (headers.contains_key(AUTHORIZATION) || tls.identity()?.is_some())
         {
@@ -105,21 +97,5 @@ fn authorization(settings: &Settings) -> Result<Option<HeaderValue>> {
         },
         _ => return Err(Error::new("give only one of `username`, `basic_auth` and `api_key`")),
     };
-    header(&text).map(Some)
-}
-
-fn header(text: &str) -> Result<HeaderValue> {
-    let mut value = HeaderValue::try_from(text)
-        .map_err(|_| Error::new("a header's value cannot hold control characters"))?;
-    value.set_sensitive(true);
-    Ok(value)
-}
-
-/// The outer errors repeat the URL; the innermost says what happened.
-pub fn root_cause(mut error: &dyn std::error::Error) -> String {
-    #[expect(deprecated, reason = "the client's BuildError implements only `cause`")]
-    while let Some(cause) = error.cause() {
-        error = cause;
-    }
-    error.to_string()
+    secret_header(&text).map(Some)
 }

@@ -17,7 +17,7 @@ use aws_credential_types::provider::{self, ProvideCredentials, SharedCredentials
 use opensearch::http::transport::TransportBuilder;
 use serde::Deserialize;
 
-use super::access::root_cause;
+use crate::net::http_client::root_cause;
 use crate::output::Cause;
 use crate::settings::{FilePath, Result, Secret, Spanned};
 

@@ -14,7 +14,8 @@ use opensearch::http::{Method, StatusCode, Url};
 use parking_lot::Mutex;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, PercentEncode, utf8_percent_encode};
 
-use super::access::{Access, root_cause};
+use super::access::Access;
+use crate::net::http_client::{parse_retry_after, root_cause};
 use crate::output::Cause;
 use crate::settings::Result;
 
@@ -123,11 +124,4 @@ impl Cluster {
 pub fn escaped(name: &str) -> PercentEncode<'_> {
     const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
     utf8_percent_encode(name, RESERVED)
-}
-
-fn parse_retry_after(text: &str) -> Option<Duration> {
-    text.trim().parse().map(Duration::from_secs).ok().or_else(|| {
-        let until = jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(text).ok()?;
-        until.duration_since(jiff::Timestamp::now()).try_into().ok()
-    })
 }

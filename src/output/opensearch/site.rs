@@ -1,7 +1,6 @@
 //! A cluster, with what is known about it. An output has one, unless its URLs take their host from
 //! the record.
 
-use std::io::Write;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -171,13 +170,7 @@ impl Site {
         let mut body = request.clone();
         let mut headers = vec![(CONTENT_TYPE, "application/x-ndjson")];
         if *compression == RequestCompression::Gzip {
-            let mut encoder =
-                flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
-            body = encoder
-                .write_all(&body)
-                .and_then(|()| encoder.finish())
-                .expect("writing to a vector cannot fail")
-                .into();
+            body = crate::output::compression::gzip(&body, 1).into();
             headers.push((HeaderName::from_static("content-encoding"), "gzip"));
         }
         // The path's type holds for all items. It needs an index before it, which each overrides.

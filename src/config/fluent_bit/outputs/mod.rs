@@ -1,5 +1,8 @@
 //! The outputs. Every one that matches a record gets a copy of it.
 
+mod file;
+mod forward;
+mod loki;
 mod opensearch;
 
 use super::document::Kind;
@@ -24,6 +27,9 @@ type Lower = fn(&mut Section<'_>, &mut Context<'_>) -> Option<Lowered>;
 const PLUGINS: &[(&str, Lower)] = &[
     ("opensearch", |section, context| opensearch::lower(section, context, true)),
     ("es", |section, context| opensearch::lower(section, context, false)),
+    ("file", file::lower),
+    ("forward", forward::lower),
+    ("loki", loki::lower),
     ("stdout", stdout),
     ("null", null),
     ("prometheus_exporter", prometheus_exporter),
@@ -120,6 +126,20 @@ pub fn uses_tls(section: &mut Section<'_>) -> bool {
         );
     }
     true
+}
+
+/// The `tls` of `forward` and `loki`, if it is on.
+fn connector_tls(section: &mut Section<'_>, context: &Context<'_>) -> Option<Map> {
+    let passphrase = section.optional_secret("tls.key_passwd");
+    let needs_13 = section.text("tls.min_version").is_some_and(|it| it.value.ends_with("1.3"));
+    let checks_name = section.flag("tls.verify_hostname") != Some(false);
+    section.ignore(&["tls.debug"]);
+    uses_tls(section).then(|| {
+        opensearch::client_tls(section, context)
+            .maybe("key_passphrase", passphrase)
+            .maybe("verify_name", (!checks_name).then_some(false))
+            .maybe("min_version", needs_13.then_some("1.3"))
+    })
 }
 
 fn stdout(section: &mut Section<'_>, _: &mut Context<'_>) -> Option<Lowered> {

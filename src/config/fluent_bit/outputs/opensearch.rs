@@ -153,7 +153,7 @@ fn with_plain_keys(accessors: &str, replaces_dots: bool) -> String {
     parts.map(part).collect::<Vec<_>>().join("'")
 }
 
-fn client_tls(section: &mut Section<'_>, context: &Context<'_>) -> Map {
+pub(super) fn client_tls(section: &mut Section<'_>, context: &Context<'_>) -> Map {
     let verifies = section.flag("tls.verify") != Some(false);
     if verifies {
         section.refuse(&["tls.vhost"], "put the name that the certificate has into `host`");

@@ -69,7 +69,7 @@ pub struct Buffering {
     pub keeps_rejects: bool,
     pub threads: Option<Spanned<u64>>,
     is_file: bool,
-    chunk_bytes: Option<Spanned<u64>>,
+    pub chunk_bytes: Option<Spanned<u64>>,
     chunk_records: Option<Spanned<u64>>,
     total_bytes: Option<Spanned<u64>>,
     overflow: Option<&'static str>,

@@ -1,7 +1,11 @@
 //! The `<match>` sections, and the `<store>` and `<secondary>` sections within them.
 
 mod buffer;
+mod file;
+pub mod format;
+mod forward;
 mod label_router;
+mod loki;
 mod opensearch;
 mod placeholders;
 mod rewrite_tag_filter;
@@ -38,6 +42,9 @@ const PLUGINS: &[(&str, Lower)] = &[
     ("copy", Lower::Copy),
     ("detect_exceptions", Lower::Steps(filters::detect_exceptions::lower_output)),
     ("label_router", Lower::Steps(label_router::lower)),
+    ("file", Lower::Output("time", file::lower)),
+    ("forward", Lower::Output("tag", forward::lower)),
+    ("loki", Lower::Output("", loki::lower)),
     ("null", Lower::Steps(routing::null)),
     ("opensearch", Lower::Output("tag", opensearch::PLAIN)),
     ("opensearch_data_stream", Lower::Output("tag", opensearch::DATA_STREAM)),
@@ -52,6 +59,7 @@ const PLUGINS: &[(&str, Lower)] = &[
     ("retag", Lower::Steps(routing::retag)),
     ("rewrite_tag_filter", Lower::Steps(rewrite_tag_filter::lower)),
     ("route", Lower::Steps(routing::route)),
+    ("secondary_file", Lower::Output("", file::lower_secondary)),
     ("stdout", Lower::Output("tag", stdout::lower)),
 ];
 

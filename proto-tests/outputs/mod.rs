@@ -1,0 +1,19 @@
+//! The outputs `stdout`, `file`, `forward` and `loki`.
+
+mod file;
+mod forward;
+mod loki;
+mod mock_loki;
+mod receivers;
+mod recorded;
+
+use serde_json::{Value, json};
+
+/// An output that neither lingers nor backs off for long.
+fn eager(kind: &str, settings: Value) -> Value {
+    json!({
+        kind: settings,
+        "batch": { "max_wait": "20ms" },
+        "retry": { "first_wait": "20ms", "max_wait": "200ms" },
+    })
+}

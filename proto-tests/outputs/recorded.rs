@@ -1,0 +1,110 @@
+//! The same file and input give the same printed lines, files and Loki entries as in Fluentd or
+//! Fluent Bit, also after `convert`.
+//!
+//! A case is `cases/NAME.conf`, and `NAME.jsonl` is what the tool made of `input.jsonl`. Where the
+//! tool is at hand, that is checked, or rewritten if `RECORD` is set.
+
+use std::net::TcpStream;
+use std::path::PathBuf;
+use std::process::Command;
+
+use rustix::process::Signal;
+use serde_json::json;
+use tempfile::TempDir;
+
+use super::file::files;
+use super::mock_loki::MockLoki;
+use crate::support::differential::send_input;
+use crate::support::environment::{peer, variable_value};
+use crate::support::net::{ReservedPort, port_of};
+use crate::support::process::{Process, run};
+use crate::support::server::{logweir, repository};
+use crate::support::wait::wait_until;
+
+fn case_file(name: &str) -> PathBuf {
+    repository().join("proto-tests/outputs/cases").join(name)
+}
+
+/// All that the program left behind once it was stopped, in sorted lines.
+fn results(case: &str, mut program: Command, converts: bool) -> Vec<String> {
+    let (folder, input, loki) =
+        (TempDir::new().unwrap(), ReservedPort::new(), MockLoki::start(None));
+    let prepare = |command: &mut Command| {
+        let ports = [("INPUT_PORT", port_of(&input.address())), ("LOKI_PORT", loki.port)];
+        command.current_dir(&folder).envs(ports.map(|(name, port)| (name, port.to_string())));
+        command.env("TZ", "Asia/Kolkata");
+    };
+    let mut file = folder.path().join("case.conf");
+    std::fs::copy(case_file(&format!("{case}.conf")), &file).unwrap();
+    if converts {
+        let mut convert = logweir();
+        prepare(&mut convert);
+        let yaml = run(convert.arg("convert").arg(&file), "").expect_success();
+        file.set_extension("yaml");
+        std::fs::write(&file, yaml).unwrap();
+    }
+    prepare(&mut program);
+    let mut process = Process::spawn(program.arg("-c").arg(&file));
+    wait_until("the input", || {
+        assert!(!process.has_ended(), "the program has ended");
+        TcpStream::connect(input.address()).is_ok()
+    });
+    send_input(&case_file("input.jsonl"), &input.address());
+    process.signal(Signal::TERM);
+    process.wait();
+
+    let printed = process.lines_from(0);
+    let printed = printed.split_inclusive('\n').filter(|line| !line.contains(" [warn]: "));
+    let files = files(&folder.path().join("out")).into_iter().map(|(name, bytes)| {
+        json!({ "file": name, "content": String::from_utf8(bytes.clone()).unwrap_or(hex::encode(bytes)) })
+    });
+    let all = printed.map(|line| json!({ "printed": line })).chain(files).chain(loki.entries());
+    let mut lines: Vec<_> = all.map(|result| result.to_string()).collect();
+    lines.sort();
+    lines
+}
+
+fn check(case: &str, tool: &str, flags: &[&str]) {
+    let recording = case_file(&format!("{case}.jsonl"));
+    let compare = |who: &str, found: Vec<String>| {
+        let expected = std::fs::read_to_string(&recording).unwrap();
+        let missing = expected.lines().filter(|line| !found.iter().any(|it| it == line));
+        let extra = found.iter().filter(|line| !expected.lines().any(|it| it == *line));
+        let differences =
+            missing.map(|it| format!("- {it}\n")).chain(extra.map(|it| format!("+ {it}\n")));
+        assert!(expected.lines().eq(&found), "{who}:\n{}", differences.collect::<String>());
+    };
+    if let Some(program) = peer(tool) {
+        let mut program = Command::new(program);
+        program.args(flags);
+        let found = results(case, program, false);
+        if variable_value("RECORD").is_some() {
+            std::fs::write(&recording, found.join("\n") + "\n").unwrap();
+        }
+        compare(tool, found);
+    }
+    compare("logweir", results(case, logweir(), false));
+    compare("logweir after convert", results(case, logweir(), true));
+}
+
+const FLUENTD_FLAGS: &[&str] = &["--no-supervisor", "-q"];
+
+#[test]
+fn fluentds_printed_lines() {
+    check("fluentd-stdout", "FLUENTD", FLUENTD_FLAGS);
+}
+
+#[test]
+fn fluentds_files() {
+    check("fluentd-file", "FLUENTD", FLUENTD_FLAGS);
+}
+
+#[test]
+fn fluentds_loki_entries() {
+    check("fluentd-loki", "FLUENTD", FLUENTD_FLAGS);
+}
+
+#[test]
+fn fluent_bits_files_and_loki_entries() {
+    check("fluent-bit", "FLUENT_BIT", &["-q"]);
+}

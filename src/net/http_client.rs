@@ -1,0 +1,169 @@
+//! Posts bodies to one URL. It follows no redirect, since that could carry the credentials
+//! elsewhere, and uses no proxy.
+
+use std::time::Duration;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD as BASE64;
+use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue, RETRY_AFTER};
+use reqwest::{Client, StatusCode, Url};
+
+use super::{ConnectorTls, Renewing};
+use crate::settings::{Error, Pairs, Result, Secret, Spanned};
+
+/// Of a reply's body, which only ever explains a status.
+const KEPT_BYTES: usize = 2048;
+
+/// They describe the body, which only the output knows.
+const BODY_HEADERS: [&str; 3] = ["content-length", "content-encoding", "transfer-encoding"];
+
+pub type HeaderSettings = Pairs<Spanned<String>, Secret>;
+
+pub struct Endpoint {
+    pub url: Url,
+    pub username: Option<Secret>,
+    pub password: Option<Secret>,
+    pub bearer_token: Option<Spanned<Secret>>,
+    pub headers: Option<HeaderSettings>,
+    pub tls: Option<Spanned<ConnectorTls>>,
+    pub timeout: Duration,
+}
+
+pub struct HttpClient {
+    url: Url,
+    client: Renewing<Client>,
+}
+
+pub struct Reply {
+    pub status: StatusCode,
+    pub retry_after: Option<Duration>,
+    /// The start of the body.
+    pub text: String,
+}
+
+pub struct Failure {
+    pub is_timeout: bool,
+    pub detail: String,
+}
+
+impl Endpoint {
+    fn headers(&self) -> Result<HeaderMap> {
+        let mut headers = HeaderMap::new();
+        add_headers(self.headers.as_ref(), &mut headers)?;
+        let authorization = match (&self.username, &self.password, &self.bearer_token) {
+            (None, None, None) => return Ok(headers),
+            (Some(user), password, None) => {
+                let password = password.as_ref().map_or("", Secret::expose);
+                format!("Basic {}", BASE64.encode(format!("{}:{password}", user.expose())))
+            }
+            (None, None, Some(token)) => format!("Bearer {}", token.value.expose()),
+            (None, Some(_), _) => return Err(Error::new("`password` needs `username`")),
+            (Some(_), _, Some(token)) => {
+                return Err(token.span.error("give either `bearer_token` or `username`"));
+            }
+        };
+        headers.insert(AUTHORIZATION, secret_header(&authorization)?);
+        Ok(headers)
+    }
+}
+
+impl HttpClient {
+    pub fn new(endpoint: Endpoint) -> Result<Self> {
+        let headers = endpoint.headers()?;
+        let Endpoint { url, tls, timeout, .. } = endpoint;
+        let tls = match tls {
+            Some(tls) if url.scheme() == "http" => {
+                return Err(tls
+                    .span
+                    .error("`tls` has no effect on an http:// URL; write https://"));
+            }
+            tls => (url.scheme() == "https").then(|| tls.map(|tls| tls.value).unwrap_or_default()),
+        };
+        let client = Renewing::new(move || {
+            let builder = Client::builder()
+                .no_proxy()
+                .redirect(reqwest::redirect::Policy::none())
+                .timeout(timeout)
+                .user_agent(concat!("logweir/", env!("CARGO_PKG_VERSION")))
+                .default_headers(headers.clone());
+            let builder = match &tls {
+                Some(tls) => builder.tls_backend_preconfigured(tls.config()?),
+                // Plain HTTP must also work where the system has no authorities to load.
+                None => builder.tls_certs_only([]),
+            };
+            builder.build().map_err(|error| Error::new(root_cause(&error)))
+        })?;
+        Ok(Self { url, client })
+    }
+
+    /// Scheme, host and port, which are safe to log.
+    pub fn origin(&self) -> String {
+        self.url.origin().ascii_serialization()
+    }
+
+    pub async fn post(
+        &self,
+        headers: HeaderMap,
+        body: Vec<u8>,
+    ) -> std::result::Result<Reply, Failure> {
+        let request = self.client.get().post(self.url.clone()).headers(headers).body(body);
+        let mut response = request.send().await.map_err(|error| Failure {
+            is_timeout: error.is_timeout(),
+            detail: format!("{}: {}", self.origin(), root_cause(&error.without_url())),
+        })?;
+        let mut start = Vec::new();
+        while start.len() < KEPT_BYTES
+            && let Ok(Some(bytes)) = response.chunk().await
+        {
+            start.extend(bytes.iter().take(KEPT_BYTES - start.len()));
+        }
+        let retry_after = response.headers().get(RETRY_AFTER);
+        Ok(Reply {
+            status: response.status(),
+            retry_after: retry_after.and_then(|value| parse_retry_after(value.to_str().ok()?)),
+            text: String::from_utf8_lossy(&start).trim().to_owned(),
+        })
+    }
+}
+
+/// The URL is not repeated in the error, because it may hold a password.
+pub fn parse_url(text: &Spanned<Secret>, example: &str) -> Result<Url> {
+    Url::parse(text.value.expose())
+        .ok()
+        .filter(|url| matches!(url.scheme(), "http" | "https"))
+        .ok_or_else(|| text.span.error(format!("expected a URL such as {example}")))
+}
+
+pub fn add_headers(settings: Option<&HeaderSettings>, headers: &mut HeaderMap) -> Result<()> {
+    for (name, value) in settings.iter().flat_map(|pairs| &pairs.0) {
+        let known = HeaderName::try_from(&name.value)
+            .ok()
+            .filter(|name| !BODY_HEADERS.contains(&name.as_str()))
+            .ok_or_else(|| name.span.error("a header cannot have this name"))?;
+        headers.insert(known, secret_header(value.expose()).map_err(|error| error.at(&name.span))?);
+    }
+    Ok(())
+}
+
+pub fn secret_header(text: &str) -> Result<HeaderValue> {
+    let mut value = HeaderValue::try_from(text)
+        .map_err(|_| Error::new("a header's value cannot hold control characters"))?;
+    value.set_sensitive(true);
+    Ok(value)
+}
+
+/// The outer errors repeat the URL; the innermost says what happened.
+pub fn root_cause(mut error: &dyn std::error::Error) -> String {
+    #[expect(deprecated, reason = "the OpenSearch client's BuildError implements only `cause`")]
+    while let Some(cause) = error.cause() {
+        error = cause;
+    }
+    error.to_string()
+}
+
+pub fn parse_retry_after(text: &str) -> Option<Duration> {
+    text.trim().parse().map(Duration::from_secs).ok().or_else(|| {
+        let until = jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(text).ok()?;
+        until.duration_since(jiff::Timestamp::now()).try_into().ok()
+    })
+}

@@ -1,0 +1,199 @@
+//! Tells, after a crash, which of the queued records are in their files already.
+//!
+//! - Before lines are appended, a plan is synced here: for each file its end, the length and
+//!   checksum of what is added, and the ids of the records. The outcome follows it.
+//! - A plan without an outcome was cut short, and the files decide: an append that is whole counts,
+//!   and the start of one is cut off. Whole lines are never taken back, so a reader sees each once.
+//! - The queue offers all those records again, and the ones that count are passed over.
+//! - The journal is emptied only when its records have left the queue for good.
+//!
+//! An entry is a length, a checksum and MessagePack. Reading stops at the first that is not sound.
+
+use std::ffi::OsStr;
+use std::fs::OpenOptions;
+use std::io::{self, ErrorKind};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::time::SystemTime;
+
+use foldhash::HashSet;
+
+use crate::buffer::fs::{Access, Disk, File, FileSystem};
+use crate::event::RecordId;
+use crate::event::msgpack::{self, Token, Value, write};
+
+/// Records that were written come first in the queue. Ids that are left after this many leases are
+/// of records that had left it.
+const LEASES_TO_WAIT: u32 = 100;
+
+/// What is about to be added to one file.
+pub struct Planned<'p> {
+    pub path: &'p Path,
+    pub start: u64,
+    pub bytes: &'p [u8],
+    pub ids: &'p [RecordId],
+}
+
+pub struct Journal {
+    file: Box<dyn File>,
+    end: u64,
+    /// Records that an earlier run wrote.
+    written: HashSet<RecordId>,
+    leases: u32,
+}
+
+impl Journal {
+    /// A file that has changed since `started` has another writer, and is not cut.
+    pub fn open(folder: &Path, started: SystemTime) -> io::Result<Self> {
+        let file = Disk.open(&folder.join("appends"), Access::Write)?;
+        Disk.sync_dir(folder)?;
+        let mut content = vec![0; file.size()? as usize];
+        file.read_at(&mut content, 0)?;
+        let mut journal = Self { file, end: 0, written: HashSet::default(), leases: 0 };
+        let mut rest = &content[..];
+        while let Some(plan) = next_entry(&mut rest) {
+            let recorded = next_entry(&mut rest);
+            journal.end = (content.len() - rest.len()) as u64;
+            let appends: Vec<_> = plan.items().map(Append::read).collect();
+            let outcome: Vec<_> = match recorded {
+                Some(outcome) => {
+                    outcome.items().map(|it| it.token() == Token::Bool(true)).collect()
+                }
+                None => appends.iter().map(|it| it.is_some_and(|it| it.settle(started))).collect(),
+            };
+            for (append, _) in appends.iter().zip(&outcome).filter(|(_, counts)| **counts) {
+                let ids = append.iter().flat_map(|append| append.ids.as_chunks().0);
+                journal.written.extend(ids.map(|id| RecordId(u128::from_le_bytes(*id))));
+            }
+            if recorded.is_none() {
+                journal.conclude(&outcome);
+                break;
+            }
+        }
+        journal.file.truncate(journal.end)?;
+        Ok(journal)
+    }
+
+    /// Whether an earlier run wrote this record. It says so once.
+    #[inline]
+    pub fn take_written(&mut self, id: RecordId) -> bool {
+        !self.written.is_empty() && self.written.remove(&id)
+    }
+
+    pub fn expects_repeats(&self) -> bool {
+        !self.written.is_empty()
+    }
+
+    pub fn plan(&mut self, appends: &[Planned<'_>]) -> io::Result<()> {
+        let mut plan = Vec::new();
+        write::array(&mut plan, appends.len());
+        for Planned { path, start, bytes, ids } in appends {
+            write::array(&mut plan, 5);
+            write::bin(&mut plan, std::path::absolute(path)?.as_os_str().as_bytes());
+            for number in [*start, bytes.len() as u64, crc32c::crc32c(bytes).into()] {
+                write::uint(&mut plan, number);
+            }
+            write::bin(
+                &mut plan,
+                &ids.iter().flat_map(|id| id.0.to_le_bytes()).collect::<Vec<_>>(),
+            );
+        }
+        self.add(&plan, true)
+    }
+
+    /// Says which appends of the last plan were made.
+    pub fn conclude(&mut self, outcome: &[bool]) {
+        let mut entry = Vec::new();
+        write::array(&mut entry, outcome.len());
+        outcome.iter().for_each(|&is_made| write::bool(&mut entry, is_made));
+        // Files can prove a success, but other lines may take the place of an append that failed.
+        if self.add(&entry, outcome.contains(&false)).is_err() {
+            // Forgetting can only double records, while a plan left open could cut later ones.
+            self.clear();
+        }
+    }
+
+    /// All records that were appended in this run have left the queue.
+    pub fn lease_finished(&mut self) {
+        self.leases = self.leases.saturating_add(1);
+        if self.written.is_empty() || self.leases >= LEASES_TO_WAIT {
+            self.written = HashSet::default();
+            self.clear();
+        }
+    }
+
+    fn clear(&mut self) {
+        if self.end > 0 && self.file.truncate(0).is_ok() {
+            self.end = 0;
+        }
+    }
+
+    fn add(&mut self, content: &[u8], syncs: bool) -> io::Result<()> {
+        let head = [content.len() as u32, crc32c::crc32c(content)].map(u32::to_le_bytes);
+        let entry = [head.as_flattened(), content].concat();
+        let written = self.file.write_at(&entry, self.end);
+        match written.and_then(|()| if syncs { self.file.sync() } else { Ok(()) }) {
+            Ok(()) => self.end += entry.len() as u64,
+            Err(error) => return self.file.truncate(self.end).and(Err(error)),
+        }
+        Ok(())
+    }
+}
+
+fn next_entry<'j>(journal: &mut &'j [u8]) -> Option<Value<'j>> {
+    let (length, rest) = journal.split_first_chunk()?;
+    let (checksum, rest) = rest.split_first_chunk()?;
+    let (content, rest) = rest.split_at_checked(u32::from_le_bytes(*length) as usize)?;
+    let is_sound = crc32c::crc32c(content) == u32::from_le_bytes(*checksum);
+    let entry = msgpack::check(content).ok().filter(|_| is_sound)?;
+    *journal = rest;
+    Some(entry)
+}
+
+/// A [`Planned`] append as it was read back.
+#[derive(Clone, Copy)]
+struct Append<'j> {
+    path: &'j Path,
+    start: u64,
+    length: u64,
+    checksum: u64,
+    ids: &'j [u8],
+}
+
+impl<'j> Append<'j> {
+    fn read(append: Value<'j>) -> Option<Self> {
+        use Token::{Bin, Uint};
+        match append.items().map(Value::token).collect::<Vec<_>>()[..] {
+            [Bin(path), Uint(start), Uint(length), Uint(checksum), Bin(ids)] => {
+                Some(Self { path: OsStr::from_bytes(path).as_ref(), start, length, checksum, ids })
+            }
+            _ => None,
+        }
+    }
+
+    /// Whether it is whole and synced. In doubt it is not, and its records are written again.
+    fn settle(self, started: SystemTime) -> bool {
+        let settled = || {
+            let file = OpenOptions::new().read(true).write(true).open(self.path)?;
+            let _ = file.lock();
+            let found = file.metadata()?;
+            let added = found.len().saturating_sub(self.start);
+            let is_whole = added >= self.length && {
+                let mut bytes = vec![0; self.length as usize];
+                file.read_exact_at(&mut bytes, self.start)?;
+                u64::from(crc32c::crc32c(&bytes)) == self.checksum
+            };
+            if !is_whole && (1..=self.length).contains(&added) && found.modified()? < started {
+                file.set_len(self.start)?;
+            }
+            file.sync_data().map(|()| is_whole)
+        };
+        settled().unwrap_or_else(|error: io::Error| {
+            if error.kind() != ErrorKind::NotFound {
+                tracing::warn!(path = ?self.path, %error, "cannot check the end of a file");
+            }
+            false
+        })
+    }
+}

@@ -1,0 +1,103 @@
+//! Appends records to files whose paths come from the tag, fields and time.
+//!
+//! A record is delivered once its line and the way to its file are synced. The [`journal`] makes
+//! that happen once, also across a crash. No file stays open between commits.
+
+mod append;
+mod journal;
+mod parts;
+mod path;
+mod sink;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use serde::Deserialize;
+
+use self::append::Permissions;
+use self::parts::PartSettings;
+use self::path::PathTemplate;
+use self::sink::Files;
+use super::lines::{FormatSettings, LineFormat};
+use super::stdout::Layout;
+use super::{Compress, Output, OutputContext, Pacing, Partitions, Sink};
+use crate::event::{Batch, Features, Zone};
+use crate::metrics::Throttle;
+use crate::settings::{Period, Result, Spanned};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Settings {
+    path: Spanned<String>,
+    #[serde(default)]
+    time_zone: Zone,
+    time_slice: Option<Period>,
+    parts: Option<Spanned<PartSettings>>,
+    format: Option<FormatSettings>,
+    #[serde(default)]
+    compression: Compress,
+    #[serde(default)]
+    permissions: Permissions,
+    symlink: Option<Spanned<String>>,
+}
+
+struct Shared {
+    name: String,
+    path: PathTemplate,
+    symlink: Option<PathTemplate>,
+    parts: PartSettings,
+    layout: Layout,
+    compression: Compress,
+    permissions: Permissions,
+    /// What changed a file after this was not a run that crashed.
+    built: SystemTime,
+    log: Throttle,
+}
+
+pub struct File(Arc<Shared>);
+
+pub fn build(settings: Settings, context: &OutputContext<'_>) -> Result<File> {
+    let features = Features {
+        time_zone: Some(settings.time_zone.rules().clone()),
+        time_slice: settings.time_slice.map(|slice| slice.0),
+        ..Features::default()
+    };
+    let path = PathTemplate::new(&settings.path, &features)?;
+    if let Some(parts) = settings.parts.as_ref().filter(|_| !path.has_parts()) {
+        return Err(parts.span.error("`parts` needs ${part} in `path`"));
+    }
+    let symlink = settings.symlink.map(|text| match PathTemplate::new(&text, &features)? {
+        link if link.has_parts() => Err(text.span.error("only `path` can have ${part}")),
+        link => Ok(link),
+    });
+    let format = settings.format.map(|format| LineFormat::new(format, "\n")).transpose()?;
+    Ok(File(Arc::new(Shared {
+        name: context.name.to_owned(),
+        path,
+        symlink: symlink.transpose()?,
+        parts: settings.parts.map(|parts| parts.value).unwrap_or_default(),
+        layout: format.map_or_else(Layout::whole_document, |format| Layout::Line(format.into())),
+        compression: settings.compression,
+        permissions: settings.permissions,
+        built: SystemTime::now(),
+        log: Throttle::default(),
+    })))
+}
+
+impl Output for File {
+    /// Each file costs a sync per commit, so commits are large. A queue has one journal.
+    fn pacing(&self) -> Pacing {
+        Pacing { max_bytes: 8 << 20, max_records: 50_000, most_workers: 1, ..Pacing::default() }
+    }
+
+    fn partition(&self, batch: &Batch, keys: &mut Partitions) {
+        let mut paths = self.0.path.renderer();
+        batch.records().for_each(|record| keys.push(paths.render(record), 1));
+    }
+
+    fn open(&self, _: &[u8], _: &tokio::runtime::Handle) -> std::io::Result<Box<dyn Sink>> {
+        Ok(Box::new(Files::new(self.0.clone())))
+    }
+}

@@ -1,0 +1,196 @@
+//! Records as lines of text, for every output that writes some. docs/lines.md has the settings.
+
+mod added;
+mod body;
+#[cfg(test)]
+mod tests;
+
+use std::io::Write;
+
+use serde::Deserialize;
+
+use self::added::{Added, AddedSettings, Adder};
+use self::body::{Body, BodyWriter, Encoding, SingleField, Values};
+use crate::event::msgpack::Value;
+use crate::event::{Features, FieldPath, Record, Renderer, Template, TimePrinter, Zone};
+use crate::settings::{Pairs, Result, Span, Spanned, TextOr};
+
+const RFC_3339: &str = "%Y-%m-%dT%H:%M:%S.%N%:z";
+
+/// The name of an encoding, or all the settings.
+pub type FormatSettings = Spanned<TextOr<Settings>>;
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct Settings {
+    line: Option<Spanned<String>>,
+    end: Option<String>,
+    time_format: Option<Spanned<String>>,
+    time_zone: Zone,
+    add: Option<Pairs<String, Spanned<TextOr<AddedSettings>>>>,
+    record: Encoding,
+    fields: Vec<FieldPath>,
+    delimiter: Option<String>,
+    label_delimiter: Option<String>,
+    delimiter_replacement: Option<String>,
+    quote_all: bool,
+    values: Values,
+    single_field: SingleField,
+    trim_newline: bool,
+}
+
+pub struct LineFormat {
+    parts: Vec<Part>,
+    time: TimePrinter,
+    added: Vec<Added>,
+    body: Body,
+    trim_newline: bool,
+}
+
+enum Part {
+    Text(String),
+    Time,
+    Tag,
+    Record,
+    Lookup(Template),
+}
+
+impl LineFormat {
+    /// `end` closes a line of text where the settings name nothing else.
+    pub fn new(settings: FormatSettings, end: &str) -> Result<Self> {
+        let Spanned { value, span } = settings;
+        let settings = match value {
+            TextOr::Map(settings) => settings,
+            TextOr::Text(name) => {
+                let content = crate::settings::Content::Text(name.into());
+                let record = crate::settings::Node { content, span: span.clone() }.parse()?;
+                Settings { record, ..Settings::default() }
+            }
+        };
+        Self::of(settings, end, &span)
+    }
+
+    /// The record as JSON, and nothing around it.
+    pub fn json(end: &str, span: &Span) -> Result<Self> {
+        Self::of(Settings::default(), end, span)
+    }
+
+    fn of(mut settings: Settings, end: &str, span: &Span) -> Result<Self> {
+        let mut parts = match &settings.line {
+            Some(line) => parts(&line.value).map_err(|cause| line.span.error(cause))?,
+            None => vec![Part::Record],
+        };
+        let end = if settings.record.is_binary() { "" } else { end };
+        parts.push(Part::Text(settings.end.take().unwrap_or_else(|| end.to_owned())));
+        let (format, place) = match &settings.time_format {
+            Some(format) => (format.value.as_str(), &format.span),
+            None => (RFC_3339, span),
+        };
+        let time = TimePrinter::new(format, settings.time_zone.rules().clone())
+            .map_err(|cause| place.error(cause))?;
+        let added = settings.add.take().map_or_else(Vec::new, |pairs| pairs.0).into_iter();
+        Ok(Self {
+            parts,
+            time,
+            added: added.map(|(key, value)| Added::new(key, value)).collect::<Result<_>>()?,
+            trim_newline: settings.trim_newline,
+            body: Body::new(settings).map_err(|cause| span.error(cause))?,
+        })
+    }
+
+    pub fn is_binary(&self) -> bool {
+        self.body.encoding.is_binary()
+    }
+
+    /// A writer for the records of one batch.
+    pub fn writer<'a>(&self) -> LineWriter<'_, 'a> {
+        let lookups = self.parts.iter().filter_map(|part| match part {
+            Part::Lookup(template) => Some(template.renderer()),
+            _ => None,
+        });
+        LineWriter {
+            format: self,
+            time: self.time.clone(),
+            lookups: lookups.collect(),
+            adder: Adder::new(&self.added),
+            body: self.body.writer(),
+            text: String::new(),
+        }
+    }
+}
+
+fn parts(line: &str) -> std::result::Result<Vec<Part>, String> {
+    let part = |piece| {
+        Ok(match piece {
+            "${time}" => Part::Time,
+            "${tag}" => Part::Tag,
+            "${record}" => Part::Record,
+            _ if piece.contains('$') => Part::Lookup(Template::parse(piece, &Features::default())?),
+            _ => Part::Text(piece.to_owned()),
+        })
+    };
+    Template::pieces(line).map(part).collect()
+}
+
+pub struct LineWriter<'f, 'a> {
+    format: &'f LineFormat,
+    time: TimePrinter,
+    lookups: Vec<Renderer<'f, 'a>>,
+    adder: Adder<'f, 'a>,
+    body: BodyWriter<'f>,
+    text: String,
+}
+
+impl<'a> LineWriter<'_, 'a> {
+    pub fn write(&mut self, record: Record<'a>, out: &mut Vec<u8>) {
+        self.write_as(record, record.body(), out);
+    }
+
+    /// With `body` in place of the record's own.
+    pub fn write_as(&mut self, record: Record<'a>, body: Value<'_>, out: &mut Vec<u8>) {
+        let (body, time) = (self.adder.add_to(body, record), record.entry.time);
+        let mut lookups = self.lookups.iter_mut();
+        for part in &self.format.parts {
+            self.text.clear();
+            match part {
+                Part::Text(text) => out.extend_from_slice(text.as_bytes()),
+                Part::Time => self.time.print(time, &mut self.text),
+                // A sender's tag must not add a column or a line.
+                Part::Tag => write_harmless(out, record.tag(), &[]),
+                Part::Lookup(_) => {
+                    let lookup = lookups.next().expect("one for each such part");
+                    lookup.render(record, time, None, &mut self.text);
+                }
+                Part::Record => {
+                    let start = out.len();
+                    self.body.write(body, time, out);
+                    if self.format.trim_newline {
+                        let text = &out[start..];
+                        let text = text.strip_suffix(b"\n").unwrap_or(text);
+                        out.truncate(start + text.strip_suffix(b"\r").unwrap_or(text).len());
+                    }
+                }
+            }
+            out.extend_from_slice(self.text.as_bytes());
+        }
+    }
+}
+
+/// Writes `text` with its control characters escaped as in JSON, except those that start one of
+/// the `kept` sequences.
+pub fn write_harmless(out: &mut Vec<u8>, text: &str, kept: &[&str]) {
+    let (bytes, mut start) = (text.as_bytes(), 0);
+    for (at, byte) in bytes.iter().enumerate() {
+        let (code, len) = match (byte, bytes.get(at + 1)) {
+            (0..0x20 | 0x7f, _) if !kept.iter().any(|kept| text[at..].starts_with(kept)) => {
+                (byte, 1)
+            }
+            (0xc2, Some(code @ 0x80..=0x9f)) => (code, 2),
+            _ => continue,
+        };
+        out.extend_from_slice(&bytes[start..at]);
+        let _ = write!(out, "\\u{code:04x}");
+        start = at + len;
+    }
+    out.extend_from_slice(&bytes[start..]);
+}
