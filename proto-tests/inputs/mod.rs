@@ -2,7 +2,9 @@
 
 mod forward;
 mod http;
+mod import;
 mod keys;
+mod recorded;
 mod syslog;
 
 use serde_json::{Value, json};

@@ -1,5 +1,6 @@
 use std::collections::BTreeMap;
 use std::io;
+use std::path::PathBuf;
 
 use serde_json::json;
 
@@ -7,7 +8,7 @@ use super::reading::{self, print_rows};
 use super::{Place, Result, chores, wrong_usage};
 use crate::buffer::{DEAD_LETTERS, Snapshot, Soundness, parked_queue_after};
 use crate::event::Time;
-use crate::server::{Purged, Selection};
+use crate::server::{Chore, Import, Imported, Purged, Registry, Selection};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -47,6 +48,30 @@ pub enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Take over the chunks in a stopped Fluentd's file buffer, and remove them
+    Import(ImportArguments),
+}
+
+#[derive(clap::Args)]
+pub struct ImportArguments {
+    /// Holds the chunks, also in folders below it
+    #[arg(value_name = "DIR")]
+    folder: PathBuf,
+    /// The output for all of them [default: the one whose buffer path a chunk is in]
+    #[arg(long, value_name = "NAME")]
+    output: Option<String>,
+    /// The tag for chunks that name none
+    #[arg(long)]
+    tag: Option<String>,
+    /// Leave the files where they are
+    #[arg(long)]
+    keep: bool,
+    /// Import what precedes the damage in a chunk, which is left all the same
+    #[arg(long)]
+    salvage: bool,
+    /// Print the result as JSON
+    #[arg(long)]
+    json: bool,
 }
 
 #[derive(clap::Args)]
@@ -65,7 +90,7 @@ impl Choice {
     }
 }
 
-pub fn run(command: Command, place: &Place) -> Result {
+pub fn run(command: Command, place: &Place, registry: &Registry) -> Result {
     match command {
         Command::Ls { choice, json } => {
             let queues = reading::open_queues(place, &choice.queue)?;
@@ -80,6 +105,23 @@ pub fn run(command: Command, place: &Place) -> Result {
         ),
         Command::Verify { queue, json } => verify(&reading::open_queues(place, &queue)?, json),
         Command::Purge { choice, dry_run, json } => purge(&choice, dry_run, json, place),
+        Command::Import(arguments) => import(arguments, place, registry),
+    }
+}
+
+fn import(arguments: ImportArguments, place: &Place, registry: &Registry) -> Result {
+    let ImportArguments { folder, output, tag, keep, salvage, json } = arguments;
+    let import = Import { folder: std::path::absolute(folder)?, output, tag, keep, salvage };
+    let imported: Imported = chores::perform(Chore::Import(import), place, registry)?;
+    if json {
+        println!("{}", serde_json::to_string(&imported)?);
+    } else {
+        println!("{} records imported from {} chunks", imported.records, imported.chunks);
+        imported.left.iter().for_each(|left| eprintln!("{:?}: {}", left.path, left.cause));
+    }
+    match imported.left.len() {
+        0 => Ok(()),
+        left => Err(format!("{left} chunks are left").into()),
     }
 }
 

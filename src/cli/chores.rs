@@ -27,7 +27,10 @@ fn perform_with<T: DeserializeOwned>(
     place: &Place,
     pipeline: impl FnOnce() -> Result<Pipeline>,
 ) -> Result<T> {
-    let data_dir = reading::existing_data_dir(place)?;
+    // An import may come before the first start.
+    let is_first = matches!(chore, Chore::Import(_)) && place.config.is_some();
+    let data_dir =
+        if is_first { place.find_data_dir()? } else { reading::existing_data_dir(place)? };
     let answer = if control::answers(&data_dir) {
         control::ask(&data_dir, &Request::Perform { chore }, |line| {
             serde_json::from_value(line).into_iter().for_each(show_progress)

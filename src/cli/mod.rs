@@ -114,7 +114,7 @@ pub fn main(registry: &Registry) -> ExitCode {
         Some(Command::Status) => status(&place),
         Some(Command::Reload) => reload(&place),
         Some(Command::DeadLetters(command)) => dead_letters::run(command, &place, registry),
-        Some(Command::Buffer(command)) => buffer::run(command, &place),
+        Some(Command::Buffer(command)) => buffer::run(command, &place, registry),
         Some(Command::Drain(arguments)) => drain::run(arguments, &place, registry),
     };
     match outcome {

@@ -1,6 +1,7 @@
 //! Wire formats. Everything here works on bytes that it is given, and opens nothing.
 
 mod compression;
+pub mod fluentd_chunk;
 pub mod form;
 pub mod forward;
 pub mod json;

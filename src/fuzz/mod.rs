@@ -4,6 +4,7 @@
 
 mod chunk;
 mod config;
+mod fluentd_chunk;
 mod forward;
 mod lines;
 mod lua;
@@ -39,6 +40,7 @@ pub static CHECKS: &[Check] = &[
     lua::ANALYSIS,
     config::YAML,
     chunk::PAYLOAD,
+    fluentd_chunk::FILES,
 ];
 
 fn texts(seeds: &[&str]) -> Vec<Vec<u8>> {

@@ -10,6 +10,7 @@
 mod detour;
 mod gate;
 mod holds;
+mod import;
 mod inbox;
 mod jobs;
 mod port;
@@ -25,6 +26,7 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use foldhash::HashMap;
+pub use import::Load;
 pub use inbox::{Arrival, Inbox, Source};
 use parking_lot::{Mutex, RwLock};
 pub use port::{Port, PortId, Receipt};

@@ -38,6 +38,10 @@ impl Entrance {
     }
 }
 
+pub(super) fn records_counter(metrics: &Metrics, input: &str) -> Counter {
+    metrics.counter("logweir_input_records_total", "Records received.", &[("input", input)])
+}
+
 /// One input's access to the intake.
 #[derive(Clone)]
 pub struct Port(Arc<Entrance>, Sockets);
@@ -56,7 +60,7 @@ impl Port {
             name: input.to_owned(),
             stop,
             is_closed: AtomicBool::new(false),
-            records: metrics.counter("logweir_input_records_total", "Records received.", labels),
+            records: records_counter(metrics, input),
             bytes: metrics.counter(
                 "logweir_input_bytes_total",
                 "Bytes of MessagePack in the records received.",

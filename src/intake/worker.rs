@@ -338,18 +338,8 @@ impl Feed<'_> {
         });
     }
 
-    /// Makes a dead letter of something that should have been a record. It is kept in the field
-    /// `entry`: as it is if it is MessagePack that a record can hold, and as bytes otherwise.
+    /// Makes a dead letter of something that should have been a record.
     pub fn reject(&mut self, tag: &Tag, raw: &[u8], reason: &'static str, detail: impl ToString) {
-        let mut body = Vec::with_capacity(raw.len() + 16);
-        write::map(&mut body, 1);
-        write::str(&mut body, "entry");
-        match msgpack::check(raw) {
-            Ok(value) if msgpack::nests_within(value, MAX_DEPTH - 1) => body.extend_from_slice(raw),
-            _ => write::bin(&mut body, raw),
-        }
-        let entry =
-            Entry::new(RecordId::fresh(self.now), self.now, self.now, Slice::new(0, 0..body.len()));
         let letter = DeadLetter::new("input", &self.entrance.name, reason, &detail.to_string());
         if self.entrance.may_log(reason) {
             tracing::warn!(
@@ -361,8 +351,7 @@ impl Feed<'_> {
                 letter.detail
             );
         }
-        let batch =
-            Batch { tag: tag.clone(), entries: vec![entry], store: Store::new([body.into()]) };
+        let batch = rejected_entry(tag, raw, self.now);
         self.receive(batch, |worker, batch| worker.packer.dead_letter(&letter, &batch));
     }
 
@@ -371,4 +360,18 @@ impl Feed<'_> {
         self.entrance.bytes.inc_by(batch.size() as u64);
         self.worker.watched(self.route, batch, place);
     }
+}
+
+/// Keeps `raw` in the field `entry`: as it is if it is MessagePack that a record can hold, and as
+/// bytes otherwise.
+pub(super) fn rejected_entry(tag: &Tag, raw: &[u8], now: Time) -> Batch {
+    let mut body = Vec::with_capacity(raw.len() + 16);
+    write::map(&mut body, 1);
+    write::str(&mut body, "entry");
+    match msgpack::check(raw) {
+        Ok(value) if msgpack::nests_within(value, MAX_DEPTH - 1) => body.extend_from_slice(raw),
+        _ => write::bin(&mut body, raw),
+    }
+    let entry = Entry::new(RecordId::fresh(now), now, now, Slice::new(0, 0..body.len()));
+    Batch { tag: tag.clone(), entries: vec![entry], store: Store::new([body.into()]) }
 }

@@ -21,7 +21,7 @@ use serde::Deserialize;
 
 use crate::event::Batch;
 use crate::metrics::Metrics;
-use crate::settings::{Period, Size, Spanned};
+use crate::settings::{Period, Size, Spanned, TextOr};
 
 /// What an output's constructor gets besides its settings.
 pub struct OutputContext<'a> {
@@ -223,8 +223,20 @@ pub struct PacingSettings {
     max_size: Option<Size>,
     /// The route for records that the destination rejects.
     on_error: Option<Spanned<String>>,
-    /// Where a Fluentd has kept this output's chunks: a folder, or a file name with a `*`.
-    pub fluentd_buffer: Option<std::path::PathBuf>,
+    /// As text, it is the `path`.
+    fluentd_buffer: Option<TextOr<FluentdBuffer>>,
+}
+
+/// What the import of a Fluentd's chunks needs to know of an output.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct FluentdBuffer {
+    /// Where Fluentd has kept them: a folder, or a file name with a `*`.
+    pub path: Option<std::path::PathBuf>,
+    /// Has the steps that belong to the output, and ends in it.
+    pub route: Option<Spanned<String>>,
+    /// The output writes just this field, so a line in a chunk is its text.
+    pub line_field: Option<String>,
 }
 
 /// What happens to new records while the output's queue is full.
@@ -258,6 +270,16 @@ struct RetrySettings {
 impl PacingSettings {
     pub const KEYS: [&str; 7] =
         ["batch", "workers", "retry", "when_full", "max_size", "on_error", "fluentd_buffer"];
+
+    pub fn fluentd_buffer(&self) -> FluentdBuffer {
+        match &self.fluentd_buffer {
+            Some(TextOr::Text(path)) => {
+                FluentdBuffer { path: Some(path.into()), ..Default::default() }
+            }
+            Some(TextOr::Map(settings)) => settings.clone(),
+            None => FluentdBuffer::default(),
+        }
+    }
 
     pub fn fallbacks(&self) -> crate::settings::Result<Fallbacks> {
         let RetrySettings { give_up_after, then_to, .. } = &self.retry;

@@ -31,14 +31,14 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
-pub use upkeep::{Chore, Drained, Progress, Purged, Redirect, Selection};
+pub use upkeep::{Chore, Drained, Import, Imported, Progress, Purged, Redirect, Selection};
 
 use self::control::Status;
 use self::endpoints::Endpoints;
 use self::inputs::Inputs;
 use self::outputs::Outputs;
 use self::storage::Storage;
-use self::upkeep::Upkeep;
+use self::upkeep::{Heir, Upkeep};
 use crate::buffer::DEAD_LETTERS;
 use crate::intake::{self, Intake};
 use crate::net::Address;
@@ -78,6 +78,7 @@ impl Server {
             orphans: Vec::new(),
             names_on_disk: Vec::new(),
             deliveries: Vec::new(),
+            heirs: Vec::new(),
             replayer: intake.replayer(),
             takes_traffic: !pipeline.inputs.is_empty(),
             stopping: CancellationToken::new(),
@@ -102,6 +103,9 @@ impl Server {
         server.commit(prepared, pipeline).await?;
         server.publish_status();
         server.note_configuration(true);
+        if !server.pipeline.inputs.is_empty() {
+            server.desk.status().upkeep.report_fluentd_chunks();
+        }
         server.services.spawn(server.intake.ticks());
         server.services.spawn(server.desk.clone().expire_dead_letters());
         server.services.spawn(control::serve(server.storage.root(), server.desk.clone())?);
@@ -127,12 +131,17 @@ impl Server {
         self.storage.set_orphans(&orphans, !self.pipeline.table.routes.is_empty());
         let expiry =
             self.pipeline.dead_letters.expire_after.filter(|_| before.upkeep.takes_traffic);
+        let heir = |output: &pipeline::NamedOutput| Heir {
+            output: output.name.clone(),
+            buffer: output.fluentd_buffer.clone(),
+        };
         let upkeep = Upkeep {
             queues: self.storage.queues(),
             dead_letters_expire_after: expiry.map(|age| age.0),
             orphans,
             names_on_disk: self.storage.names_on_disk().unwrap_or_default(),
             deliveries: self.outputs.deliveries().cloned().collect(),
+            heirs: self.pipeline.outputs.iter().map(heir).collect(),
             ..Upkeep::clone(&before.upkeep)
         };
         self.desk.publish(Status {

@@ -13,7 +13,7 @@ use crate::config::{Config, DeadLetterSettings, Http};
 use crate::input::Input;
 use crate::metrics::Metrics;
 use crate::net::Address;
-use crate::output::{Fallbacks, Output, OutputContext, Pacing, WhenFull};
+use crate::output::{Fallbacks, FluentdBuffer, Output, OutputContext, Pacing, WhenFull};
 use crate::route::{RouteTable, Start};
 use crate::settings::{Content, Error, Node, Origin, Result, Size};
 
@@ -53,6 +53,7 @@ pub(super) struct NamedOutput {
     pub pacing: Pacing,
     pub when_full: WhenFull,
     pub fallbacks: Fallbacks,
+    pub fluentd_buffer: FluentdBuffer,
     pub output: Arc<dyn Output>,
     pub origin: Origin,
 }
@@ -93,7 +94,10 @@ impl Pipeline {
             let (output, origin) = Origin::trace(&kind.value, &named.value.source, build)
                 .map_err(|error| error.at(&kind.span))?;
             named.value.options.routes().try_for_each(|route| names.route(route).map(drop))?;
+            let fluentd_buffer = named.value.options.fluentd_buffer();
+            fluentd_buffer.route.as_ref().map(|route| names.route(route)).transpose()?;
             Ok(NamedOutput {
+                fluentd_buffer,
                 fallbacks: named.value.options.fallbacks()?,
                 name: named.name.value.clone(),
                 pacing: named.value.options.over(output.pacing()),

@@ -10,6 +10,7 @@ use serde::de::{self, Deserialize, Deserializer, MapAccess, Visitor};
 pub struct Pairs<K, V>(pub Vec<(K, V)>);
 
 /// A setting with a short form, which is text, and a long one, which is a map.
+#[derive(Debug)]
 pub enum TextOr<T> {
     Text(String),
     Map(T),

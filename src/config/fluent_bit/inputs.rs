@@ -7,7 +7,8 @@ use super::{Context, MAIN_ROUTE, accessor, filters, parsers};
 use crate::config::build::{IntoNode, Map};
 use crate::settings::Span;
 
-/// Gives the component, and the steps that its records meet first.
+/// Gives the component, and the steps that its records meet first. The number is its place among all
+/// inputs, which ends its usual tag.
 type Lower = fn(&mut Section<'_>, &Context<'_>, usize) -> (Map, Vec<Map>);
 
 const PLUGINS: &[(&str, Lower)] =
@@ -43,7 +44,7 @@ pub fn lower(span: &Span, context: &mut Context<'_>) -> Map {
         kinds.push(kind);
         let name = section.text_or("alias", &format!("{kind}.{number}")).value;
         let name = super::free_name(&name, |name| inputs.has(name));
-        let (mut input, mut steps) = lower(&mut section, context, number);
+        let (mut input, mut steps) = lower(&mut section, context, kinds.len() - 1);
         steps.extend(filters::lower_processors(&mut section, context));
         let routable = section.flag("routable") != Some(false);
         if !steps.is_empty() || !routable {

@@ -21,6 +21,7 @@ use crate::input::sender::write_amended;
 
 /// How many times `max_request_size` the added fields of one request may come to.
 const MAX_SWELLING: usize = 16;
+const BAD_TIME: &str = "the record's time field does not hold a time";
 
 pub struct Decoder {
     pub body: BodyFormat,
@@ -251,7 +252,7 @@ impl Walk<'_> {
             (Token::Nil | Token::Bool(false), _) => Ok(Good { fields, time: None, dropped }),
             (_, Some(time)) => Ok(Good { fields, time: Some(time), dropped }),
             _ if self.decoder.quirks.is_none() => Ok(Good { fields, time: None, dropped: None }),
-            _ => Err(bad("malformed", "the record's time field does not hold a time")),
+            _ => Err(bad("malformed", BAD_TIME)),
         }
     }
 
@@ -288,6 +289,9 @@ impl Walk<'_> {
             return Ok(Good { fields, time: self.time, dropped: None });
         };
         match parsers.parse(text, self.now, scratch) {
+            Ok(Some(parsed)) if parsed.has_bad_time && self.decoder.quirks.is_some() => {
+                Err(Bad::text(text, "malformed", BAD_TIME))
+            }
             Ok(Some(parsed)) => {
                 Ok(Good { fields: parsed.fields, time: self.time.or(parsed.time), dropped: None })
             }

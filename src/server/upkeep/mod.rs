@@ -4,6 +4,7 @@
 //! One chore runs at a time: each of them relies on being a queue's only other consumer.
 
 mod drain;
+mod import;
 mod purge;
 mod selection;
 
@@ -12,6 +13,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub use drain::{Drained, Redirect};
+pub use import::{Heir, Import, Imported};
 pub use purge::Purged;
 pub use selection::Selection;
 use serde::{Deserialize, Serialize};
@@ -35,6 +37,8 @@ pub enum Chore {
     Purge { queues: Vec<String>, selection: Selection },
     /// Answered by [`Drained`].
     Drain { redirects: Vec<Redirect>, patience: Duration },
+    /// Answered by [`Imported`].
+    Import(Import),
 }
 
 /// Counts of records.
@@ -57,6 +61,7 @@ pub struct Upkeep {
     pub dead_letters_at_start: u64,
     pub dead_letters_expire_after: Option<Duration>,
     pub deliveries: Vec<Arc<Delivery>>,
+    pub heirs: Vec<Heir>,
     pub replayer: Replayer,
     pub takes_traffic: bool,
     pub stopping: CancellationToken,
@@ -108,6 +113,10 @@ impl Upkeep {
             Chore::Purge { queues, selection } => {
                 let purge = move || upkeep.purge(&queues, &selection, &mut meter);
                 json!(tokio::task::spawn_blocking(purge).await??)
+            }
+            Chore::Import(import) => {
+                let import = move || upkeep.import(&import, &mut meter);
+                json!(tokio::task::spawn_blocking(import).await??)
             }
             Chore::Drain { redirects, patience } => {
                 let drain = move || upkeep.drain(&redirects, patience, &mut meter);

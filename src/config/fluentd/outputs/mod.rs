@@ -5,6 +5,7 @@ mod file;
 pub mod format;
 mod forward;
 mod label_router;
+mod leftovers;
 mod loki;
 mod opensearch;
 mod placeholders;
@@ -13,6 +14,7 @@ mod routing;
 mod stdout;
 
 pub use self::buffer::Buffering;
+use self::leftovers::Leftovers;
 pub use self::rewrite_tag_filter::Retag;
 use super::context::{Context, Plugin};
 use super::filters;
@@ -92,13 +94,16 @@ fn lower(mut section: Section<'_>, place: Place<'_>, context: &mut Context) -> V
     };
     let steps = match lower {
         Lower::Output(chunk_keys, lower) => {
+            let leftovers = place
+                .primary
+                .map_or_else(|| Leftovers::of(plugin.kind, &section), |_| Leftovers::default());
             let mut buffering = match place.primary {
                 Some((_, primary)) => primary.for_secondary(),
                 None => Buffering::read(&mut section, chunk_keys),
             };
             match lower(&mut section, &mut buffering, context) {
                 Some(lowered) => {
-                    add_output(&mut section, plugin, lowered, &buffering, place, context)
+                    add_output(&mut section, plugin, lowered, &buffering, leftovers, place, context)
                 }
                 None => return Vec::new(),
             }
@@ -134,6 +139,7 @@ fn add_output(
     plugin: Plugin,
     Lowered { component, destination, mut steps }: Lowered,
     buffering: &Buffering,
+    leftovers: Leftovers,
     place: Place<'_>,
     context: &mut Context,
 ) -> Vec<Map> {
@@ -149,15 +155,20 @@ fn add_output(
         context.add_route(&format!("secondary.{name}"), steps)
     });
     let chunks = buffering.chunk_path(plugin.id.as_ref(), context.root_dir.as_ref());
+    // Imported chunks meet the output's own steps too, so those have a route.
+    let own_route = (!steps.is_empty()).then(|| {
+        steps.push(section.map().with("to", name.clone()));
+        context.add_route(&format!("into.{name}"), steps)
+    });
     context.buffer_paths.extend(buffering.path.clone());
     let output = component
         .and(buffering.pacing(place.is_optional, secondary))
         .maybe("on_error", context.error_route.clone().filter(|_| !buffering.keeps_rejects))
-        .maybe("fluentd_buffer", chunks);
+        .maybe("fluentd_buffer", leftovers.settings(section.map(), chunks, own_route.clone()));
     context.outputs.add(&name, output);
-    steps.push(section.map().with("to", name.clone()));
+    let step = section.map().with("to", own_route.unwrap_or(name.clone()));
     context.plugins.push(Plugin { name: Some(name), ..plugin });
-    steps
+    vec![step]
 }
 
 /// Makes a whole route of a plugin's steps.
