@@ -90,10 +90,6 @@ fn every_faulty_filter_is_named_with_its_cause() {
         ("grep\n<regexp>\nkey log\n</regexp>", "`pattern` is missing"),
         ("concat\nkey log", "needs just one of `n_lines`"),
         ("concat\nkey log\nn_lines 2\ntimeout_label @GONE", "no <label @GONE>"),
-        (
-            "concat\nkey log\npartial_key p\npartial_value P\nbuffer_overflow_method drop",
-            "write `new`",
-        ),
         ("detect_exceptions\nremove_tag_prefix raw", "a filter keeps the tag"),
         ("rename_key\nreplace_rule1 (a) \\1", "${md[1]}"),
     ];

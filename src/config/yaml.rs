@@ -32,6 +32,10 @@ impl Serialize for Printed<'_> {
             Content::Text(text) => match (text.parse::<bool>(), text.parse::<i64>()) {
                 (Ok(flag), _) => yaml.serialize_bool(flag),
                 (_, Ok(number)) if number.to_string() == **text => yaml.serialize_i64(number),
+                // As a block, a line break alone could not be seen.
+                _ if text.contains('\n') && text.trim().is_empty() => {
+                    serde_saphyr::DoubleQuoted(&**text).serialize(yaml)
+                }
                 _ => yaml.serialize_str(text),
             },
             Content::List(items) => yaml.collect_seq(items.iter().map(Printed)),

@@ -30,9 +30,8 @@ fn mend<'l>(line: &'l str, quirks: Quirks, out: &mut Vec<u8>) -> Option<&'l str>
     for (at, byte) in line.bytes().enumerate() {
         match byte {
             _ if std::mem::take(&mut is_escaped) => {
-                if quirks == Quirks::Fluentd && !br#""\/bfnrtu"#.contains(&byte) {
-                    out.pop();
-                }
+                let is_needless = quirks == Quirks::Fluentd && !br#""\/bfnrtu"#.contains(&byte);
+                out.truncate(out.len() - usize::from(is_needless));
             }
             b'\\' => is_escaped = in_string,
             b'"' => in_string = !in_string,

@@ -114,7 +114,7 @@ impl Rule {
                 format!("a key would grow by over {MAX_GROWTH} bytes"),
             ));
         }
-        name.extend_from_slice(old[copied..].as_bytes());
+        name.extend_from_slice(&old.as_bytes()[copied..]);
         Ok(Some(name))
     }
 }

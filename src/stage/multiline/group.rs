@@ -58,6 +58,8 @@ impl<'a> Exit<'a, '_> {
 pub struct Group {
     parts: Vec<Held>,
     text: Vec<u8>,
+    /// That of its lines, if the step has an `overflow`.
+    pub weight: usize,
     first: Entry,
     /// The first line's body, unless the batch in hand has it.
     body: Vec<u8>,
@@ -72,6 +74,7 @@ impl Group {
         Self {
             parts: Vec::new(),
             text: Vec::new(),
+            weight: 0,
             first: Entry::BLANK,
             body: Vec::new(),
             text_at: 0..0,

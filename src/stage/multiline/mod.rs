@@ -5,6 +5,7 @@ mod closing;
 mod container;
 mod exceptions;
 mod group;
+mod overflow;
 mod parser;
 mod rules;
 mod streams;
@@ -17,7 +18,8 @@ use std::time::{Duration, Instant};
 use serde::Deserialize;
 
 use self::closing::Closing;
-use self::group::{Exit, Glue};
+use self::group::{Exit, Glue, Group};
+use self::overflow::Overflow;
 use self::parser::{Parser, Text};
 use self::streams::{Stream, Streams};
 use super::condition::Conditions;
@@ -48,6 +50,7 @@ pub struct Settings {
     across_frames: Option<bool>,
     max_lines: Option<Spanned<usize>>,
     max_size: Option<Size>,
+    overflow: Option<overflow::Settings>,
     max_memory: Option<Spanned<Size>>,
     route: Option<Spanned<String>>,
     timeout_route: Option<Spanned<String>>,
@@ -67,6 +70,7 @@ struct Plan {
     across_frames: bool,
     max_lines: usize,
     max_size: usize,
+    overflow: Option<Overflow>,
     max_memory: usize,
     routes: Vec<Spanned<String>>,
     /// Where records go on, and where those do that ran out of time.
@@ -114,7 +118,12 @@ pub fn build(settings: Settings, context: &StageContext<'_>) -> Result<Multiline
         Resume::Route(routes.len() - 1)
     };
     let resume = settings.route.map_or(Resume::NextStep, &mut list);
-    let late_resume = settings.timeout_route.map_or(resume, list);
+    let late_resume = settings.timeout_route.map_or(resume, &mut list);
+    let overflow = settings.overflow.map(|it| Overflow {
+        size: it.size.bytes(),
+        drops_line: it.drop_line,
+        resume: it.route.map_or(resume, list),
+    });
     let flushes = |reason| {
         context.metrics.counter(
             "logweir_multiline_flushes_total",
@@ -133,6 +142,7 @@ pub fn build(settings: Settings, context: &StageContext<'_>) -> Result<Multiline
         across_frames,
         max_lines: max_lines.map_or(10_000, |lines| lines.value),
         max_size: settings.max_size.unwrap_or(Size::mib(2)).bytes(),
+        overflow,
         max_memory: max_memory.map_or(Size::mib(32), |size| size.value).bytes(),
         routes,
         resume,
@@ -254,6 +264,11 @@ impl Plan {
                 self.limits.inc();
                 group.flush(exit);
             }
+            if let Some(overflow) = &self.overflow
+                && !self.admit(record, group, overflow, exit)
+            {
+                return Ok(true);
+            }
             match (step.ends, group.is_open()) {
                 (true, false) => exit.send_alone(record, &line),
                 (ends, _) => {
@@ -269,5 +284,30 @@ impl Plan {
             return Ok(true);
         }
         Ok(false)
+    }
+
+    /// Makes room for a line, and tells whether it is still to be added.
+    fn admit(
+        &self,
+        record: Record<'_>,
+        group: &mut Group,
+        overflow: &Overflow,
+        exit: &mut Exit<'_, '_>,
+    ) -> bool {
+        let weight = overflow::weight(record.body());
+        if group.is_open() && group.weight + weight > overflow.size {
+            self.limits.inc();
+            group.close(
+                record,
+                &self.closing,
+                &mut Exit { out: exit.out, resume: overflow.resume, ..*exit },
+            );
+            if overflow.drops_line {
+                exit.out.discard("overflow");
+                return false;
+            }
+        }
+        group.weight = weight + if group.is_open() { group.weight } else { 0 };
+        true
     }
 }

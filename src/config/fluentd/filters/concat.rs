@@ -6,6 +6,8 @@ use crate::config::fluentd::section::{Section, Text};
 
 /// Stands in for no timeout. A held line keeps its part of the disk until it goes on.
 const LONGEST_WAIT: Duration = Duration::from_secs(3600);
+/// The step's own limit, which must not come before that of the file.
+const USUAL_MAX_SIZE: u64 = 2 << 20;
 
 /// One of the plugin's ways to tell which lines belong together.
 struct Mode {
@@ -44,7 +46,7 @@ pub fn lower(section: &mut Section<'_>, context: &mut Context) -> Vec<Map> {
     let modes = [
         lines(section),
         patterns(section),
-        partial(section, keeps_mark),
+        partial(section, keeps_mark, context),
         docker(section).or_else(|| cri(section, keeps_mark)),
     ];
     let mut modes: Vec<_> = modes.into_iter().flatten().collect();
@@ -116,23 +118,27 @@ fn pattern(section: &mut Section<'_>, key: &str) -> Option<Text> {
     Some(Text { value: format!("/{}/", inner.as_str()), span: text.span })
 }
 
-fn partial(section: &mut Section<'_>, keeps_mark: bool) -> Option<Mode> {
+fn partial(section: &mut Section<'_>, keeps_mark: bool, context: &mut Context) -> Option<Mode> {
     let mark = top_key(section, "partial_key")?;
     let value = section.verbatim("partial_value").or_else(|| section.required("partial_value"));
     let mode =
         Mode::marked(mark, section.map().maybe("equals", value).with("invert", true), keeps_mark);
-    let limit = section.size("buffer_limit_size").map_or(500 << 10, |size| size.value);
-    let place =
-        section.peek("buffer_overflow_method").map_or(section.span.clone(), |text| text.span);
-    let overflow = section.choice("buffer_overflow_method", &["ignore", "truncate", "drop", "new"]);
-    if let Some(method @ ("truncate" | "drop")) = overflow {
-        let advice = "write `new`, which starts another record and loses nothing";
-        section
-            .report
-            .error(&place, format!("`buffer_overflow_method {method}` is not supported; {advice}"));
-    }
-    let limit = (overflow == Some("new")).then(|| build::size(limit));
-    Some(Mode { settings: section.map().maybe("max_size", limit), ..mode })
+    Some(Mode { settings: limit(section, context), ..mode })
+}
+
+fn limit(section: &mut Section<'_>, context: &mut Context) -> Map {
+    let size = section.size("buffer_limit_size").map_or(500 << 10, |size| size.value);
+    let method = section.choice("buffer_overflow_method", &["ignore", "truncate", "drop", "new"]);
+    let Some(method) = method.filter(|method| *method != "ignore") else { return section.map() };
+    let route = (method == "drop")
+        .then(|| context.add_route("concat.overflow", vec![section.map().with("drop", true)]));
+    let overflow = section
+        .map()
+        .with("size", build::size(size))
+        .maybe("drop_line", (method != "new").then_some(true))
+        .maybe("route", route);
+    let max_size = (size >= USUAL_MAX_SIZE).then(|| build::size(size.saturating_mul(2)));
+    section.map().with("overflow", overflow).maybe("max_size", max_size)
 }
 
 fn docker(section: &mut Section<'_>) -> Option<Mode> {

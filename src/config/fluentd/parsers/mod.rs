@@ -82,6 +82,9 @@ pub fn lower(mut section: Section<'_>, context: &Context) -> Option<Parsing> {
     let kind = section.reserved("type").or_else(|| section.required("@type"))?;
     let estimates_time = section.flag("estimate_current_event");
     let (kind, parsers) = lower_type(section, &kind, Needs::default(), context)?;
+    // These hand a line to parsers of their own, which always estimate.
+    let estimates_time =
+        if kind == "multi_format" || kind.ends_with("grok") { Some(true) } else { estimates_time };
     let add_quirks = |parser: Map| {
         if parser.has("whole") || parser.has("quirks") {
             parser
