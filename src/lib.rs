@@ -30,6 +30,7 @@ pub mod net;
 
 pub mod event;
 
+pub mod logging;
 pub mod metrics;
 pub mod settings;
 mod threads;

@@ -21,7 +21,13 @@ pub const ANY_PORT: &str = "127.0.0.1:0";
 pub fn logweir() -> Command {
     let built = option_env!("CARGO_BIN_EXE_logweir").map(String::from);
     let mut command = Command::new(variable_value("LOGWEIR").or(built).expect("LOGWEIR is set"));
-    for variable in ["LOGWEIR_DATA_DIR", "LOGWEIR_SHARED_KEY", "LOGWEIR_PASSWORD"] {
+    for variable in [
+        "FLUENTD_CONF",
+        "FLUENT_CONF",
+        "LOGWEIR_DATA_DIR",
+        "LOGWEIR_SHARED_KEY",
+        "LOGWEIR_PASSWORD",
+    ] {
         command.env_remove(variable);
     }
     command

@@ -2,24 +2,26 @@
 
 mod buffer;
 mod chores;
+mod daemon;
 mod dead_letters;
 mod drain;
+mod fluentd;
 mod reading;
 mod run;
 mod send;
 mod signals;
 mod test;
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use clap::{Args, CommandFactory, Parser, Subcommand};
+use clap::{ArgAction, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::config::Config;
+use crate::logging::{self, Level};
 use crate::metrics::Metrics;
-use crate::net::Address;
 use crate::server::{Pipeline, Registry, Reloaded, control};
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
@@ -29,16 +31,18 @@ type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 /// Without a command it runs the server. Without a configuration too, it listens on loopback and
 /// prints the records that it gets.
 #[derive(Parser)]
-#[command(name = "logweir", version)]
+#[command(name = "logweir", version, args_override_self = true)]
 struct Arguments {
     #[command(flatten)]
     place: Place,
-    /// Serve /metrics, /healthz and /readyz here, whatever the configuration says
-    #[arg(long, value_name = "ADDRESS")]
-    http: Option<Address>,
+    #[command(flatten)]
+    server: run::Arguments,
     /// Log more
-    #[arg(short, long, global = true)]
-    verbose: bool,
+    #[arg(short, long, global = true, action = ArgAction::Count)]
+    verbose: u8,
+    /// Log only warnings and errors; twice, only errors
+    #[arg(short, long, global = true, action = ArgAction::Count)]
+    quiet: u8,
     #[command(subcommand)]
     command: Option<Command>,
 }
@@ -46,7 +50,7 @@ struct Arguments {
 /// Which server is meant.
 #[derive(Args)]
 struct Place {
-    /// The configuration file
+    /// The configuration file [default: what FLUENTD_CONF or FLUENT_CONF names]
     #[arg(short, long, global = true, value_name = "FILE")]
     config: Option<PathBuf>,
     /// Where the buffer is kept [default: the configuration's data_dir, or ./data]
@@ -91,32 +95,43 @@ impl Place {
     }
 
     fn find_data_dir(&self) -> Result<PathBuf> {
-        Ok(self.data_dir(&self.load()?))
+        self.data_dir.clone().map_or_else(|| Ok(self.data_dir(&self.load()?)), Ok)
+    }
+}
+
+impl Arguments {
+    fn log_settings(&self) -> logging::Settings {
+        let level = match i16::from(self.quiet) - i16::from(self.verbose) {
+            ..0 => Level::Debug,
+            0 => Level::Info,
+            1 => Level::Warn,
+            2.. => Level::Error,
+        };
+        logging::Settings {
+            level: (self.quiet > 0 || self.verbose > 0).then_some(level),
+            format: None,
+            rotate_age: self.server.log_rotate_age,
+            rotate_size: self.server.log_rotate_size,
+        }
     }
 }
 
 /// Runs the program with the components in `registry`.
 pub fn main(registry: &Registry) -> ExitCode {
-    let arguments = Arguments::parse();
-    let level = if arguments.verbose { tracing::Level::DEBUG } else { tracing::Level::INFO };
-    start_logging(level);
-    // Where this is refused, the listeners take fewer connections.
-    let limit = getrlimit(Resource::Nofile);
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
-    let place = arguments.place;
-    let outcome = match arguments.command {
-        None => run::run(&place, arguments.http, registry),
-        Some(_) if arguments.http.is_some() => wrong_usage("--http is for running the server"),
-        Some(Command::Check { file }) => check(file.or(place.config), registry),
-        Some(Command::Convert { file }) => convert(&file),
-        Some(Command::Test { files }) => test::run(&files, registry),
-        Some(Command::Send(arguments)) => send::send(&arguments),
-        Some(Command::Status) => status(&place),
-        Some(Command::Reload) => reload(&place),
-        Some(Command::DeadLetters(command)) => dead_letters::run(command, &place, registry),
-        Some(Command::Buffer(command)) => buffer::run(command, &place, registry),
-        Some(Command::Drain(arguments)) => drain::run(arguments, &place, registry),
-    };
+    let matches = fluentd::accept_flags(Arguments::command()).get_matches();
+    let arguments = Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    let ignored = fluentd::ignored_flags(&matches).unwrap_or_else(|cause| wrong_usage(&cause));
+    if arguments.command.is_some() {
+        let own = matches.get_many::<clap::Id>("server").into_iter().flatten();
+        let mut flags = own.map(|id| format!("--{}", id.as_str().replace('_', "-")));
+        if let Some(flag) = flags.next().or(ignored.first().cloned()) {
+            wrong_usage(&format!("{flag} is for running the server"));
+        }
+    }
+    let (log, has_file) = (arguments.log_settings(), arguments.server.log.is_some());
+    let outcome = logging::start(arguments.server.log.as_deref())
+        .map_err(Into::into)
+        .and_then(|()| carry_out(arguments, &ignored, registry));
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         // A reader such as `head` has seen enough.
@@ -128,26 +143,50 @@ pub fn main(registry: &Registry) -> ExitCode {
             ExitCode::SUCCESS
         }
         Err(error) => {
+            if !logging::is_configured() {
+                logging::configure(log);
+            }
+            if has_file {
+                tracing::error!("{error}");
+            }
             eprintln!("error: {error}");
             ExitCode::FAILURE
         }
     }
 }
 
-fn wrong_usage(message: &str) -> ! {
-    Arguments::command().error(clap::error::ErrorKind::InvalidValue, message).exit()
+fn carry_out(arguments: Arguments, ignored: &[String], registry: &Registry) -> Result {
+    let log = arguments.log_settings();
+    let Arguments { mut place, server, command, .. } = arguments;
+    place.config =
+        place.config.or_else(|| fluentd::usual_file(!ignored.is_empty() || server.dry_run));
+    // The server's own settings for the log are in its configuration.
+    if command.is_some() || server.dry_run {
+        logging::configure(log);
+    }
+    if !ignored.is_empty() {
+        tracing::info!("these flags tune Fluentd, and have no effect here: {}", ignored.join(", "));
+    }
+    // Where this is refused, the listeners take fewer connections.
+    let limit = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+    match command {
+        None if server.dry_run => check(place.config, registry),
+        None => run::run(&server, &place, log, registry),
+        Some(Command::Check { file }) => check(file.or(place.config), registry),
+        Some(Command::Convert { file }) => convert(&file),
+        Some(Command::Test { files }) => test::run(&files, registry),
+        Some(Command::Send(arguments)) => send::send(&arguments),
+        Some(Command::Status) => status(&place),
+        Some(Command::Reload) => reload(&place),
+        Some(Command::DeadLetters(command)) => dead_letters::run(command, &place, registry),
+        Some(Command::Buffer(command)) => buffer::run(command, &place, registry),
+        Some(Command::Drain(arguments)) => drain::run(arguments, &place, registry),
+    }
 }
 
-/// Libraries stay silent: their messages are not written with secrets and records in mind.
-fn start_logging(level: tracing::Level) {
-    use tracing_subscriber::prelude::*;
-    let format = tracing_subscriber::fmt::layer()
-        .with_writer(std::io::stderr)
-        .with_target(false)
-        .with_ansi(std::io::stderr().is_terminal());
-    let own =
-        tracing_subscriber::filter::Targets::new().with_target(env!("CARGO_CRATE_NAME"), level);
-    tracing_subscriber::registry().with(format).with(own).init();
+fn wrong_usage(message: &str) -> ! {
+    Arguments::command().error(clap::error::ErrorKind::InvalidValue, message).exit()
 }
 
 fn check(file: Option<PathBuf>, registry: &Registry) -> Result {

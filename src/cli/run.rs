@@ -1,22 +1,83 @@
 use std::io;
+use std::path::PathBuf;
 
+use clap::Args;
+
+use super::daemon::Daemon;
 use super::{Place, Result, signals};
 use crate::config::{Config, Http};
+use crate::logging;
 use crate::metrics::Metrics;
 use crate::net::Address;
 use crate::server::{Pipeline, Registry, Server, Successor};
+use crate::settings::Size;
 
 /// For spooling, name lookups and scrapes.
 const BLOCKING_THREADS: usize = 8;
 
-pub fn run(place: &Place, http: Option<Address>, registry: &Registry) -> Result {
+/// The flags that only the server has.
+#[derive(Args)]
+#[group(id = "server")]
+pub struct Arguments {
+    /// Serve /metrics, /healthz and /readyz here, whatever the configuration says
+    #[arg(long, value_name = "ADDRESS")]
+    http: Option<Address>,
+    /// Do what `check` does, and exit
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Log to this file, which SIGUSR1 reopens
+    #[arg(short = 'o', long, value_name = "FILE")]
+    pub log: Option<PathBuf>,
+    /// Rotate that file: daily, weekly, monthly, or by size, keeping this many [default: 5]
+    #[arg(long, value_name = "AGE")]
+    pub log_rotate_age: Option<logging::Age>,
+    /// Rotate that file at this size [default: 1MiB]
+    #[arg(long, value_name = "SIZE", value_parser = |text: &str| Size::try_from(text.to_owned()))]
+    pub log_rotate_size: Option<Size>,
+    /// Go to the background once ready, and write the process id to this file
+    #[arg(short, long, value_name = "FILE")]
+    daemon: Option<PathBuf>,
+    /// The permissions that new files do not get, in octal
+    #[arg(long, value_name = "MASK", value_parser = |text: &str| u32::from_str_radix(text, 8))]
+    umask: Option<u32>,
+}
+
+/// `flags` come before the configuration's settings for the log.
+pub fn run(
+    arguments: &Arguments,
+    place: &Place,
+    flags: logging::Settings,
+    registry: &Registry,
+) -> Result {
+    if let Some(mask) = arguments.umask {
+        rustix::process::umask(rustix::fs::Mode::from_bits_truncate(mask));
+    }
+    let serve = |ready: &mut dyn FnMut() -> _| serve(arguments, place, flags, registry, ready);
+    let Some(pid_file) = &arguments.daemon else { return serve(&mut || Ok(())) };
+    let Some(mut daemon) = Daemon::detach(pid_file, arguments.log.as_deref())? else {
+        return Ok(());
+    };
+    let outcome = serve(&mut || daemon.announce());
+    daemon.end(&outcome);
+    outcome
+}
+
+fn serve(
+    arguments: &Arguments,
+    place: &Place,
+    flags: logging::Settings,
+    registry: &Registry,
+    ready: &mut dyn FnMut() -> io::Result<()>,
+) -> Result {
     let mut signals = signals::listen()?;
     let read = || -> Result<Config> {
         let mut config = place.load()?;
-        config.http = http.clone().map_or(config.http, |address| Http::At(vec![address]));
+        config.http = arguments.http.clone().map_or(config.http, |address| Http::At(vec![address]));
+        config.log = flags.over(config.log);
         Ok(config)
     };
     let config = read()?;
+    logging::configure(config.log);
     let pipeline = Pipeline::compile(&config, registry, &Metrics::default())?;
     let data_dir = place.data_dir(&config);
     let successor = |running: &Pipeline| -> Result<Successor> {
@@ -29,6 +90,9 @@ pub fn run(place: &Place, http: Option<Address>, registry: &Registry) -> Result 
     };
     block_on(pipeline.workers(), async {
         let server = Server::start(pipeline, &data_dir).await?;
+        if let Err(error) = ready() {
+            return server.run(async {}).await.and(Err(error));
+        }
         let desk = server.desk().clone();
         let relay = async {
             while let Some(order) = signals.recv().await {

@@ -3,6 +3,7 @@ use std::path::PathBuf;
 
 use serde::Deserialize;
 
+use crate::logging;
 use crate::net::Address;
 use crate::output::PacingSettings;
 use crate::route::TagPattern;
@@ -11,6 +12,7 @@ use crate::settings::{Content, Node, Period, Result, Size, Span, Spanned};
 pub struct Config {
     pub data_dir: Option<PathBuf>,
     pub http: Http,
+    pub log: logging::Settings,
     pub workers: Option<NonZeroU8>,
     pub buffer: BufferSettings,
     pub dead_letters: DeadLetterSettings,
@@ -34,6 +36,8 @@ pub enum Http {
 struct File {
     data_dir: Option<PathBuf>,
     http: Option<Node>,
+    #[serde(default)]
+    log: logging::Settings,
     workers: Option<NonZeroU8>,
     #[serde(default)]
     buffer: BufferSettings,
@@ -133,6 +137,7 @@ impl Config {
         Ok(Self {
             data_dir: file.data_dir,
             http,
+            log: file.log,
             workers: file.workers,
             buffer: file.buffer,
             dead_letters: file.dead_letters,

@@ -179,6 +179,7 @@ impl Server {
                 match order {
                     Order::Reload(caller) => callers.push(caller),
                     Order::Flush => {
+                        crate::logging::reopen();
                         tracing::info!("flushing");
                         self.outputs.flush();
                     }

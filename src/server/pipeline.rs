@@ -11,6 +11,7 @@ use super::stages::Lineage;
 use crate::buffer::HELD_PREFIX;
 use crate::config::{Config, DeadLetterSettings, Http};
 use crate::input::Input;
+use crate::logging;
 use crate::metrics::Metrics;
 use crate::net::Address;
 use crate::output::{Fallbacks, FluentdBuffer, Output, OutputContext, Pacing, WhenFull};
@@ -33,6 +34,7 @@ pub struct Pipeline {
     pub(super) metrics: Metrics,
     pub(super) http: Vec<Address>,
     pub(super) workers: usize,
+    pub(super) log: logging::Settings,
     pub(super) max_buffer: Option<u64>,
     pub(super) dead_letters: DeadLetterSettings,
     pub(super) max_memory: usize,
@@ -138,6 +140,7 @@ impl Pipeline {
             outputs: outputs?,
             metrics: metrics.clone(),
             workers,
+            log: config.log,
             max_buffer: config.buffer.max_size.map(|size| size.0),
             dead_letters: config.dead_letters.clone(),
             max_memory: config.buffer.max_memory.unwrap_or(Size::mib(32)).bytes(),
@@ -155,6 +158,7 @@ impl Pipeline {
             metrics: Metrics::default(),
             http: Vec::new(),
             workers: 1,
+            log: logging::Settings::default(),
             max_buffer: None,
             dead_letters: DeadLetterSettings::default(),
             max_memory: 0,

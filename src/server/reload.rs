@@ -53,6 +53,7 @@ impl Server {
                 if pipeline.max_memory != self.max_memory {
                     need_restart.push("buffer.max_memory".to_owned());
                 }
+                crate::logging::configure(pipeline.log);
                 self.commit(prepared, pipeline).await?;
                 Ok(Reloaded { need_restart })
             }
