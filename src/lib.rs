@@ -26,11 +26,11 @@ pub mod expression;
 pub mod buffer;
 
 pub mod codec;
+pub mod logging;
 pub mod net;
 
 pub mod event;
 
-pub mod logging;
 pub mod metrics;
 pub mod settings;
 mod threads;

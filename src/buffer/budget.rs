@@ -37,6 +37,13 @@ struct Usage {
     level: Level,
 }
 
+impl Usage {
+    /// What it takes from the pool.
+    fn excess(&self, share: u64) -> u64 {
+        if self.is_exempt { 0 } else { self.bytes.saturating_sub(self.quota.unwrap_or(share)) }
+    }
+}
+
 pub struct Budget {
     limit: AtomicU64,
     /// The number of accounts that get a share.
@@ -114,10 +121,7 @@ impl Budget {
 
     fn review(&self, accounts: &mut [Usage]) {
         let (share, pool) = (self.share(), self.pool());
-        let excess = |usage: &Usage| match usage.is_exempt {
-            true => 0,
-            false => usage.bytes.saturating_sub(usage.quota.unwrap_or(share)),
-        };
+        let excess = |usage: &Usage| usage.excess(share);
         let pooled: u64 = accounts.iter().map(excess).sum();
         let mut changed = false;
         for usage in accounts.iter_mut() {
@@ -159,6 +163,16 @@ impl Account {
     /// Makes it full past `cap`, also while the pool has room.
     pub fn set_cap(&self, cap: Option<u64>) {
         self.budget.update(self.index, |usage| usage.cap = cap.map(|cap| cap.max(SMALLEST_CAP)));
+    }
+
+    /// Of the room that it can have now, the part that `used` bytes leave. A full one has none.
+    pub fn free_part(&self, used: u64) -> f64 {
+        let (accounts, share) = (self.budget.accounts.lock(), self.budget.share());
+        let own = &accounts[self.index];
+        let others = accounts.iter().map(|usage| usage.excess(share)).sum::<u64>() - own.excess(share);
+        let room = (share + self.budget.pool().saturating_sub(others)).min(own.cap.unwrap_or(u64::MAX));
+        let free = if own.level == Level::Open { room.saturating_sub(used) } else { 0 };
+        free as f64 / room.max(1) as f64
     }
 
     /// An exempt account is never full, and takes nothing from the others.

@@ -356,6 +356,13 @@ impl Queue {
         self.state.lock().unfinished().map_while(count).sum()
     }
 
+    /// Unlike the files' sizes, it leaves out what has been consumed.
+    pub fn unfinished_bytes(&self) -> u64 {
+        let state = self.state.lock();
+        let stored = state.unfinished().map(|(chunk, from)| chunk.extent.offset - from.offset);
+        stored.sum::<u64>() + state.pending_bytes
+    }
+
     /// How long ago the record at the head of the queue arrived. This reads the disk.
     pub fn age(&self) -> Duration {
         let pending = self.state.lock().pending.first().map(|frame| frame.summary);

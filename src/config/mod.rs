@@ -4,6 +4,7 @@
 //! registry gives those their meaning.
 
 mod build;
+mod dump;
 mod fluent_bit;
 mod fluentd;
 mod model;
@@ -41,6 +42,8 @@ enum Purpose {
 struct Lowered {
     root: Node,
     remarks: Remarks,
+    /// The file in its own syntax, without secrets.
+    masked_original: Option<String>,
 }
 
 struct Remarks {
@@ -49,17 +52,17 @@ struct Remarks {
 }
 
 /// `None` for a file that is logweir's own.
-fn import(path: &Path, text: &str, purpose: Purpose) -> Result<Option<Node>> {
-    let Lowered { root, remarks } = if let Some(document) = fluentd::read(path, text) {
+fn import(path: &Path, text: &str, purpose: Purpose) -> Result<Option<Lowered>> {
+    let lowered = if let Some(document) = fluentd::read(path, text) {
         fluentd::lower(&document, purpose)?
     } else if fluent_bit::is_classic(text) || fluent_bit::is_yaml(text, path) {
         fluent_bit::lower(path, text, purpose)?
     } else {
         return Ok(None);
     };
-    remarks.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-    remarks.notices.iter().for_each(|notice| tracing::info!("{notice}"));
-    Ok(Some(root))
+    lowered.remarks.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    lowered.remarks.notices.iter().for_each(|notice| tracing::info!("{notice}"));
+    Ok(Some(lowered))
 }
 
 /// A name that is not taken, made of what a name may hold.
@@ -75,15 +78,19 @@ fn free_name(wanted: &str, is_taken: impl Fn(&str) -> bool) -> String {
 pub fn convert(path: &Path) -> Result<String> {
     let text = read_text(path)?;
     match import(path, &text, Purpose::Print)? {
-        Some(root) => yaml::print(&root),
+        Some(lowered) => yaml::print(&lowered.root),
         None => yaml::parse(&text, path, Repeats::Keep)
             .and(Err(Error::new(format!("{} is not another tool's file", path.display())))),
     }
 }
 
-fn read_any_dialect(path: &Path) -> Result<Node> {
+/// Also gives [`Lowered::masked_original`].
+fn read_any_dialect(path: &Path) -> Result<(Node, Option<String>)> {
     let text = read_text(path)?;
-    import(path, &text, Purpose::Run)?.map_or_else(|| yaml::parse(&text, path, Repeats::Refuse), Ok)
+    Ok(match import(path, &text, Purpose::Run)? {
+        Some(lowered) => (lowered.root, lowered.masked_original),
+        None => (yaml::parse(&text, path, Repeats::Refuse)?, None),
+    })
 }
 
 /// Puts a text that is also a URL in the place of each secret that cannot be had. Under `routes`
@@ -126,12 +133,13 @@ pub fn node_of(yaml: &str) -> Result<Node> {
 impl Config {
     /// The dialect is told by what the file holds.
     pub fn load(path: &Path) -> Result<Self> {
-        Self::from_node(&read_any_dialect(path)?)
+        let (root, masked_original) = read_any_dialect(path)?;
+        Ok(Self { masked_original, ..Self::from_node(&root)? })
     }
 
     /// For a run that opens no input and no output, and so needs none of their secrets.
     pub fn load_for_tests(path: &Path) -> Result<Self> {
-        Self::from_node(&with_stand_ins(&read_any_dialect(path)?, true))
+        Self::from_node(&with_stand_ins(&read_any_dialect(path)?.0, true))
     }
 
     /// `path` is what errors name, and where relative paths start.

@@ -13,6 +13,11 @@ pub struct Config {
     pub data_dir: Option<PathBuf>,
     pub http: Http,
     pub log: logging::Settings,
+    /// Fluentd's monitoring and control.
+    pub fluentd: Option<Node>,
+    /// An imported file in its own syntax, without secrets.
+    pub(super) masked_original: Option<String>,
+    pub(super) root: Node,
     pub workers: Option<NonZeroU8>,
     pub buffer: BufferSettings,
     pub dead_letters: DeadLetterSettings,
@@ -38,6 +43,7 @@ struct File {
     http: Option<Node>,
     #[serde(default)]
     log: logging::Settings,
+    fluentd: Option<Node>,
     workers: Option<NonZeroU8>,
     #[serde(default)]
     buffer: BufferSettings,
@@ -138,6 +144,9 @@ impl Config {
             data_dir: file.data_dir,
             http,
             log: file.log,
+            fluentd: file.fluentd,
+            masked_original: None,
+            root: root.clone(),
             workers: file.workers,
             buffer: file.buffer,
             dead_letters: file.dead_letters,

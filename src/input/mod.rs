@@ -10,11 +10,13 @@ pub mod otlp;
 mod records;
 mod request;
 mod sender;
+pub mod own_log;
 
 use std::pin::Pin;
 
 pub(crate) use consumer::Consumer;
 use gauges::Gauges;
+pub(crate) use own_log::submit_own;
 use tokio_util::sync::CancellationToken;
 
 use crate::intake::Port;

@@ -262,6 +262,7 @@ impl Packer {
 
 impl Destination for Packer {
     fn output(&mut self, output: usize, batch: &Batch) {
+        self.shared.outputs[output].note_received(batch);
         match &self.shared.drops[output] {
             Some(drops)
                 if !self.moving

@@ -132,8 +132,8 @@ mod tests {
         assert_eq!(kept, ["44", "33", "22", ""]);
 
         // Near noon, so that the date is the same in most zones.
-        let long_ago: Timestamp = "2020-05-06T11:00:00Z".parse().unwrap();
-        log.file.set_modified(long_ago.into()).unwrap();
+        let long_ago = std::time::UNIX_EPOCH + std::time::Duration::from_secs(1_588_762_800);
+        log.file.set_modified(long_ago).unwrap();
         ["55", "66"].iter().for_each(|line| log.write(line.as_bytes(), &with("daily")).unwrap());
         assert_eq!([read("a.log.20200506").unwrap(), read("a.log").unwrap()], ["44", "5566"]);
     }

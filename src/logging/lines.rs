@@ -10,9 +10,10 @@ use tracing::{Event, Subscriber};
 use tracing_subscriber::layer::Context;
 
 use super::{Format, Level, SETTINGS, TARGET};
+use crate::event::Time;
 
 /// A follower that is further behind than this misses lines.
-const BACKLOG: usize = 1024;
+pub const BACKLOG: usize = 1024;
 
 static FOLLOWERS: LazyLock<broadcast::Sender<Arc<Line>>> =
     LazyLock::new(|| broadcast::Sender::new(BACKLOG));
@@ -22,7 +23,7 @@ thread_local! {
 }
 
 pub struct Line {
-    pub time: jiff::Timestamp,
+    pub time: Time,
     pub level: Level,
     /// With the `message`.
     pub fields: Map<String, Value>,
@@ -55,10 +56,10 @@ impl<S: Subscriber> tracing_subscriber::Layer<S> for Layer {
             return;
         }
         let level = Level::of(event.metadata());
-        let mut line = Line { time: jiff::Timestamp::now(), level, fields: Map::new() };
+        let mut line = Line { time: Time::now(), level, fields: Map::new() };
         event.record(&mut line);
         if may_be_json {
-            let head = [("time", line.time.to_string()), ("level", level.name().to_owned())];
+            let head = [("time", jiff::Timestamp::now().to_string()), ("level", level.name().to_owned())];
             let head = head.into_iter().map(|(key, value)| (key.to_owned(), value.into()));
             let json = Value::Object(head.chain(line.fields.clone()).collect());
             TARGET.lock().write(level, Format::Json, format!("{json}\n").as_bytes());

@@ -9,7 +9,7 @@ use std::io::{self, IsTerminal, Write};
 use std::path::Path;
 
 pub use file::Age;
-pub use lines::{Line, follow, unfollowed};
+pub use lines::{BACKLOG, Line, follow, unfollowed};
 use parking_lot::{Mutex, RwLock};
 use serde::Deserialize;
 use tracing::Metadata;
@@ -31,6 +31,8 @@ pub enum Level {
 }
 
 impl Level {
+    pub const ALL: [Self; 4] = [Self::Debug, Self::Info, Self::Warn, Self::Error];
+
     fn of(metadata: &Metadata<'_>) -> Self {
         match *metadata.level() {
             tracing::Level::ERROR => Self::Error,

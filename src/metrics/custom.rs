@@ -117,9 +117,7 @@ impl CustomMetric {
         };
         writeln!(out, "# HELP {name} {}\n# TYPE {name} {type_name}", escaped(help))?;
         for (labels, sample) in snapshot.labelled(labels) {
-            let pair =
-                |(name, value)| format!("{name}=\"{}\"", escaped(value).replace('"', "\\\""));
-            let pairs: Vec<_> = labels.into_iter().map(pair).collect();
+            let pairs: Vec<_> = labels.into_iter().map(|(name, value)| label_text(name, value)).collect();
             let mut line = |suffix: &str, le: Option<&str>, value: f64| {
                 let le = le.map(|bound| format!("le=\"{bound}\""));
                 match pairs.iter().chain(&le).map(String::as_str).collect::<Vec<_>>().join(",") {
@@ -142,6 +140,11 @@ impl CustomMetric {
         }
         Ok(())
     }
+}
+
+/// A label in the Prometheus text format.
+pub fn label_text(name: &str, value: &str) -> String {
+    format!("{name}=\"{}\"", escaped(value).replace('"', "\\\""))
 }
 
 fn escaped(text: &str) -> String {

@@ -16,15 +16,15 @@ pub use prometheus::{Histogram, IntCounter as Counter, IntGauge as Gauge};
 use prometheus::{HistogramOpts, Opts, TextEncoder};
 
 use self::defined::Defined;
-pub use custom::{CustomMetric, Definition, Kind};
+pub use custom::{CustomMetric, Definition, Kind, label_text};
 pub use series::{LabelName, LabelValues, Limits};
 pub use streams::StreamTable;
 pub use throttle::Throttle;
 
 pub type Labels<'a> = &'a [(&'static str, &'a str)];
 
-const LATENCY_BUCKETS: [f64; 12] =
-    [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 2.5, 10.0, 60.0];
+const LATENCY_BUCKETS: [f64; 13] =
+    [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 2.5, 10.0, 20.0, 60.0];
 
 /// Every metric of one server. Asking twice for a name and its labels gives the same metric, so
 /// counters outlive the pipeline that made them.
@@ -71,12 +71,24 @@ impl Metrics {
 
     /// The sum of a counter over all its labels.
     pub fn total(&self, name: &str) -> u64 {
+        self.sum(|key| key.0 == name)
+    }
+
+    /// The same for the series with this label.
+    pub fn total_of(&self, name: &str, label: &str, value: &str) -> u64 {
+        self.sum(|key| key.0 == name && has_label(key, label, value))
+    }
+
+    fn sum(&self, is_chosen: impl Fn(&Key) -> bool) -> u64 {
         let counters = &self.registered.lock().counters;
-        counters
-            .iter()
-            .filter(|((known, _), _)| *known == name)
-            .map(|(_, counter)| counter.get())
-            .sum()
+        counters.iter().filter(|(key, _)| is_chosen(key)).map(|(_, counter)| counter.get()).sum()
+    }
+
+    pub fn tally(&self, [records, batches]: [&'static str; 2], labels: Labels<'_>) -> Tally {
+        Tally {
+            records: self.counter(records, "Records that were routed here.", labels),
+            batches: self.counter(batches, "Batches that were routed here.", labels),
+        }
     }
 
     pub fn gauge(&self, name: &'static str, help: &str, labels: Labels<'_>) -> Gauge {
@@ -108,9 +120,7 @@ impl Metrics {
     /// Removes the gauges of something that is gone. Its counters stay, and so does what its queue
     /// had at the start, since the sums must still add up.
     pub fn forget_gauges(&self, label: &str, value: &str) {
-        let stays = |(name, labels): &Key| {
-            *name == RECOVERED_RECORDS || !labels.iter().any(|own| own.0 == label && own.1 == value)
-        };
+        let stays = |key: &Key| key.0 == RECOVERED_RECORDS || !has_label(key, label, value);
         let registered = &mut *self.registered.lock();
         registered.gauges.retain(|key, _| stays(key));
         registered.readings.retain(|key, _| stays(key));
@@ -155,6 +165,28 @@ impl Metrics {
         }
         text
     }
+}
+
+/// Counts records, and the batches that they come in.
+#[derive(Clone)]
+pub struct Tally {
+    records: Counter,
+    batches: Counter,
+}
+
+impl Tally {
+    pub fn add(&self, records: usize) {
+        self.records.inc_by(records as u64);
+        self.batches.inc();
+    }
+
+    pub fn get(&self) -> (u64, u64) {
+        (self.records.get(), self.batches.get())
+    }
+}
+
+fn has_label((_, labels): &Key, label: &str, value: &str) -> bool {
+    labels.iter().any(|own| own.0 == label && own.1 == value)
 }
 
 fn key(name: &'static str, labels: Labels<'_>) -> Key {

@@ -108,6 +108,9 @@ pub type Stream = Box<dyn Duplex>;
 pub struct Peer(pub(super) Option<SocketAddr>);
 
 impl Peer {
+    /// For what has come through no network.
+    pub const LOCAL: Self = Self(None);
+
     pub fn ip(self) -> Option<IpAddr> {
         self.0.map(|address| address.ip().to_canonical())
     }

@@ -15,7 +15,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 pub use compression::Compress;
-pub use delivery::{Delivery, Detours, Fallbacks, Queues, Sinks};
+pub use delivery::{Delivery, Detours, Fallbacks, Figures, Queues, Sinks};
 pub use document::{DocumentShape, DocumentWriter, TimeFormat};
 use serde::Deserialize;
 

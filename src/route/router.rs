@@ -253,6 +253,7 @@ impl Router {
         let mut ahead = plan.iter().copied().filter(|&position| position >= first).peekable();
         while let Some(position) = ahead.next() {
             journey.at.step = position;
+            steps[position].entered.iter().for_each(|tally| tally.add(batch.len()));
             // An original that would only be dropped goes in place of the last copy. So a final
             // `drop` counts just the records that went nowhere.
             let is_last =

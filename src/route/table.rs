@@ -6,6 +6,7 @@ use parking_lot::Mutex;
 use twox_hash::XxHash3_64;
 
 use super::{Start, TagPattern};
+use crate::metrics::{Metrics, Tally};
 use crate::stage::{Stage, StageFactory};
 
 pub struct RouteTable {
@@ -25,6 +26,8 @@ pub struct Step {
     pub name: String,
     pub pattern: Option<TagPattern>,
     pub action: Action,
+    /// Only where it was asked for.
+    pub entered: Option<Tally>,
 }
 
 pub enum Action {
@@ -67,6 +70,11 @@ pub enum Reach {
 }
 
 impl Step {
+    pub fn count_entering(&mut self, metrics: &Metrics) -> Tally {
+        let names = ["logweir_step_received_records_total", "logweir_step_received_batches_total"];
+        self.entered.insert(metrics.tally(names, &[("step", &self.name)])).clone()
+    }
+
     pub fn takes(&self, tag: &str) -> Result<bool, String> {
         self.pattern.as_ref().map_or(Ok(true), |pattern| pattern.matches(tag))
     }

@@ -12,9 +12,11 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio_util::sync::CancellationToken;
 
 use super::Desk;
+use super::fluentd::Monitor;
 use super::upkeep::{Chore, Upkeep};
 use crate::buffer::Queue;
 use crate::net::{self, Address, Stream};
+use crate::route::RouteTable;
 
 const SOCKET: &str = "control.sock";
 const MAX_CONNECTIONS: usize = 16;
@@ -47,7 +49,11 @@ impl Line {
 pub(super) struct Status {
     pub listeners: Vec<(String, Address)>,
     pub http: Option<Address>,
+    /// The HTTP ports, by their kind.
+    pub endpoints: Vec<(String, Address)>,
     pub upkeep: Arc<Upkeep>,
+    pub table: Arc<RouteTable>,
+    pub monitor: Arc<Monitor>,
 }
 
 pub(super) fn serve(data_dir: &Path, desk: Desk) -> io::Result<impl Future<Output = ()> + use<>> {
@@ -97,12 +103,16 @@ impl Status {
         let counts = |queues: &[Arc<Queue>]| -> Map<_, _> {
             queues.iter().map(|queue| (queue.name().to_owned(), queue.records().into())).collect()
         };
+        let addresses = |named: &[(String, Address)]| -> Map<_, _> {
+            named.iter().map(|(name, address)| (name.clone(), address.to_string().into())).collect()
+        };
         json!({
             "version": env!("CARGO_PKG_VERSION"),
             "pid": std::process::id(),
             "state": if self.upkeep.stopping.is_cancelled() { "stopping" } else { "running" },
             "http": self.http.as_ref().map(Address::to_string),
-            "inputs": self.listeners.iter().map(|(name, address)| (name.clone(), address.to_string().into())).collect::<Map<_, _>>(),
+            "endpoints": addresses(&self.endpoints),
+            "inputs": addresses(&self.listeners),
             "queued_records": counts(&self.upkeep.queues),
             "orphaned_records": counts(&self.upkeep.orphans),
         })

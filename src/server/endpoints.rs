@@ -1,102 +1,183 @@
-//! The HTTP port for Prometheus and probes. It changes nothing and shows no record. The probes
-//! keep passing while outputs are down and buffers are full: a restart would help with neither.
+//! The HTTP ports. They show no record, and only Fluentd's `rpc` changes anything. The probes keep
+//! passing while outputs are down and buffers are full: a restart would help with neither.
 
-use std::io;
+use std::io::{self, Write};
+use std::sync::Arc;
+use std::time::Duration;
 
+use hyper::header::{CONTENT_ENCODING, HeaderValue};
 use hyper::{Method, StatusCode};
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 
+use super::control::Status;
+use super::fluentd::{agent, rpc};
 use super::{Desk, Pipeline};
 use crate::net::http::{self, Request, Response, response};
-use crate::net::{Address, Estate, Listener, Sockets};
+use crate::net::{Address, Estate, Listener, ServerTls, Sockets};
+use crate::settings::{Node, Origin, Result};
 
 const MAX_CONNECTIONS: usize = 256;
-const TEXT: &str = "text/plain; charset=utf-8";
+/// For the answer to a request that has stopped the server.
+const LAST_ANSWERS: Duration = Duration::from_millis(500);
+pub const TEXT: &str = "text/plain; charset=utf-8";
+pub const JSON: &str = "application/json";
+
+/// A port, as it was configured.
+pub struct Site {
+    kind: &'static str,
+    pub listen: Address,
+    tls: Option<ServerTls>,
+    pub pages: Pages,
+    origin: Option<Origin>,
+}
+
+pub enum Pages {
+    /// And the probes. `paths` come besides the usual ones.
+    Metrics { paths: Vec<String>, gzip: bool },
+    Agent(agent::Shown),
+    Rpc { get_dump: bool },
+}
+
+impl Site {
+    pub fn plain(listen: Address) -> Self {
+        let pages = Pages::Metrics { paths: Vec::new(), gzip: false };
+        Self { kind: "http", listen, tls: None, pages, origin: None }
+    }
+
+    pub fn of(
+        kind: &'static str,
+        settings: &Node,
+        build: impl FnOnce() -> Result<(Address, Option<ServerTls>, Pages)>,
+    ) -> Result<Self> {
+        let ((listen, tls, pages), origin) =
+            Origin::trace(kind, settings, build).map_err(|error| error.at(&settings.span))?;
+        Ok(Self { kind, listen, tls, pages, origin: Some(origin) })
+    }
+
+    pub fn has_metrics(&self) -> bool {
+        matches!(self.pages, Pages::Metrics { .. })
+    }
+
+    fn is_same(&self, other: &Self) -> bool {
+        (&self.listen, &self.origin) == (&other.listen, &other.origin)
+    }
+}
 
 #[derive(Clone)]
 struct Running {
-    wanted: Address,
+    site: Arc<Site>,
     bound: Address,
     sockets: Sockets,
     stop: CancellationToken,
 }
 
 #[derive(Default)]
-pub struct Endpoints(Vec<Running>);
+pub struct Endpoints {
+    running: Vec<Running>,
+    tasks: TaskTracker,
+}
 
 pub struct Plan(Vec<(Running, Option<Listener>)>);
 
 impl Endpoints {
-    pub fn first_address(&self) -> Option<Address> {
-        self.0.first().map(|endpoint| endpoint.bound.clone())
+    /// The first that serves the metrics.
+    pub fn metrics_address(&self) -> Option<Address> {
+        Some(self.running.iter().find(|known| known.site.has_metrics())?.bound.clone())
+    }
+
+    pub fn addresses(&self) -> Vec<(String, Address)> {
+        self.running.iter().map(|known| (known.site.kind.to_owned(), known.bound.clone())).collect()
     }
 
     pub fn bequeath(&self, pipeline: &Pipeline, estate: &Estate) {
-        let goes = |known: &&Running| !pipeline.http.contains(&known.wanted);
-        self.0.iter().filter(goes).for_each(|known| estate.add(&known.sockets));
+        let goes = |known: &&Running| !pipeline.sites.iter().any(|site| site.is_same(&known.site));
+        self.running.iter().filter(goes).for_each(|known| estate.add(&known.sockets));
     }
 
     pub fn plan(&self, pipeline: &Pipeline, estate: &Estate) -> io::Result<Plan> {
-        let plan = |wanted: &Address| {
-            if let Some(same) = self.0.iter().find(|known| known.wanted == *wanted) {
-                return Ok((same.clone(), None));
+        let mut known = self.running.clone();
+        let plan = |site: &Arc<Site>| {
+            if let Some(same) = known.iter().position(|known| known.site.is_same(site)) {
+                return Ok((known.remove(same), None));
             }
-            let (sockets, stop) = (estate.heir(""), CancellationToken::new());
-            let listener = sockets.listen(wanted)?;
-            let bound = listener.address().clone();
-            Ok((Running { wanted: wanted.clone(), bound, sockets, stop }, Some(listener)))
+            // No input can have this name.
+            let sockets = estate.heir(&format!("/{}", site.kind));
+            let listener = sockets.listen(&site.listen)?;
+            let (bound, stop) = (listener.address().clone(), CancellationToken::new());
+            Ok((Running { site: site.clone(), bound, sockets, stop }, Some(listener)))
         };
-        pipeline.http.iter().map(plan).collect::<io::Result<_>>().map(Plan)
+        pipeline.sites.iter().map(plan).collect::<io::Result<_>>().map(Plan)
     }
 
     pub fn commit(&mut self, plan: Plan, desk: &Desk) {
-        self.0.retain(|known| plan.0.iter().all(|(next, _)| next.wanted != known.wanted));
-        self.stop();
+        self.running.retain(|known| plan.0.iter().all(|(next, _)| !Arc::ptr_eq(&next.site, &known.site)));
+        self.close();
         for (endpoint, listener) in plan.0 {
             if let Some(listener) = listener {
-                tracing::info!(address = %endpoint.bound, "serving /metrics, /healthz and /readyz");
-                tokio::spawn(serve(listener, desk.clone(), endpoint.stop.clone()));
+                let what = match endpoint.site.pages {
+                    Pages::Metrics { .. } => "/metrics, /healthz and /readyz",
+                    Pages::Agent(_) => "/api/plugins.json",
+                    Pages::Rpc { .. } => "Fluentd's RPC",
+                };
+                tracing::info!(address = %endpoint.bound, "serving {what}");
+                self.tasks.spawn(serve(listener, endpoint.site.clone(), desk.clone(), endpoint.stop.clone()));
             }
-            self.0.push(endpoint);
+            self.running.push(endpoint);
         }
     }
 
     /// Requests in hand are still answered.
-    pub fn stop(&mut self) {
-        for endpoint in self.0.drain(..) {
+    fn close(&mut self) {
+        for endpoint in self.running.drain(..) {
             endpoint.sockets.relieve();
             endpoint.stop.cancel();
         }
     }
+
+    pub async fn stop(&mut self) {
+        self.close();
+        self.tasks.close();
+        let _ = tokio::time::timeout(LAST_ANSWERS, self.tasks.wait()).await;
+    }
 }
 
-async fn serve(listener: Listener, desk: Desk, stop: CancellationToken) {
+async fn serve(listener: Listener, site: Arc<Site>, desk: Desk, stop: CancellationToken) {
     let connection = |stream, _| {
-        let desk = desk.clone();
-        http::serve(stream, http::USUAL_IDLE_TIMEOUT, stop.clone(), move |request| {
-            respond(request, desk.clone())
-        })
+        let (site, desk, stop) = (site.clone(), desk.clone(), stop.clone());
+        async move {
+            if let Ok(stream) = ServerTls::secure(site.tls.as_ref(), stream).await {
+                let respond = move |request| respond(request, site.clone(), desk.clone());
+                http::serve(stream, http::USUAL_IDLE_TIMEOUT, stop, respond).await;
+            }
+        }
     };
     listener.serve(MAX_CONNECTIONS, stop.clone(), connection).await;
 }
 
-async fn respond(request: Request, desk: Desk) -> Response {
-    let upkeep = desk.status().upkeep.clone();
-    let (metrics, stopping) = (upkeep.metrics.clone(), upkeep.stopping.is_cancelled());
-    match request.uri().path() {
-        _ if !matches!(*request.method(), Method::GET | Method::HEAD) => {
-            response(StatusCode::METHOD_NOT_ALLOWED, TEXT, "only GET is allowed\n")
+async fn respond(request: Request, site: Arc<Site>, desk: Desk) -> Response {
+    let (method, uri, status) = (request.method(), request.uri().clone(), desk.status());
+    let reads = matches!(*method, Method::GET | Method::HEAD);
+    let (paths, gzip) = match site.pages {
+        Pages::Rpc { get_dump } if reads || matches!(*method, Method::POST | Method::PUT) => {
+            return rpc::respond(uri.path(), get_dump, &desk).await;
         }
-        // The longer paths are Fluent Bit's.
-        "/metrics" | "/api/v1/metrics/prometheus" | "/api/v2/metrics/prometheus" => {
-            match tokio::task::spawn_blocking(move || metrics.render()).await {
-                Ok(text) => response(StatusCode::OK, prometheus::TEXT_FORMAT, text),
-                Err(_) => {
-                    response(StatusCode::INTERNAL_SERVER_ERROR, TEXT, "cannot render the metrics\n")
-                }
-            }
+        Pages::Agent(shown) if reads => {
+            let page = move || agent::respond(uri.path(), uri.query().unwrap_or_default(), shown, &status);
+            return off_the_network(page).await;
         }
-        "/readyz" if stopping => response(StatusCode::SERVICE_UNAVAILABLE, TEXT, "stopping\n"),
+        Pages::Metrics { ref paths, gzip } if reads => (paths, gzip),
+        _ => return response(StatusCode::METHOD_NOT_ALLOWED, TEXT, "this method is not allowed\n"),
+    };
+    // The longer paths are Fluent Bit's.
+    let usual = ["/metrics", "/api/v1/metrics/prometheus", "/api/v2/metrics/prometheus"];
+    match uri.path() {
+        path if usual.contains(&path) || paths.iter().any(|known| known == path) => {
+            off_the_network(move || metrics(&status, gzip)).await
+        }
+        "/readyz" if status.upkeep.stopping.is_cancelled() => {
+            response(StatusCode::SERVICE_UNAVAILABLE, TEXT, "stopping\n")
+        }
         "/healthz" | "/readyz" | "/api/v1/health" | "/api/v2/health" => {
             response(StatusCode::OK, TEXT, "ok\n")
         }
@@ -105,6 +186,28 @@ async fn respond(request: Request, desk: Desk) -> Response {
             TEXT,
             concat!("logweir ", env!("CARGO_PKG_VERSION"), "\n\n/metrics\n/healthz\n/readyz\n"),
         ),
-        _ => response(StatusCode::NOT_FOUND, TEXT, "not found\n"),
+        _ => not_found(),
     }
+}
+
+pub fn not_found() -> Response {
+    response(StatusCode::NOT_FOUND, TEXT, "not found\n")
+}
+
+async fn off_the_network(page: impl FnOnce() -> Response + Send + 'static) -> Response {
+    let failed = |_| response(StatusCode::INTERNAL_SERVER_ERROR, TEXT, "cannot render the page\n");
+    tokio::task::spawn_blocking(page).await.unwrap_or_else(failed)
+}
+
+fn metrics(status: &Status, gzip: bool) -> Response {
+    let mut text = status.upkeep.metrics.render();
+    status.monitor.render(&status.upkeep, &mut text);
+    if !gzip {
+        return response(StatusCode::OK, prometheus::TEXT_FORMAT, text);
+    }
+    let mut packer = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    let packed = packer.write_all(text.as_bytes()).and_then(|()| packer.finish());
+    let mut page = response(StatusCode::OK, prometheus::TEXT_FORMAT, packed.expect("in memory"));
+    page.headers_mut().insert(CONTENT_ENCODING, HeaderValue::from_static("gzip"));
+    page
 }

@@ -3,6 +3,7 @@
 pub mod control;
 mod desk;
 mod endpoints;
+mod fluentd;
 mod inputs;
 mod outputs;
 mod pipeline;
@@ -84,10 +85,17 @@ impl Server {
             stopping: CancellationToken::new(),
             metrics: pipeline.metrics.clone(),
         };
-        let (desk, orders) =
-            Desk::new(Status { listeners: Vec::new(), http: None, upkeep: upkeep.into() });
+        let empty = Pipeline::empty();
+        let (desk, orders) = Desk::new(Status {
+            listeners: Vec::new(),
+            http: None,
+            endpoints: Vec::new(),
+            upkeep: upkeep.into(),
+            table: empty.table.clone(),
+            monitor: empty.monitor.clone(),
+        });
         let mut server = Self {
-            pipeline: Pipeline::empty(),
+            pipeline: empty,
             max_memory: pipeline.max_memory,
             storage,
             outputs: Outputs::new(intake.detours()),
@@ -146,7 +154,10 @@ impl Server {
         };
         self.desk.publish(Status {
             listeners: self.inputs.addresses(),
-            http: self.endpoints.first_address(),
+            http: self.endpoints.metrics_address(),
+            endpoints: self.endpoints.addresses(),
+            table: self.pipeline.table.clone(),
+            monitor: self.pipeline.monitor.clone(),
             upkeep: Arc::new(upkeep),
         });
     }
@@ -226,7 +237,7 @@ impl Server {
                 "records stay in the buffer"
             );
         }
-        self.endpoints.stop();
+        self.endpoints.stop().await;
         self.services.shutdown().await;
         let _ = tokio::time::timeout(LAST_SYNC, self.storage.close()).await;
         Ok(())

@@ -6,6 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Registry;
+use super::endpoints::Site;
+use super::fluentd::{self, Compiled, Monitor};
 use super::routes::{self, Names};
 use super::stages::Lineage;
 use crate::buffer::HELD_PREFIX;
@@ -19,7 +21,7 @@ use crate::route::{RouteTable, Start};
 use crate::settings::{Content, Error, Node, Origin, Result, Size};
 
 /// Inputs enter here unless they name another route.
-const MAIN_ROUTE: &str = "main";
+pub(super) const MAIN_ROUTE: &str = "main";
 const HTTP_PORT: u16 = 24231;
 /// More workers than this only help heavy scripts, and each has its own buffers and VMs.
 const MOST_DEFAULT_WORKERS: usize = 8;
@@ -32,7 +34,8 @@ pub struct Pipeline {
     lineage: Lineage,
     pub(super) outputs: Vec<NamedOutput>,
     pub(super) metrics: Metrics,
-    pub(super) http: Vec<Address>,
+    pub(super) sites: Vec<Arc<Site>>,
+    pub(super) monitor: Arc<Monitor>,
     pub(super) workers: usize,
     pub(super) log: logging::Settings,
     pub(super) max_buffer: Option<u64>,
@@ -116,24 +119,15 @@ impl Pipeline {
                 .cloned()
                 .collect(),
         )?;
-        let (inputs, (table, lineage)) = (inputs?, table?);
+        let (mut inputs, (mut table, lineage)) = (inputs?, table?);
+        let Compiled { monitor, sites, inputs: reporters } = fluentd::compile(config, &names, &mut table, metrics)?;
+        inputs.extend(reporters);
         metrics
             .gauge("logweir_build_info", "Always 1.", &[("version", env!("CARGO_PKG_VERSION"))])
             .set(1);
         Ok(Self {
-            http: match &config.http {
-                Http::At(addresses) => addresses.clone(),
-                Http::Usual
-                    if inputs
-                        .iter()
-                        .filter_map(|input| input.input.address())
-                        .all(Address::is_local) =>
-                {
-                    vec![Address::loopback(HTTP_PORT)]
-                }
-                Http::Usual => vec![Address::Tcp(format!("0.0.0.0:{HTTP_PORT}"))],
-                Http::Off => Vec::new(),
-            },
+            sites: all_sites(config, &inputs, sites)?,
+            monitor: Arc::new(monitor),
             inputs,
             table: Arc::new(table),
             lineage,
@@ -156,7 +150,8 @@ impl Pipeline {
             lineage: Lineage::default(),
             outputs: Vec::new(),
             metrics: Metrics::default(),
-            http: Vec::new(),
+            sites: Vec::new(),
+            monitor: Arc::new(Monitor::empty()),
             workers: 1,
             log: logging::Settings::default(),
             max_buffer: None,
@@ -168,7 +163,7 @@ impl Pipeline {
 
     #[must_use]
     pub fn without_listeners(self) -> Self {
-        Self { inputs: Vec::new(), http: Vec::new(), ..self }
+        Self { inputs: Vec::new(), sites: Vec::new(), ..self }
     }
 
     /// The steps that hold records, each with the name of its queue.
@@ -198,6 +193,27 @@ impl Pipeline {
     }
 }
 
+/// Fluentd's port for Prometheus has all that `http` has, and takes its place.
+fn all_sites(config: &Config, inputs: &[NamedInput], fluentds: Vec<Site>) -> Result<Vec<Arc<Site>>> {
+    let addresses = || inputs.iter().filter_map(|input| input.input.address());
+    let mut plain = match &config.http {
+        Http::At(addresses) => addresses.clone(),
+        Http::Off => Vec::new(),
+        Http::Usual if fluentds.iter().any(Site::has_metrics) => Vec::new(),
+        Http::Usual if addresses().all(Address::is_local) => vec![Address::loopback(HTTP_PORT)],
+        Http::Usual => vec![Address::Tcp(format!("0.0.0.0:{HTTP_PORT}"))],
+    };
+    let is_served = |address: &Address| fluentds.iter().any(|site| site.has_metrics() && site.listen == *address);
+    plain.retain(|address| !is_served(address));
+    let sites: Vec<_> = plain.into_iter().map(Site::plain).chain(fluentds).map(Arc::new).collect();
+    for (position, Site { listen, .. }) in sites.iter().map(Arc::as_ref).enumerate() {
+        if !listen.is_any_port() && sites[..position].iter().any(|other| other.listen == *listen) {
+            return Err(config.span.error(format!("two HTTP ports have the address {listen}")));
+        }
+    }
+    Ok(sites)
+}
+
 fn compile_inputs(
     config: &Config,
     names: &Names<'_>,
@@ -221,12 +237,7 @@ fn compile_inputs(
                 .span
                 .error(format!("the input {:?} listens on the same address", other.name)));
         }
-        let route = match &named.value.options.route {
-            Some(route) => names.route(route)?,
-            None => names.find_route(MAIN_ROUTE).ok_or_else(|| {
-                named.name.span.error("there is no route \"main\" for this input; add one, or name another with `route`")
-            })?,
-        };
+        let route = names.entrance(named.value.options.route.as_ref(), &named.name.span)?;
         inputs.push(NamedInput { name: named.name.value.clone(), route, input, origin, terms });
     }
     Ok(inputs)

@@ -127,6 +127,7 @@ impl Server {
         };
         self.intake.switch_to(wiring).await?;
         pipeline.metrics.publish();
+        pipeline.monitor.report_to(&self.desk);
         self.pipeline = pipeline;
         self.inputs.commit(inputs);
         self.endpoints.commit(endpoints, &self.desk);

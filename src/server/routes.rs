@@ -6,11 +6,12 @@ use std::sync::Arc;
 use foldhash::HashSet;
 
 use super::Registry;
+use super::pipeline::MAIN_ROUTE;
 use super::stages::{self, Lineage};
 use crate::config::{Config, Named, StepConfig, checked_name};
 use crate::metrics::Metrics;
 use crate::route::{Action, OnError, Route, RouteTable, StageStep, Step, TagPattern, Target};
-use crate::settings::{Content, Error, Node, Origin, Result, Spanned, suggestion};
+use crate::settings::{Content, Error, Node, Origin, Result, Span, Spanned, suggestion};
 use crate::stage::StageContext;
 
 const MOVES: [&str; 3] = ["to", "copy_to", "drop"];
@@ -49,7 +50,13 @@ impl<'c> Names<'c> {
         self.find_route(&name.value).ok_or_else(missing)
     }
 
-    pub fn find_route(&self, name: &str) -> Option<usize> {
+    /// Where the input that stands at `span` enters.
+    pub fn entrance(&self, route: Option<&Spanned<String>>, span: &Span) -> Result<usize> {
+        let missing = "there is no route \"main\" for this input; add one, or name another with `route`";
+        route.map_or_else(|| self.find_route(MAIN_ROUTE).ok_or_else(|| span.error(missing)), |route| self.route(route))
+    }
+
+    fn find_route(&self, name: &str) -> Option<usize> {
         self.routes.iter().position(|route| *route == name)
     }
 
@@ -209,7 +216,7 @@ impl Compiler<'_> {
                     .map_err(|error| error.at(&kind.span))?,
             ),
         };
-        Ok(Step { name, pattern: options.pattern.clone(), action })
+        Ok(Step { name, pattern: options.pattern.clone(), action, entered: None })
     }
 
     /// Unnamed steps are named by route and kind, so that adding a step of another kind renames

@@ -4,10 +4,12 @@ use std::path::{Path, PathBuf};
 
 use foldhash::HashSet;
 
+use super::dump;
+use super::inputs::Monitoring;
 use super::section::{Section, Text};
 use crate::config::build::Map;
 use crate::config::free_name;
-use crate::settings::{Node, Span, suggestion};
+use crate::settings::{Span, suggestion};
 
 pub const MAIN_ROUTE: &str = "main";
 pub const ERROR_LABEL: &str = "@ERROR";
@@ -20,6 +22,9 @@ pub struct Plugin {
     pub kind: &'static str,
     /// The input, first step or output that it became.
     pub name: Option<String>,
+    pub is_steps: bool,
+    /// Its keys, without secrets.
+    pub config: Map,
 }
 
 pub struct Context {
@@ -28,8 +33,7 @@ pub struct Context {
     pub inputs: Map,
     pub routes: Map,
     pub outputs: Map,
-    /// The addresses at which logweir's metrics and probes are served.
-    pub http: Vec<Node>,
+    pub monitoring: Monitoring,
     pub plugins: Vec<Plugin>,
     /// Fluentd's count of processes.
     pub workers: u64,
@@ -55,7 +59,7 @@ impl Context {
             inputs: Map::at(span),
             routes: Map::at(span),
             outputs: Map::at(span),
-            http: Vec::new(),
+            monitoring: Monitoring::default(),
             plugins: Vec::new(),
             workers: 1,
             root_dir: None,
@@ -133,6 +137,10 @@ impl Context {
         plugins: &[(&'static str, T)],
         advice: impl FnOnce() -> String,
     ) -> Option<(Plugin, T)> {
+        let mut config = section.map();
+        for (key, value) in section.keys().iter().filter_map(|key| Some((key, section.peek(key)?))) {
+            config.add(key, dump::shown(key, &value, section.report.document));
+        }
         let Some(kind) = section.reserved("type") else {
             section.report.error(&section.span, "the key `@type` is missing");
             return None;
@@ -148,7 +156,7 @@ impl Context {
             return None;
         };
         section.ignore(&["@log_level", "log_level"]);
-        Some((Plugin { id: section.reserved("id"), category, kind, name: None }, lower))
+        Some((Plugin { id: section.reserved("id"), category, kind, name: None, is_steps: false, config }, lower))
     }
 
     /// Lists a plugin that became steps, and names the first after it.
@@ -159,7 +167,7 @@ impl Context {
             first.insert(0, "name", name.clone());
             name
         });
-        self.plugins.push(Plugin { name, ..plugin });
+        self.plugins.push(Plugin { name, is_steps: true, ..plugin });
     }
 }
 

@@ -7,6 +7,7 @@
 mod context;
 mod data_dir;
 mod document;
+mod dump;
 mod embedded;
 mod filters;
 mod inputs;
@@ -48,11 +49,13 @@ pub fn lower(document: &Document, purpose: Purpose) -> Result<Lowered> {
     let mut context = Context::new(span);
     system::lower(&mut root, &mut context);
     routes::lower(root, &mut context);
+    inputs::add_own_log(&mut context);
 
     let data_dir = context.root_dir.clone().or_else(|| data_dir::beside(&context.buffer_paths));
-    let Context { top, inputs, routes, outputs, http, .. } = context;
+    let Context { top, inputs, routes, outputs, monitoring, plugins, .. } = context;
     let top = top.maybe("data_dir", data_dir);
-    let top = if http.is_empty() { top.with("http", false) } else { top.with("http", http) };
+    let top = top.with("http", false);
     let root = top.with("inputs", inputs).with("routes", routes).with("outputs", outputs);
-    Ok(Lowered { remarks: report.finish()?, root: root.into_node(span) })
+    let root = root.maybe("fluentd", monitoring.finish(plugins, span));
+    Ok(Lowered { remarks: report.finish()?, root: root.into_node(span), masked_original: Some(dump::of(document)) })
 }

@@ -2,6 +2,7 @@
 
 use super::context::Context;
 use super::section::{Child, Section};
+use crate::config::build::{self, Map};
 
 const TUNING: &[&str] = &[
     "restart_worker_interval",
@@ -19,8 +20,6 @@ const TUNING: &[&str] = &[
     "disable_shared_socket",
     "umask",
     "config_include_dir",
-    "log_level",
-    "<log>",
     "<metrics>",
     "<counter_*",
     "<source_only_buffer>",
@@ -34,8 +33,33 @@ pub fn lower(root: &mut Section<'_>, context: &mut Context) {
     if context.workers > 1 {
         section.report.notice(&section.span, "one logweir process does the work of all `workers`");
     }
+    let log = log(&mut section);
+    if !log.is_empty() {
+        context.top.add("log", log);
+    }
+    let get_dump = section.is_on("enable_get_dump").then_some(true);
+    context.monitoring.rpc = (section.text("rpc_endpoint"))
+        .map(|address| section.map().with("listen", address).maybe("get_dump", get_dump));
     section.refuse_if_on("without_source", "`logweir drain` delivers a buffer without listening");
     section.refuse_if_on("with_source_only", "logweir buffers whenever an output is down");
     section.ignore(TUNING);
     section.finish_with_notices();
+}
+
+fn log(system: &mut Section<'_>) -> Map {
+    let levels = ["trace", "debug", "info", "warn", "error", "fatal"];
+    let level = system.choice("log_level", &levels).map(|level| match level {
+        "trace" => "debug",
+        "fatal" => "error",
+        level => level,
+    });
+    let settings = system.map().maybe("level", level);
+    let Some(Child { mut section, .. }) = system.child("log") else { return settings };
+    let settings = settings
+        .maybe("format", section.choice("format", &["text", "json"]))
+        .maybe("rotate_age", section.text("rotate_age"))
+        .maybe("rotate_size", section.size("rotate_size").map(|size| size.map(build::size)));
+    section.ignore(&["time_format", "path", "forced_stacktrace_level"]);
+    section.finish_with_notices();
+    settings
 }

@@ -39,6 +39,7 @@ pub struct Fallbacks {
 #[derive(Clone)]
 pub struct Outage {
     pub began: Instant,
+    pub failures: u32,
     pub last_try: Instant,
     pub cause: Cause,
 }

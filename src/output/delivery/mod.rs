@@ -8,6 +8,7 @@
 //! new records go to the fresh one for as long as that keeps up.
 
 mod fallback;
+mod figures;
 mod outbox;
 mod outcome;
 mod partitions;
@@ -25,12 +26,13 @@ use tokio_util::task::TaskTracker;
 
 use self::fallback::Outage;
 pub use self::fallback::{Detours, Fallbacks};
+pub use self::figures::Figures;
 use self::partitions::PartitionHealth;
 pub use self::staffing::Sinks;
 use self::window::Window;
 use super::{Cause, Output, Pacing};
 use crate::buffer::Queue;
-use crate::metrics::{Counter, Gauge, Histogram, Metrics, Throttle};
+use crate::metrics::{Counter, Gauge, Histogram, Metrics, Tally, Throttle};
 
 type Count = (&'static str, &'static str);
 const FAILED: Count = ("logweir_output_failed_requests_total", "Requests that failed as a whole.");
@@ -97,6 +99,9 @@ pub struct Delivery {
     window: Window,
     /// For each lane, as of its last lease.
     behind: [AtomicBool; 3],
+    received: Tally,
+    /// In nanoseconds since 1970.
+    last_arrival: AtomicU64,
     delivered: Counter,
     sent_bytes: Counter,
     commit_seconds: Histogram,
@@ -140,6 +145,11 @@ impl Delivery {
                 ),
             ),
             behind: Default::default(),
+            received: metrics.tally(
+                ["logweir_output_received_records_total", "logweir_output_received_batches_total"],
+                labels,
+            ),
+            last_arrival: AtomicU64::new(0),
             delivered: metrics.counter(
                 "logweir_output_delivered_records_total",
                 "Records that the destination has taken.",
@@ -260,8 +270,8 @@ impl Delivery {
         self.setbacks.fetch_add(1, Ordering::Relaxed);
         self.set_up(false);
         let (mut outage, now) = (self.outage.lock(), Instant::now());
-        let began = outage.as_ref().map_or(now, |outage| outage.began);
-        *outage = Some(Outage { began, last_try: now, cause: cause.clone() });
+        let (began, earlier) = outage.as_ref().map_or((now, 0), |it| (it.began, it.failures));
+        *outage = Some(Outage { began, failures: earlier.saturating_add(1), last_try: now, cause: cause.clone() });
         drop(outage);
         if self.log.allows() {
             tracing::warn!(

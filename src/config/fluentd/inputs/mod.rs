@@ -4,7 +4,9 @@ mod forward;
 mod http;
 mod lines;
 mod transport;
+mod monitoring;
 
+pub use self::monitoring::Monitoring;
 use super::context::{Context, MAIN_ROUTE, Plugin};
 use super::parsers;
 use super::section::{Child, Section};
@@ -28,6 +30,11 @@ const PLUGINS: &[(&str, Lower)] = &[
     ("tcp", lines::lower_tcp),
     ("udp", lines::lower_udp),
     ("unix", forward::lower_unix),
+("monitor_agent", monitoring::agent),
+("prometheus", monitoring::prometheus),
+("prometheus_monitor", monitoring::status_metrics),
+("prometheus_output_monitor", monitoring::output_metrics),
+("prometheus_tail_monitor", monitoring::tail_metrics),
 ];
 
 pub fn lower_all(sources: Vec<Child<'_>>, context: &mut Context) {
@@ -75,4 +82,13 @@ fn parse_section<'d>(source: &mut Section<'d>, usual_type: &str) -> (Section<'d>
 
 fn parsers_of(parse: Section<'_>, context: &Context) -> Option<Vec<Map>> {
     parsers::lower(parse, context).map(|parsing| parsing.parsers)
+}
+
+/// Fluentd feeds its log to `<label @FLUENT_LOG>`.
+pub fn add_own_log(context: &mut Context) {
+    if let Some(route) = context.find_label("@FLUENT_LOG") {
+        let input = Map::at(&context.top.span).with("tag_prefix", "fluent").under("own_log");
+        let name = free_name("own_log", |name| context.inputs.has(name));
+        context.inputs.add(&name, input.with("route", route));
+    }
 }

@@ -1,0 +1,75 @@
+//! How a delivery is doing, for monitoring that wants more than single metrics.
+
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use prometheus::core::Metric;
+
+use super::{BEHIND, Delivery, FAILED};
+use crate::event::{Batch, Time};
+
+pub struct Figures {
+    /// Records and batches.
+    pub received: (u64, u64),
+    /// Undelivered, as they are on disk.
+    pub bytes: u64,
+    /// The requests that the undelivered records need.
+    pub batches: u64,
+    /// Whether they wait for more than their batch to fill.
+    pub is_backed_up: bool,
+    /// Of the oldest and the newest of them.
+    pub arrivals: Option<(Time, Time)>,
+    /// Of the room that the output can have, from 0 to 1.
+    pub free_part: f64,
+    pub requests: u64,
+    pub failed_requests: u64,
+    pub slow_requests: u64,
+    pub request_time: Duration,
+    pub retrying: Option<Retrying>,
+}
+
+pub struct Retrying {
+    pub since: Duration,
+    pub failures: u32,
+    pub next_within: Duration,
+}
+
+impl Delivery {
+    pub fn note_received(&self, batch: &Batch) {
+        self.received.add(batch.len());
+        let arrival = batch.records().next().map_or(0, |record| record.received().as_nanos());
+        self.last_arrival.store(arrival, Ordering::Relaxed);
+    }
+
+    /// This reads the disk. `slow` is one of the histogram's bounds.
+    pub fn figures(&self, slow: Duration) -> Figures {
+        let (queues, pacing) = (self.queues.own(), self.pacing);
+        let records: u64 = queues.iter().map(|queue| queue.records()).sum();
+        let bytes: u64 = queues.iter().map(|queue| queue.unfinished_bytes()).sum();
+        let age = queues.iter().map(|queue| queue.age()).max().unwrap_or_default();
+        let oldest = Time::now().as_nanos().saturating_sub(age.as_nanos() as u64);
+        let newest = self.last_arrival.load(Ordering::Relaxed).max(oldest);
+        let times = self.commit_seconds.metric();
+        let times = times.get_histogram();
+        let quick = times.get_bucket().iter().rfind(|bucket| bucket.upper_bound() <= slow.as_secs_f64());
+        let retrying = self.outage.lock().as_ref().map(|outage| {
+            let wait = pacing.first_retry_wait.saturating_mul(2_u32.saturating_pow(outage.failures - 1));
+            let next_within = wait.min(pacing.longest_retry_wait).saturating_sub(outage.last_try.elapsed());
+            Retrying { since: outage.began.elapsed(), failures: outage.failures, next_within }
+        });
+        let is_late = age > pacing.max_wait + BEHIND || self.queues.parked.records() > 0;
+        Figures {
+            received: self.received.get(),
+            bytes,
+            batches: records.div_ceil(pacing.max_records as u64).max(bytes.div_ceil(pacing.max_bytes as u64)),
+            is_backed_up: retrying.is_some() || is_late,
+            arrivals: (records > 0).then(|| (Time::from_nanos(oldest), Time::from_nanos(newest))),
+            free_part: self.queues.main.account().free_part(bytes),
+            requests: times.get_sample_count(),
+            failed_requests: self.metrics.total_of(FAILED.0, "output", &self.name),
+            slow_requests: times.get_sample_count() - quick.map_or(0, |bucket| bucket.cumulative_count()),
+            request_time: Duration::from_secs_f64(times.get_sample_sum()),
+            retrying,
+        }
+    }
+}

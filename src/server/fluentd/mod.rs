@@ -1,0 +1,143 @@
+//! Fluentd's monitoring and control, for the dashboards, probes and scripts that were made for it.
+//!
+//! `plugins` says of each plugin what Fluentd would. `agent` and `metrics` show that in two forms.
+
+pub mod agent;
+mod metrics;
+mod plugins;
+pub mod rpc;
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
+
+use serde::Deserialize;
+
+use self::metrics::MetricSet;
+use self::plugins::Plugin;
+use super::endpoints::{Pages, Site};
+use super::pipeline::NamedInput;
+use super::routes::Names;
+use super::{Desk, Upkeep};
+use crate::config::Config;
+use crate::metrics::LabelName;
+use crate::net::{Address, ServerTls, ServerTlsSettings};
+use crate::route::RouteTable;
+use crate::settings::{Node, Origin, Result, Spanned};
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+struct Settings {
+    rpc: Option<Node>,
+    monitor_agent: Vec<Node>,
+    prometheus: Vec<Node>,
+    status_metrics: Option<MetricSettings>,
+    output_metrics: Option<MetricSettings>,
+    plugins: Vec<Plugin>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct MetricSettings {
+    #[serde(default)]
+    labels: BTreeMap<LabelName, Spanned<String>>,
+    /// What only rises is a counter, and not a gauge.
+    #[serde(default)]
+    counters: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct PrometheusSettings {
+    listen: Address,
+    tls: Option<ServerTlsSettings>,
+    #[serde(default)]
+    paths: Vec<String>,
+    #[serde(default)]
+    gzip: bool,
+}
+
+/// What the pages need of a pipeline.
+pub struct Monitor {
+    plugins: Vec<Plugin>,
+    sets: Vec<MetricSet>,
+    /// Without secrets.
+    dump: String,
+    config_path: String,
+    /// For the inputs that report on the server.
+    desk: Arc<OnceLock<Desk>>,
+}
+
+pub struct Compiled {
+    pub monitor: Monitor,
+    pub sites: Vec<Site>,
+    pub inputs: Vec<NamedInput>,
+}
+
+/// It gives a counter to each step that stands for a plugin.
+pub fn compile(
+    config: &Config,
+    names: &Names<'_>,
+    table: &mut RouteTable,
+    metrics: &crate::metrics::Metrics,
+) -> Result<Compiled> {
+    let mut settings: Settings = config.fluentd.as_ref().map(Node::parse).transpose()?.unwrap_or_default();
+    plugins::connect(&mut settings.plugins, config, table, metrics)?;
+    let sets = [
+        settings.status_metrics.map(|settings| MetricSet::new(&metrics::STATUS, settings)),
+        settings.output_metrics.map(|settings| MetricSet::new(&metrics::OUTPUT, settings)),
+    ];
+    let monitor = Monitor {
+        plugins: settings.plugins,
+        sets: sets.into_iter().flatten().collect::<Result<_>>()?,
+        dump: config.fluentd.as_ref().map(|_| config.dump()).unwrap_or_default(),
+        config_path: config.span.file.display().to_string(),
+        ..Monitor::empty()
+    };
+    let (mut sites, mut inputs) = (Vec::new(), Vec::new());
+    for node in &settings.prometheus {
+        sites.push(Site::of("prometheus", node, || {
+            let PrometheusSettings { listen, tls, paths, gzip } = node.parse()?;
+            let tls = tls.map(|tls| ServerTls::new(&tls, true)).transpose()?;
+            Ok((listen, tls, Pages::Metrics { paths, gzip }))
+        })?);
+    }
+    for node in &settings.monitor_agent {
+        let agent::Settings { listen, emit, config, retry } = node.parse()?;
+        let shown = agent::Shown { config: config.unwrap_or(true), retry: retry.unwrap_or(true) };
+        sites.push(Site::of("monitor_agent", node, || Ok((listen, None, Pages::Agent(shown))))?);
+        if let Some(emit) = emit {
+            let (reporter, origin) = Origin::trace("monitor_agent", node, || Ok(emit.reporter(&monitor)))?;
+            inputs.push(NamedInput {
+                name: format!("monitor_agent:{}", inputs.len() + 1),
+                route: names.entrance(emit.route.as_ref(), &node.span)?,
+                input: Box::new(reporter),
+                origin,
+                terms: None,
+            });
+        }
+    }
+    if let Some(node) = &settings.rpc {
+        let rpc::Settings { listen, get_dump } = node.parse()?;
+        sites.push(Site::of("rpc", node, || Ok((listen, None, Pages::Rpc { get_dump })))?);
+    }
+    Ok(Compiled { monitor, sites, inputs })
+}
+
+impl Monitor {
+    pub fn empty() -> Self {
+        let (dump, config_path, desk) = Default::default();
+        Self { plugins: Vec::new(), sets: Vec::new(), dump, config_path, desk }
+    }
+
+    pub fn report_to(&self, desk: &Desk) {
+        self.desk.get_or_init(|| desk.clone());
+    }
+
+    /// Appends the `fluentd_*` metrics that were asked for. This reads the disk.
+    pub fn render(&self, upkeep: &Upkeep, text: &mut String) {
+        if !self.sets.is_empty() {
+            let reports: Vec<_> = self.plugins.iter().map(|plugin| plugin.report(upkeep)).collect();
+            self.sets.iter().for_each(|set| set.render(&reports, text));
+        }
+    }
+}
