@@ -209,6 +209,11 @@ impl Server {
         self.status["inputs"][input].as_str().expect("an input of this name")
     }
 
+    /// Where one of Fluentd's HTTP ports is.
+    pub fn endpoint(&self, kind: &str) -> &str {
+        self.status["endpoints"][kind].as_str().expect("an endpoint of this kind")
+    }
+
     pub fn http_address(&self) -> &str {
         self.status["http"].as_str().unwrap()
     }

@@ -169,8 +169,10 @@ impl Account {
     pub fn free_part(&self, used: u64) -> f64 {
         let (accounts, share) = (self.budget.accounts.lock(), self.budget.share());
         let own = &accounts[self.index];
-        let others = accounts.iter().map(|usage| usage.excess(share)).sum::<u64>() - own.excess(share);
-        let room = (share + self.budget.pool().saturating_sub(others)).min(own.cap.unwrap_or(u64::MAX));
+        let others =
+            accounts.iter().map(|usage| usage.excess(share)).sum::<u64>() - own.excess(share);
+        let room =
+            (share + self.budget.pool().saturating_sub(others)).min(own.cap.unwrap_or(u64::MAX));
         let free = if own.level == Level::Open { room.saturating_sub(used) } else { 0 };
         free as f64 / room.max(1) as f64
     }

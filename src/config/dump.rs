@@ -20,7 +20,9 @@ impl Config {
 fn masked(node: &Node, is_harmless: bool) -> Node {
     let content = match &node.content {
         Content::Text(_) if !is_harmless => Content::Text(MASK.into()),
-        Content::List(items) => Content::List(items.iter().map(|item| masked(item, is_harmless)).collect()),
+        Content::List(items) => {
+            Content::List(items.iter().map(|item| masked(item, is_harmless)).collect())
+        }
         Content::Map(members) => {
             let member = |(key, value): &(Node, Node)| {
                 (key.clone(), masked(value, key.text().is_some_and(|key| HARMLESS.contains(&key))))

@@ -7,10 +7,10 @@ pub mod http;
 pub mod lines;
 mod networks;
 pub mod otlp;
+pub mod own_log;
 mod records;
 mod request;
 mod sender;
-pub mod own_log;
 
 use std::pin::Pin;
 

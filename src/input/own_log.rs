@@ -65,7 +65,9 @@ impl Input for OwnLog {
                 }
                 let refused = lines.extract_if(.., |line| !port.admits(&tags[line.level as usize]));
                 skipped.inc_by(refused.count() as u64);
-                let record = |line: &Line| (tags[line.level as usize].clone(), Some(line.time), line.fields.clone());
+                let record = |line: &Line| {
+                    (tags[line.level as usize].clone(), Some(line.time), line.fields.clone())
+                };
                 let records = lines.iter().map(|line| record(line)).collect();
                 submit_own(&port, || records).await;
             }
@@ -83,7 +85,8 @@ pub async fn submit_own(
         let mut records = Records::new(feed, 0);
         for (tag, time, fields) in make() {
             let write = |body: &mut Vec<u8>| {
-                crate::codec::json::to_msgpack(&Value::Object(fields).to_string(), body).expect("just printed");
+                crate::codec::json::to_msgpack(&Value::Object(fields).to_string(), body)
+                    .expect("just printed");
             };
             records.add(&tag, time, write).expect("a tag");
         }

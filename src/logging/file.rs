@@ -93,7 +93,8 @@ impl LogFile {
             Age::Files(_) => return Ok(()),
             Age::Daily | Age::Weekly | Age::Monthly => {
                 let date = |time| TimeZone::system().to_datetime(time).date();
-                let written = date(Timestamp::try_from(found.modified()?).map_err(io::Error::other)?);
+                let written =
+                    date(Timestamp::try_from(found.modified()?).map_err(io::Error::other)?);
                 let period = |date: jiff::civil::Date| match age {
                     Age::Weekly => date.strftime("%Y %U").to_string(),
                     Age::Monthly => date.strftime("%Y %m").to_string(),

@@ -59,7 +59,8 @@ impl<S: Subscriber> tracing_subscriber::Layer<S> for Layer {
         let mut line = Line { time: Time::now(), level, fields: Map::new() };
         event.record(&mut line);
         if may_be_json {
-            let head = [("time", jiff::Timestamp::now().to_string()), ("level", level.name().to_owned())];
+            let head =
+                [("time", jiff::Timestamp::now().to_string()), ("level", level.name().to_owned())];
             let head = head.into_iter().map(|(key, value)| (key.to_owned(), value.into()));
             let json = Value::Object(head.chain(line.fields.clone()).collect());
             TARGET.lock().write(level, Format::Json, format!("{json}\n").as_bytes());

@@ -117,7 +117,8 @@ impl CustomMetric {
         };
         writeln!(out, "# HELP {name} {}\n# TYPE {name} {type_name}", escaped(help))?;
         for (labels, sample) in snapshot.labelled(labels) {
-            let pairs: Vec<_> = labels.into_iter().map(|(name, value)| label_text(name, value)).collect();
+            let pairs: Vec<_> =
+                labels.into_iter().map(|(name, value)| label_text(name, value)).collect();
             let mut line = |suffix: &str, le: Option<&str>, value: f64| {
                 let le = le.map(|bound| format!("le=\"{bound}\""));
                 match pairs.iter().chain(&le).map(String::as_str).collect::<Vec<_>>().join(",") {

@@ -34,9 +34,14 @@ pub struct Site {
 
 pub enum Pages {
     /// And the probes. `paths` come besides the usual ones.
-    Metrics { paths: Vec<String>, gzip: bool },
+    Metrics {
+        paths: Vec<String>,
+        gzip: bool,
+    },
     Agent(agent::Shown),
-    Rpc { get_dump: bool },
+    Rpc {
+        get_dump: bool,
+    },
 }
 
 impl Site {
@@ -111,7 +116,8 @@ impl Endpoints {
     }
 
     pub fn commit(&mut self, plan: Plan, desk: &Desk) {
-        self.running.retain(|known| plan.0.iter().all(|(next, _)| !Arc::ptr_eq(&next.site, &known.site)));
+        self.running
+            .retain(|known| plan.0.iter().all(|(next, _)| !Arc::ptr_eq(&next.site, &known.site)));
         self.close();
         for (endpoint, listener) in plan.0 {
             if let Some(listener) = listener {
@@ -121,7 +127,12 @@ impl Endpoints {
                     Pages::Rpc { .. } => "Fluentd's RPC",
                 };
                 tracing::info!(address = %endpoint.bound, "serving {what}");
-                self.tasks.spawn(serve(listener, endpoint.site.clone(), desk.clone(), endpoint.stop.clone()));
+                self.tasks.spawn(serve(
+                    listener,
+                    endpoint.site.clone(),
+                    desk.clone(),
+                    endpoint.stop.clone(),
+                ));
             }
             self.running.push(endpoint);
         }
@@ -163,7 +174,8 @@ async fn respond(request: Request, site: Arc<Site>, desk: Desk) -> Response {
             return rpc::respond(uri.path(), get_dump, &desk).await;
         }
         Pages::Agent(shown) if reads => {
-            let page = move || agent::respond(uri.path(), uri.query().unwrap_or_default(), shown, &status);
+            let page =
+                move || agent::respond(uri.path(), uri.query().unwrap_or_default(), shown, &status);
             return off_the_network(page).await;
         }
         Pages::Metrics { ref paths, gzip } if reads => (paths, gzip),

@@ -120,7 +120,8 @@ impl Pipeline {
                 .collect(),
         )?;
         let (mut inputs, (mut table, lineage)) = (inputs?, table?);
-        let Compiled { monitor, sites, inputs: reporters } = fluentd::compile(config, &names, &mut table, metrics)?;
+        let Compiled { monitor, sites, inputs: reporters } =
+            fluentd::compile(config, &names, &mut table, metrics)?;
         inputs.extend(reporters);
         metrics
             .gauge("logweir_build_info", "Always 1.", &[("version", env!("CARGO_PKG_VERSION"))])
@@ -194,7 +195,11 @@ impl Pipeline {
 }
 
 /// Fluentd's port for Prometheus has all that `http` has, and takes its place.
-fn all_sites(config: &Config, inputs: &[NamedInput], fluentds: Vec<Site>) -> Result<Vec<Arc<Site>>> {
+fn all_sites(
+    config: &Config,
+    inputs: &[NamedInput],
+    fluentds: Vec<Site>,
+) -> Result<Vec<Arc<Site>>> {
     let addresses = || inputs.iter().filter_map(|input| input.input.address());
     let mut plain = match &config.http {
         Http::At(addresses) => addresses.clone(),
@@ -203,7 +208,9 @@ fn all_sites(config: &Config, inputs: &[NamedInput], fluentds: Vec<Site>) -> Res
         Http::Usual if addresses().all(Address::is_local) => vec![Address::loopback(HTTP_PORT)],
         Http::Usual => vec![Address::Tcp(format!("0.0.0.0:{HTTP_PORT}"))],
     };
-    let is_served = |address: &Address| fluentds.iter().any(|site| site.has_metrics() && site.listen == *address);
+    let is_served = |address: &Address| {
+        fluentds.iter().any(|site| site.has_metrics() && site.listen == *address)
+    };
     plain.retain(|address| !is_served(address));
     let sites: Vec<_> = plain.into_iter().map(Site::plain).chain(fluentds).map(Arc::new).collect();
     for (position, Site { listen, .. }) in sites.iter().map(Arc::as_ref).enumerate() {

@@ -52,8 +52,12 @@ impl<'c> Names<'c> {
 
     /// Where the input that stands at `span` enters.
     pub fn entrance(&self, route: Option<&Spanned<String>>, span: &Span) -> Result<usize> {
-        let missing = "there is no route \"main\" for this input; add one, or name another with `route`";
-        route.map_or_else(|| self.find_route(MAIN_ROUTE).ok_or_else(|| span.error(missing)), |route| self.route(route))
+        let missing =
+            "there is no route \"main\" for this input; add one, or name another with `route`";
+        route.map_or_else(
+            || self.find_route(MAIN_ROUTE).ok_or_else(|| span.error(missing)),
+            |route| self.route(route),
+        )
     }
 
     fn find_route(&self, name: &str) -> Option<usize> {

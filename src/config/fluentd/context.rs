@@ -138,7 +138,8 @@ impl Context {
         advice: impl FnOnce() -> String,
     ) -> Option<(Plugin, T)> {
         let mut config = section.map();
-        for (key, value) in section.keys().iter().filter_map(|key| Some((key, section.peek(key)?))) {
+        for (key, value) in section.keys().iter().filter_map(|key| Some((key, section.peek(key)?)))
+        {
             config.add(key, dump::shown(key, &value, section.report.document));
         }
         let Some(kind) = section.reserved("type") else {
@@ -156,7 +157,17 @@ impl Context {
             return None;
         };
         section.ignore(&["@log_level", "log_level"]);
-        Some((Plugin { id: section.reserved("id"), category, kind, name: None, is_steps: false, config }, lower))
+        Some((
+            Plugin {
+                id: section.reserved("id"),
+                category,
+                kind,
+                name: None,
+                is_steps: false,
+                config,
+            },
+            lower,
+        ))
     }
 
     /// Lists a plugin that became steps, and names the first after it.

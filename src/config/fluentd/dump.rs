@@ -12,13 +12,26 @@ use crate::config::section::Text;
 use crate::settings::{Content, Node};
 
 const SECRET_WORDS: [&str; 14] = [
-    "pass", "secret", "token", "shared_key", "api_key", "apikey", "access_key", "credential", "auth",
-    "header", "salt", "seed", "external_id", "thumbprint",
+    "pass",
+    "secret",
+    "token",
+    "shared_key",
+    "api_key",
+    "apikey",
+    "access_key",
+    "credential",
+    "auth",
+    "header",
+    "salt",
+    "seed",
+    "external_id",
+    "thumbprint",
 ];
 
 pub fn shown(key: &str, value: &Text, document: &Document) -> String {
     let key = key.to_lowercase();
-    let has_user = value.value.trim_start_matches('@').contains('@') && (key.contains("host") || value.value.contains(':'));
+    let has_user = value.value.trim_start_matches('@').contains('@')
+        && (key.contains("host") || value.value.contains(':'));
     let has_query = value.value.contains("://") && value.value.contains('?');
     let is_secret = SECRET_WORDS.iter().any(|word| key.contains(word))
         || has_user
@@ -37,7 +50,9 @@ pub fn of(document: &Document) -> String {
 
 fn entry(key: &str, node: &Node, depth: usize, document: &Document, text: &mut String) {
     let indent = "  ".repeat(depth);
-    let value = |key, node: &Node| node.parse().map_or_else(|_| String::new(), |value| shown(key, &value, document));
+    let value = |key, node: &Node| {
+        node.parse().map_or_else(|_| String::new(), |value| shown(key, &value, document))
+    };
     let Content::Map(members) = &node.content else {
         let _ = writeln!(text, "{indent}{key} {}", value(key, node).replace('\n', "\\n"));
         return;

@@ -57,5 +57,9 @@ pub fn lower(document: &Document, purpose: Purpose) -> Result<Lowered> {
     let top = top.with("http", false);
     let root = top.with("inputs", inputs).with("routes", routes).with("outputs", outputs);
     let root = root.maybe("fluentd", monitoring.finish(plugins, span));
-    Ok(Lowered { remarks: report.finish()?, root: root.into_node(span), masked_original: Some(dump::of(document)) })
+    Ok(Lowered {
+        remarks: report.finish()?,
+        root: root.into_node(span),
+        masked_original: Some(dump::of(document)),
+    })
 }

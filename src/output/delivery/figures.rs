@@ -51,23 +51,29 @@ impl Delivery {
         let newest = self.last_arrival.load(Ordering::Relaxed).max(oldest);
         let times = self.commit_seconds.metric();
         let times = times.get_histogram();
-        let quick = times.get_bucket().iter().rfind(|bucket| bucket.upper_bound() <= slow.as_secs_f64());
+        let quick =
+            times.get_bucket().iter().rfind(|bucket| bucket.upper_bound() <= slow.as_secs_f64());
         let retrying = self.outage.lock().as_ref().map(|outage| {
-            let wait = pacing.first_retry_wait.saturating_mul(2_u32.saturating_pow(outage.failures - 1));
-            let next_within = wait.min(pacing.longest_retry_wait).saturating_sub(outage.last_try.elapsed());
+            let wait =
+                pacing.first_retry_wait.saturating_mul(2_u32.saturating_pow(outage.failures - 1));
+            let next_within =
+                wait.min(pacing.longest_retry_wait).saturating_sub(outage.last_try.elapsed());
             Retrying { since: outage.began.elapsed(), failures: outage.failures, next_within }
         });
         let is_late = age > pacing.max_wait + BEHIND || self.queues.parked.records() > 0;
         Figures {
             received: self.received.get(),
             bytes,
-            batches: records.div_ceil(pacing.max_records as u64).max(bytes.div_ceil(pacing.max_bytes as u64)),
+            batches: records
+                .div_ceil(pacing.max_records as u64)
+                .max(bytes.div_ceil(pacing.max_bytes as u64)),
             is_backed_up: retrying.is_some() || is_late,
             arrivals: (records > 0).then(|| (Time::from_nanos(oldest), Time::from_nanos(newest))),
             free_part: self.queues.main.account().free_part(bytes),
             requests: times.get_sample_count(),
             failed_requests: self.metrics.total_of(FAILED.0, "output", &self.name),
-            slow_requests: times.get_sample_count() - quick.map_or(0, |bucket| bucket.cumulative_count()),
+            slow_requests: times.get_sample_count()
+                - quick.map_or(0, |bucket| bucket.cumulative_count()),
             request_time: Duration::from_secs_f64(times.get_sample_sum()),
             retrying,
         }

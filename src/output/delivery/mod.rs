@@ -271,7 +271,12 @@ impl Delivery {
         self.set_up(false);
         let (mut outage, now) = (self.outage.lock(), Instant::now());
         let (began, earlier) = outage.as_ref().map_or((now, 0), |it| (it.began, it.failures));
-        *outage = Some(Outage { began, failures: earlier.saturating_add(1), last_try: now, cause: cause.clone() });
+        *outage = Some(Outage {
+            began,
+            failures: earlier.saturating_add(1),
+            last_try: now,
+            cause: cause.clone(),
+        });
         drop(outage);
         if self.log.allows() {
             tracing::warn!(

@@ -51,15 +51,21 @@ pub struct Shown {
 /// This reads the disk.
 pub fn respond(path: &str, query: &str, usual: Shown, status: &Status) -> Response {
     let asked = |keys: &[&str]| {
-        let value = |key: &&str| form_urlencoded::parse(query.as_bytes()).find(|(name, _)| name == key);
+        let value =
+            |key: &&str| form_urlencoded::parse(query.as_bytes()).find(|(name, _)| name == key);
         keys.iter().find_map(value).map(|(_, value)| value.into_owned())
     };
-    let switch = |key, usual| asked(&[key]).map_or(usual, |value| matches!(&*value, "true" | "yes" | ""));
-    let shown = Shown { config: switch("with_config", usual.config), retry: switch("with_retry", usual.retry) };
+    let switch =
+        |key, usual| asked(&[key]).map_or(usual, |value| matches!(&*value, "true" | "yes" | ""));
+    let shown = Shown {
+        config: switch("with_config", usual.config),
+        retry: switch("with_retry", usual.retry),
+    };
     let (page, is_json) = path.strip_suffix(".json").map_or((path, false), |page| (page, true));
     let (rows, whole): (Vec<Value>, fn(Vec<Value>) -> Value) = match page {
         "/api/plugins" => {
-            let by_tag = asked(&["tag"]).map(|tag| output_for(&tag, status).map(|plugin| &plugin.id.value));
+            let by_tag =
+                asked(&["tag"]).map(|tag| output_for(&tag, status).map(|plugin| &plugin.id.value));
             let (id, kind) = (asked(&["@id", "id"]), asked(&["@type", "type"]));
             let is_chosen = |plugin: &&Plugin| match (by_tag, &id, &kind) {
                 (Some(found), ..) => found == Some(&plugin.id.value),
@@ -67,7 +73,10 @@ pub fn respond(path: &str, query: &str, usual: Shown, status: &Status) -> Respon
                 (.., kind) => kind.as_ref().is_none_or(|kind| *kind == plugin.kind),
             };
             let chosen = status.monitor.plugins.iter().filter(is_chosen);
-            (chosen.map(|plugin| describe(plugin, shown, status).into()).collect(), |rows| json!({ "plugins": rows }))
+            (
+                chosen.map(|plugin| describe(plugin, shown, status).into()).collect(),
+                |rows| json!({ "plugins": rows }),
+            )
         }
         "/api/config" => (vec![process(status)], |mut rows| rows.remove(0)),
         _ => return response(StatusCode::NOT_FOUND, JSON, r#"{"message":"Not found"}"#),
@@ -154,7 +163,9 @@ impl Input for Reporter {
                 let (tag, shown) = (tag.clone(), Shown { config: false, retry: false });
                 let records = move || {
                     let plugins = status.monitor.plugins.iter();
-                    plugins.map(|plugin| (tag.clone(), None, describe(plugin, shown, &status))).collect()
+                    plugins
+                        .map(|plugin| (tag.clone(), None, describe(plugin, shown, &status)))
+                        .collect()
                 };
                 input::submit_own(&port, records).await;
             }

@@ -21,10 +21,23 @@ pub struct Family {
     totals: &'static [Metric],
 }
 
-const QUEUE_LENGTH: Metric = ("buffer_queue_length", "Batches that wait because the output is down or behind.", &["buffer_queue_length"]);
-const TOTAL_BYTES: Metric = ("buffer_total_bytes", "Bytes of undelivered records on disk.", &["buffer_total_queued_size"]);
-const OLDEST: Metric = ("buffer_oldest_timekey", "When the oldest undelivered record arrived.", &["buffer_oldest_timekey"]);
-const NEWEST: Metric = ("buffer_newest_timekey", "When the newest undelivered record arrived.", &["buffer_newest_timekey"]);
+const QUEUE_LENGTH: Metric = (
+    "buffer_queue_length",
+    "Batches that wait because the output is down or behind.",
+    &["buffer_queue_length"],
+);
+const TOTAL_BYTES: Metric =
+    ("buffer_total_bytes", "Bytes of undelivered records on disk.", &["buffer_total_queued_size"]);
+const OLDEST: Metric = (
+    "buffer_oldest_timekey",
+    "When the oldest undelivered record arrived.",
+    &["buffer_oldest_timekey"],
+);
+const NEWEST: Metric = (
+    "buffer_newest_timekey",
+    "When the newest undelivered record arrived.",
+    &["buffer_newest_timekey"],
+);
 const RETRY_COUNT: Metric = ("retry_count", "Requests that have failed.", &["retry_count"]);
 
 pub const STATUS: Family = Family {
@@ -45,10 +58,22 @@ pub const OUTPUT: Family = Family {
         ("buffer_stage_length", "1 while a batch is filling.", &["buffer_stage_length"]),
         ("buffer_stage_byte_size", "Bytes in that batch.", &["buffer_stage_byte_size"]),
         ("buffer_queue_byte_size", "Bytes in the batches that wait.", &["buffer_queue_byte_size"]),
-        ("queue_byte_size", "The older name of buffer_queue_byte_size.", &["buffer_queue_byte_size"]),
-        ("buffer_available_space_ratio", "Percent of the output's room that is free.", &["buffer_available_buffer_space_ratios"]),
+        (
+            "queue_byte_size",
+            "The older name of buffer_queue_byte_size.",
+            &["buffer_queue_byte_size"],
+        ),
+        (
+            "buffer_available_space_ratio",
+            "Percent of the output's room that is free.",
+            &["buffer_available_buffer_space_ratios"],
+        ),
         ("rollback_count", "Requests whose records stayed in the buffer.", &["rollback_count"]),
-        ("retry_wait", "Seconds from the first failed request to the next try.", &["retry", "wait"]),
+        (
+            "retry_wait",
+            "Seconds from the first failed request to the next try.",
+            &["retry", "wait"],
+        ),
     ],
     totals: &[
         RETRY_COUNT,
@@ -77,14 +102,20 @@ impl MetricSet {
             let value = value.value.replace("${hostname}", &host).replace("${host}", &host);
             labels.push(label_text(name.as_str(), &value.replace("${worker_id}", "0")));
         }
-        Ok(Self { family, labels, totals_type: if settings.counters { "counter" } else { "gauge" } })
+        Ok(Self {
+            family,
+            labels,
+            totals_type: if settings.counters { "counter" } else { "gauge" },
+        })
     }
 
     pub fn render(&self, reports: &[Report], text: &mut String) {
         let outputs = reports.iter().filter(|report| report["plugin_category"] == "output");
         let outputs: Vec<_> = outputs.map(|report| (self.labels_of(report), report)).collect();
         let gauges = self.family.gauges.iter().map(|metric| (metric, "gauge"));
-        for ((name, help, place), kind) in gauges.chain(self.family.totals.iter().map(|metric| (metric, self.totals_type))) {
+        for ((name, help, place), kind) in
+            gauges.chain(self.family.totals.iter().map(|metric| (metric, self.totals_type)))
+        {
             let name = format!("{}{name}", self.family.prefix);
             // A step may have defined it, and a name that is there twice fails the whole scrape.
             if text.contains(&format!("# TYPE {name} ")) {
@@ -101,7 +132,9 @@ impl MetricSet {
     }
 
     fn labels_of(&self, report: &Report) -> String {
-        let own = |name: &&str| label_text(name, report.get(*name).and_then(Value::as_str).unwrap_or_default());
+        let own = |name: &&str| {
+            label_text(name, report.get(*name).and_then(Value::as_str).unwrap_or_default())
+        };
         let own = self.family.labels.iter().map(own);
         self.labels.iter().cloned().chain(own).collect::<Vec<_>>().join(",")
     }

@@ -80,7 +80,8 @@ pub fn compile(
     table: &mut RouteTable,
     metrics: &crate::metrics::Metrics,
 ) -> Result<Compiled> {
-    let mut settings: Settings = config.fluentd.as_ref().map(Node::parse).transpose()?.unwrap_or_default();
+    let mut settings: Settings =
+        config.fluentd.as_ref().map(Node::parse).transpose()?.unwrap_or_default();
     plugins::connect(&mut settings.plugins, config, table, metrics)?;
     let sets = [
         settings.status_metrics.map(|settings| MetricSet::new(&metrics::STATUS, settings)),
@@ -106,7 +107,8 @@ pub fn compile(
         let shown = agent::Shown { config: config.unwrap_or(true), retry: retry.unwrap_or(true) };
         sites.push(Site::of("monitor_agent", node, || Ok((listen, None, Pages::Agent(shown))))?);
         if let Some(emit) = emit {
-            let (reporter, origin) = Origin::trace("monitor_agent", node, || Ok(emit.reporter(&monitor)))?;
+            let (reporter, origin) =
+                Origin::trace("monitor_agent", node, || Ok(emit.reporter(&monitor)))?;
             inputs.push(NamedInput {
                 name: format!("monitor_agent:{}", inputs.len() + 1),
                 route: names.entrance(emit.route.as_ref(), &node.span)?,

@@ -47,7 +47,12 @@ pub struct Plugin {
     entered: Option<Tally>,
 }
 
-pub fn connect(plugins: &mut [Plugin], config: &Config, table: &mut RouteTable, metrics: &Metrics) -> Result<()> {
+pub fn connect(
+    plugins: &mut [Plugin],
+    config: &Config,
+    table: &mut RouteTable,
+    metrics: &Metrics,
+) -> Result<()> {
     let find = |what: &str, name: &Option<Spanned<String>>, known: &[&String]| {
         let Some(name) = name else { return Ok(None) };
         known.iter().position(|known| **known == name.value).map(Some).ok_or_else(|| {
@@ -62,7 +67,10 @@ pub fn connect(plugins: &mut [Plugin], config: &Config, table: &mut RouteTable, 
     let (step_names, mut ids): (Vec<_>, _) = (step_names.iter().collect(), HashSet::new());
     for plugin in plugins {
         if !ids.insert(plugin.id.value.clone()) {
-            return Err(plugin.id.span.error(format!("another plugin has the id {:?}", plugin.id.value)));
+            return Err(plugin
+                .id
+                .span
+                .error(format!("another plugin has the id {:?}", plugin.id.value)));
         }
         find("input", &plugin.input, &inputs)?;
         find("output", &plugin.output, &outputs)?;
@@ -75,8 +83,11 @@ pub fn connect(plugins: &mut [Plugin], config: &Config, table: &mut RouteTable, 
 
 impl Plugin {
     pub fn is_output_at(&self, step: &str, output: Option<&str>) -> bool {
-        let is = |own: &Option<Spanned<String>>, name| own.as_ref().is_some_and(|own| Some(&*own.value) == name);
-        self.category == Category::Output && (is(&self.step, Some(step)) || is(&self.output, output))
+        let is = |own: &Option<Spanned<String>>, name| {
+            own.as_ref().is_some_and(|own| Some(&*own.value) == name)
+        };
+        self.category == Category::Output
+            && (is(&self.step, Some(step)) || is(&self.output, output))
     }
 
     pub fn report(&self, upkeep: &Upkeep) -> Report {

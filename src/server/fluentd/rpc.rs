@@ -21,7 +21,9 @@ pub async fn respond(path: &str, get_dump: bool, desk: &Desk) -> Response {
     let mut answer = json!({ "ok": true });
     match path.trim_end_matches('/').strip_prefix("/api/").unwrap_or_default() {
         // Stopping flushes anyway.
-        "processes.interruptWorkers" | "processes.killWorkers" | "processes.flushBuffersAndKillWorkers" => {
+        "processes.interruptWorkers"
+        | "processes.killWorkers"
+        | "processes.flushBuffersAndKillWorkers" => {
             desk.order(Order::Stop);
         }
         "plugins.flushBuffers" => desk.order(Order::Flush),
@@ -32,7 +34,9 @@ pub async fn respond(path: &str, get_dump: bool, desk: &Desk) -> Response {
             }
         }
         "config.dump" => tracing::info!("the configuration:\n{}", desk.status().monitor.dump),
-        "config.getDump" if get_dump => answer = json!({ "conf": desk.status().monitor.dump, "ok": true }),
+        "config.getDump" if get_dump => {
+            answer = json!({ "conf": desk.status().monitor.dump, "ok": true })
+        }
         _ => return not_found(),
     }
     response(StatusCode::OK, JSON, answer.to_string())

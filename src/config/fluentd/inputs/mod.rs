@@ -3,8 +3,8 @@
 mod forward;
 mod http;
 mod lines;
-mod transport;
 mod monitoring;
+mod transport;
 
 pub use self::monitoring::Monitoring;
 use super::context::{Context, MAIN_ROUTE, Plugin};
@@ -30,11 +30,11 @@ const PLUGINS: &[(&str, Lower)] = &[
     ("tcp", lines::lower_tcp),
     ("udp", lines::lower_udp),
     ("unix", forward::lower_unix),
-("monitor_agent", monitoring::agent),
-("prometheus", monitoring::prometheus),
-("prometheus_monitor", monitoring::status_metrics),
-("prometheus_output_monitor", monitoring::output_metrics),
-("prometheus_tail_monitor", monitoring::tail_metrics),
+    ("monitor_agent", monitoring::agent),
+    ("prometheus", monitoring::prometheus),
+    ("prometheus_monitor", monitoring::status_metrics),
+    ("prometheus_output_monitor", monitoring::output_metrics),
+    ("prometheus_tail_monitor", monitoring::tail_metrics),
 ];
 
 pub fn lower_all(sources: Vec<Child<'_>>, context: &mut Context) {

@@ -99,7 +99,9 @@ fn labelled(section: &mut Section<'_>) -> Map {
     if let Some(Child { mut section, .. }) = section.child("labels") {
         for (name, value) in section.pairs() {
             if value.value.starts_with("$.") || value.value.starts_with("$[") {
-                section.report.error(&value.span, "this source has no records to take a label from");
+                section
+                    .report
+                    .error(&value.span, "this source has no records to take a label from");
             }
             labels.add(&name.value, value);
         }
@@ -133,7 +135,10 @@ impl Monitoring {
 fn listed(plugin: Plugin, with_config: bool, ids: &mut HashSet<String>, span: &Span) -> Map {
     let made_up = (0..).map(|attempt| {
         let identity = format!("{} {} {:?}", plugin.category, plugin.kind, plugin.name);
-        format!("object:{:x}", twox_hash::XxHash3_64::oneshot_with_seed(attempt, identity.as_bytes()) as u32)
+        format!(
+            "object:{:x}",
+            twox_hash::XxHash3_64::oneshot_with_seed(attempt, identity.as_bytes()) as u32
+        )
     });
     let mut candidates = plugin.id.iter().map(|id| id.value.clone()).chain(made_up);
     let id = candidates.find(|id| ids.insert(id.clone())).expect("endless candidates");
