@@ -1,5 +1,6 @@
 //! The outputs `stdout`, `file`, `forward` and `loki`.
 
+mod dialects;
 mod file;
 mod forward;
 mod loki;

@@ -77,6 +77,7 @@ fn field_path(input: &[u8]) -> bool {
 
 fn template(input: &[u8]) -> bool {
     let (text, tag) = split(input);
+    assert_eq!(Template::pieces(&text).collect::<String>(), text);
     let Ok(tag) = Tag::new(&tag) else { return false };
     let records = batch(tag, &packed(RECORD));
     let render = |template: &Template, times: &[Time]| {

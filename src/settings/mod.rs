@@ -17,4 +17,4 @@ pub use node::{Content, Node, Span};
 pub use origin::{Files, Origin};
 pub use secret::Secret;
 pub use shapes::{Pairs, TextOr};
-pub use units::{FilePath, Period, Size, read_text};
+pub use units::{FileMode, FilePath, Period, Size, read_text};

@@ -61,6 +61,20 @@ impl TryFrom<String> for Period {
     }
 }
 
+/// Permissions, in octal.
+#[derive(Debug, Clone, Copy, Deserialize)]
+#[serde(try_from = "String")]
+pub struct FileMode(pub u32);
+
+impl TryFrom<String> for FileMode {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> std::result::Result<Self, Self::Error> {
+        let bits = u32::from_str_radix(&text, 8).ok().filter(|bits| *bits <= 0o7777);
+        bits.map(Self).ok_or("expected permissions in octal, such as 0660")
+    }
+}
+
 /// A path, resolved against the folder of the file that names it.
 #[derive(Debug, Clone, Deserialize)]
 #[serde(from = "Spanned<PathBuf>")]

@@ -73,10 +73,14 @@ impl TimePrinter {
     pub fn print(&mut self, time: Time, out: &mut String) {
         if self.second.replace(time.seconds()) != Some(time.seconds()) {
             let exact = time.timestamp().unwrap_or_default();
-            let local = exact.as_second() + i64::from(self.zone.to_offset(exact).seconds());
+            let offset = self.zone.to_offset(exact);
+            let local = exact.as_second() + i64::from(offset.seconds());
             let start = exact.as_second() - local.rem_euclid(self.slice_seconds);
             let start = jiff::Timestamp::from_second(start).unwrap_or(exact);
-            let zoned = start.to_zoned_datetime(self.zone.clone());
+            // If the clocks have changed since, the start would fall into another slice.
+            let has_changed = self.zone.to_offset(start) != offset;
+            let zone = if has_changed { TimeZone::fixed(offset) } else { self.zone.clone() };
+            let zoned = start.to_zoned_datetime(zone);
             for ((format, _), text) in self.pieces.iter().zip(&mut self.printed) {
                 text.clear();
                 // The format was tried when it was parsed, and formatting here is lenient.
@@ -95,6 +99,17 @@ impl TimePrinter {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_day_on_which_the_clocks_change_is_one_slice() {
+        let printer = TimePrinter::new("%F %R;", TimeZone::get("Europe/Berlin").unwrap()).unwrap();
+        let mut printer = printer.in_slices_of(std::time::Duration::from_secs(86_400));
+        let mut text = String::new();
+        for seconds in [1_711_843_200, 1_711_886_400] {
+            printer.print(Time::new(seconds, 0), &mut text);
+        }
+        assert_eq!(text, "2024-03-31 00:00;".repeat(2));
+    }
 
     #[test]
     fn fractions_have_the_digits_that_were_asked_for() {

@@ -24,7 +24,7 @@ use crate::event::msgpack::MAX_DEPTH;
 use crate::event::{MAX_TAG_BYTES, Tag};
 use crate::intake::Port;
 use crate::net::{Address, DatagramSocket, Peer, ServerTls, ServerTlsSettings};
-use crate::settings::{Error, Period, Result, Size, Spanned};
+use crate::settings::{Error, FileMode, Period, Result, Size, Spanned};
 
 const DEFAULT_IDLE_TIMEOUT: Period = Period::seconds(3600);
 const DEFAULT_RECEIVE_BUFFER: Size = Size::mib(8);
@@ -38,7 +38,7 @@ pub struct Settings {
     listen: Option<Address>,
     protocol: Option<Protocol>,
     tls: Option<ServerTlsSettings>,
-    socket_mode: Option<Spanned<String>>,
+    socket_mode: Option<FileMode>,
     /// The only senders, if there are any.
     #[serde(default)]
     allow: Vec<Network>,
@@ -122,10 +122,6 @@ fn build_with(
     settings.check()?;
     let tag = settings.tag.map_or_else(|| Tag::new(usual_tag), Ok).map_err(Error::new)?;
     let parsers = settings.parsers.map(|parsers| Parsers::new(parsers, MAX_DEPTH)).transpose()?;
-    let socket_mode = settings.socket_mode.map(|mode| {
-        let bits = u32::from_str_radix(&mode.value, 8).ok().filter(|bits| *bits <= 0o777);
-        bits.ok_or_else(|| mode.span.error("expected permissions in octal, such as 0660"))
-    });
     let framing = settings.framing.unwrap_or(Framing::Delimiter);
     let delimiter = match settings.delimiter {
         Some(text) if !(1..=64).contains(&text.value.len()) || framing == Framing::NewlineOrNul => {
@@ -139,7 +135,7 @@ fn build_with(
     Ok(Lines {
         listen: settings.listen.unwrap_or(Address::loopback(5170)),
         protocol,
-        socket_mode: socket_mode.transpose()?,
+        socket_mode: settings.socket_mode.map(|mode| mode.0),
         receive_buffer: settings.receive_buffer.unwrap_or(DEFAULT_RECEIVE_BUFFER).bytes(),
         max_connections: settings
             .max_connections

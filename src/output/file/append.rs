@@ -7,19 +7,7 @@ use std::path::Path;
 
 use serde::Deserialize;
 
-/// In octal.
-#[derive(Clone, Copy, Deserialize)]
-#[serde(try_from = "String")]
-struct FileMode(u32);
-
-impl TryFrom<String> for FileMode {
-    type Error = &'static str;
-
-    fn try_from(text: String) -> Result<Self, Self::Error> {
-        let mode = u32::from_str_radix(text.trim_start_matches("0o"), 8).ok();
-        mode.filter(|mode| *mode <= 0o7777).map(Self).ok_or("expected permissions such as 640")
-    }
-}
+use crate::settings::FileMode;
 
 /// Of what is created, less the umask.
 #[derive(Clone, Copy, Deserialize)]

@@ -62,6 +62,7 @@ impl Files {
 
     fn add(&mut self, path: &str, batch: &Batch, records: Range<usize>) {
         let position = self.positions.get(path).copied().unwrap_or_else(|| {
+            self.size += path.len();
             self.files.push(Lines { path: path.to_owned(), ..Lines::default() });
             self.positions.insert(path.to_owned(), self.files.len() - 1);
             self.files.len() - 1

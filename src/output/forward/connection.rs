@@ -108,7 +108,11 @@ impl Connection {
             }
             None => self.socket.write_all(bytes),
         };
-        sent.map_err(|error| self.complaint().unwrap_or_else(|| explain(error, "while reading")))
+        // A server that hung up may have said why.
+        sent.map_err(|error| match self.complaint() {
+            Some(complaint) if complaint.kind() != ErrorKind::Other => complaint,
+            _ => explain(error, "while reading"),
+        })
     }
 
     /// Gives the chunk id of the next ack.
@@ -134,21 +138,13 @@ impl Connection {
         }
         self.socket.shutdown(Shutdown::Write)?;
         self.socket.set_read_timeout(Some(CLOSE_TIME))?;
-        match self.receive("") {
-            Ok(answer) => Err(unexpected(&answer)),
-            Err(error)
-                if matches!(error.kind(), ErrorKind::UnexpectedEof | ErrorKind::TimedOut) =>
-            {
-                Ok(())
-            }
-            Err(error) => Err(error),
-        }
+        objection(self.receive("")).map_or(Ok(()), Err)
     }
 
-    /// A greeting that the server sent before it hung up.
-    fn complaint(&mut self) -> Option<io::Error> {
-        let answer = self.without_waiting(|it| it.receive("")).ok()?;
-        Helo::read(Value::trusted(&answer)).map(|_| unexpected(&answer))
+    /// What the server has against us so far, unasked. Looking also takes in TLS's tickets, which
+    /// would turn our close into a reset if they lay unread.
+    pub fn complaint(&mut self) -> Option<io::Error> {
+        objection(self.without_waiting(|it| it.receive("")))
     }
 
     fn without_waiting<T>(
@@ -181,6 +177,12 @@ impl Read for Connection {
             None => self.socket.read(buffer),
         }
     }
+}
+
+/// Where no answer is due, only silence and an orderly end are in order.
+fn objection(heard: io::Result<Vec<u8>>) -> Option<io::Error> {
+    let error = heard.map_or_else(|error| error, |answer| unexpected(&answer));
+    (!matches!(error.kind(), ErrorKind::UnexpectedEof | ErrorKind::TimedOut)).then_some(error)
 }
 
 fn unexpected(answer: &[u8]) -> io::Error {

@@ -32,18 +32,23 @@ impl Sender {
 
     fn send(&mut self, server: usize, parcels: &mut [Parcel]) -> io::Result<()> {
         let shared = &self.shared;
-        let is_young = |it: &Connection| Some(it.opened.elapsed()) < shared.keepalive;
-        let kept = self.kept[server].take().filter(is_young);
-        let mut connection = match kept.and_then(|mut it| it.is_quiet().then_some(it)) {
-            Some(connection) => connection,
-            None => shared.dial(&shared.servers[server]).connect()?,
-        };
+        let mut kept = self.kept[server].take();
+        let is_spent =
+            |it: &mut Connection| Some(it.opened.elapsed()) >= shared.keepalive || !it.is_quiet();
+        if let Some(spent) = kept.take_if(is_spent).filter(|_| !shared.packing.asks_ack) {
+            // Its records count as delivered, so all that is left is to let the server read them.
+            let _ = spent.close();
+        }
+        let mut connection =
+            kept.map_or_else(|| shared.dial(&shared.servers[server]).connect(), Ok)?;
         let mut unsent: Vec<_> = parcels.iter_mut().filter(|(_, is_taken)| !is_taken).collect();
         for flight in unsent.chunks_mut(FRAMES_IN_FLIGHT) {
             let frames: Vec<_> = flight.iter().map(|(frame, _)| &frame.bytes[..]).collect();
             connection.send(&frames.concat())?;
             if shared.packing.asks_ack {
                 await_acks(&mut connection, flight)?;
+            } else if let Some(error) = connection.complaint() {
+                return Err(error);
             }
         }
         match shared.keepalive {

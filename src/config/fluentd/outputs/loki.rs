@@ -11,7 +11,9 @@ pub fn lower(
     buffering: &mut Buffering,
     context: &mut Context,
 ) -> Option<Lowered> {
-    let url = section.text_or("url", "https://logs-prod-us-central1.grafana.net").map(|base| {
+    // An empty one, as from a variable that is not set, must not send logs to the default.
+    section.default_to("url", "https://logs-prod-us-central1.grafana.net");
+    let url = section.verbatim("url")?.map(|base| {
         format!("{}{PUSH_PATH}", base.trim_end_matches('/').trim_end_matches(PUSH_PATH))
     });
     let tls = tls(section, context).filled().filter(|_| url.value.starts_with("https"));
