@@ -236,3 +236,24 @@ fn an_id_from_the_record_stands_unless_it_cannot_be_one() {
     assert_eq!(request.ids.iter().map(String::len).collect::<Vec<_>>(), [3, 3, 22, 22, 22]);
     assert!(request.headers[":request"].contains("&pipeline=a%26b "));
 }
+
+#[test]
+fn updates_and_cloud_credentials_reach_the_output() {
+    let role = "AWS_Auth On\nAWS_Region eu-west-1\nAWS_Role_ARN arn:role\nHTTP_User unused";
+    let cloud = "TLS On\nCloud_ID logs:Y2xvdWQudGVzdCRlcyRrYg==\nCloud_Auth elastic:hunter2";
+    for (keys, expected) in [
+        ("Id_Key id\nWrite_Operation Upsert", "action: upsert"),
+        (role, "role_arn: "),
+        (cloud, "basic_auth:"),
+        ("HTTP_API_Key hunter2", "api_key:"),
+    ] {
+        let file = format!(
+            "{}    {}\n",
+            CLASSIC.split("    HTTP_User").next().unwrap(),
+            keys.replace('\n', "\n    ")
+        );
+        on_classic("check", &file).expect_success();
+        let converted = on_classic("convert", &file).expect_success();
+        assert!(converted.contains(expected) && !converted.contains("hunter2"), "{converted}");
+    }
+}

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::mock_bulk::{MockBulk, Reply};
+use crate::support::mock_bulk::MockBulk;
 use crate::support::opensearch::OpenSearch;
 use crate::support::records::{assert_each_once, merged, numbered};
 use crate::support::server::{Server, folder_with};

@@ -9,6 +9,7 @@ mod action;
 mod aws;
 mod bulk;
 mod cluster;
+mod names;
 mod repair;
 mod reply;
 mod setup;

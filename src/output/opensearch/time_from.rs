@@ -8,24 +8,6 @@ use crate::event::msgpack::{Token, Value};
 use crate::event::{FieldPath, Record, Time, TimeParser, TimeRules, Zone};
 use crate::output::document::Stamp;
 
-/// Tried in turn where no format is given, each with and without a fraction and an offset.
-const USUAL_FORMATS: &[&str] = &[
-    "%Y/%m/%d %T",
-    "%Y.%m.%d %T",
-    "%a, %d %b %Y %T",
-    "%d %b %Y %T",
-    "%d-%b-%Y %T",
-    "%Y%m%dT%H%M%S",
-    "%b %e, %Y %I:%M:%S %p",
-    "%a %b %e %T %Y",
-    "%b %e %T",
-    "%FT%R",
-    "%F %R",
-    "%F",
-];
-/// Go prints a zone's name after its offset.
-const GO_FORMATS: &[&str] = &["%F %T.%N %z UTC", "%F %T %z UTC"];
-
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Settings {
@@ -35,6 +17,8 @@ struct Settings {
     zone: Zone,
     #[serde(default)]
     write: Write,
+    #[serde(default)]
+    ignore_rest: bool,
     dates_index: Option<bool>,
 }
 
@@ -54,7 +38,7 @@ enum Write {
 #[serde(try_from = "Settings")]
 pub struct TimeFrom {
     fields: Vec<FieldPath>,
-    parsers: Vec<TimeParser>,
+    parser: TimeParser,
     zone: TimeZone,
     write: Write,
     pub dates_index: bool,
@@ -64,23 +48,16 @@ impl TryFrom<Settings> for TimeFrom {
     type Error = String;
 
     fn try_from(settings: Settings) -> Result<Self, String> {
-        let Settings { fields, format, zone, write, dates_index } = settings;
+        let Settings { fields, format, zone, write, ignore_rest, dates_index } = settings;
         if fields.is_empty() {
             return Err("`fields` needs at least one field".to_owned());
         }
-        let usual = USUAL_FORMATS
-            .iter()
-            .flat_map(|start| ["", ".%N", " %z", ".%N %z"].map(|end| format!("{start}{end}")));
-        let formats: Vec<_> = match format {
-            Some(format) => vec![format],
-            None => ["iso8601"].iter().chain(GO_FORMATS).map(|&f| f.into()).chain(usual).collect(),
-        };
-        let rules = TimeRules { zone: zone.clone(), ..TimeRules::default() };
-        let parsers = formats.iter().map(|format| TimeParser::new(format, rules.clone()));
-        let parsers = parsers.collect::<Result<_, _>>()?;
+        let rules =
+            TimeRules { zone: zone.clone(), like_fluentd: ignore_rest, ..TimeRules::default() };
+        let parser = TimeParser::new(format.as_deref().unwrap_or("auto"), rules)?;
         Ok(Self {
             fields,
-            parsers,
+            parser,
             zone: zone.rules(),
             write,
             dates_index: dates_index.unwrap_or(true),
@@ -99,8 +76,7 @@ impl TimeFrom {
     pub fn read(&self, value: Value<'_>, now: Time) -> Option<(Time, Option<i32>)> {
         let time = match value.token() {
             Token::Str(text) | Token::Bin(text) => {
-                let (time, offset) =
-                    self.parsers.iter().find_map(|parser| parser.parse_with_offset(text, now))?;
+                let (time, offset) = self.parser.parse_with_offset(text, now)?;
                 return Some((time, offset.or_else(|| Some(offset_at(&self.zone, time)))));
             }
             Token::Uint(seconds) => Time::from_seconds(seconds.try_into().ok()?),

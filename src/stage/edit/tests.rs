@@ -17,6 +17,7 @@ fn stage(step: &str) -> settings::Result<Box<dyn Stage>> {
         "grep" => grep::build(node.parse()?, &context)?.instantiate(),
         "modify" => modify::build(node, &context)?.instantiate(),
         "nest" => nest::build(node, &context)?.instantiate(),
+        "flatten" => flatten::build(node, &context)?.instantiate(),
         "lift" => nest::build_lift(node, &context)?.instantiate(),
         "convert" => convert::build(node, &context)?.instantiate(),
         "rename_keys" => rename_keys::build(node, &context)?.instantiate(),
@@ -132,6 +133,15 @@ fn integers_are_compared_exactly() {
         grep: {keep: {field: a, above: 2, at_most: 2.5}} | {'a':'2.5e'} | {'a':'2.5e'}
         ",
     );
+}
+
+#[test]
+fn flatten_joins_keys_but_refuses_to_multiply_a_record() {
+    let nested = "{'a':{'b':{'c':1},'l':[{'x':{}}],'none':{}},'d':2}";
+    assert_eq!(outcome("flatten: {separator: .}", nested), "{'a.b.c':1,'a.l':[{'x':{}}],'d':2}");
+    let members: Vec<_> = (0..1000).map(|n| format!("'{n}':1")).collect();
+    let wide = format!("{{'{}':{{{}}}}}", "k".repeat(1000), members.join(","));
+    assert_eq!(outcome("flatten: {}", &wide), "too_large");
 }
 
 #[test]

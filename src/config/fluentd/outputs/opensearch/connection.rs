@@ -96,6 +96,11 @@ fn urls(
         };
         ESCAPES.replace_all(&list, escape).into_owned()
     });
+    // A password is no template.
+    static USER: LazyLock<Regex> = LazyLock::new(|| Regex::new("//[^/@]*@").expect("a regex"));
+    let list = list.map(|list| {
+        USER.replace_all(&list, |user: &Captures<'_>| user[0].replace('$', "%24")).into_owned()
+    });
     let list = parameters.timeless(section, &list);
     let nodes = list.value.split(',').map(str::trim).filter(|node| !node.is_empty());
     nodes.map(|node| list.clone().map(|_| url(node, scheme, port, &path))).collect()

@@ -95,6 +95,7 @@ fn times(section: &mut Section<'_>, names: &Names, is_removed: bool, flavor: Fla
             "fields",
             [first].into_iter().chain(own_key.as_ref().map(build::key)).collect::<Vec<_>>(),
         )
+        .maybe("ignore_rest", format.is_some().then_some(true))
         .maybe("format", format)
         .maybe("zone", is_local.then_some("local"))
         .maybe("write", write)

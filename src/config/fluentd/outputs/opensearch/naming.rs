@@ -64,8 +64,7 @@ pub fn lower(
         let zone = (buffering.uses_utc == Some(false)).then(|| buffering.zone.clone());
         settings = settings.maybe("time_zone", zone).maybe("time_slice", buffering.timekey.clone());
     } else if has_date && logstash.is_some() && !is_utc {
-        settings
-            .add("time_zone", if flavor.form == Form::Dynamic { "local" } else { "as_written" });
+        settings.add("time_zone", "as_written");
     }
     let settings = settings.maybe("index_field", section.text("target_index_key").map(dotted_path));
     let is_dated_by_fields = has_date && logstash.is_some() && !parameters.has_time();
