@@ -27,6 +27,7 @@ mod run;
 mod scenario;
 mod server;
 mod sink;
+mod text_inputs;
 mod traffic;
 mod verify;
 mod workload;

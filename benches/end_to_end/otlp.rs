@@ -71,12 +71,7 @@ pub fn request(records: &[Record]) -> Vec<u8> {
         ..Default::default()
     }];
     let body = ExportLogsServiceRequest { resource_logs }.encode_to_vec();
-    let head = format!(
-        "POST /v1/logs HTTP/1.1\r\nHost: localhost\r\n\
-         Content-Type: application/x-protobuf\r\nContent-Length: {}\r\n\r\n",
-        body.len()
-    );
-    [head.as_bytes(), &body].concat()
+    http::post("/v1/logs", "application/x-protobuf", &body)
 }
 
 /// Sends one request at a time, and repeats those that the server is too busy for.

@@ -5,13 +5,17 @@ use serde_json::Value;
 use crate::record::Record;
 use crate::workload::{SHIP, Workload, access_log_fields, shipped};
 
-/// Fluent Bit's definitions for this workload.
+/// Fluent Bit's definitions for this workload, and for those of the text inputs.
 pub const PARSERS: &str = r#"
   - name: nginx
     format: regex
     regex: '^(?<remote>\S*) (?<host>\S*) (?<user>\S*) \[(?<time>[^\]]*)\] "(?<method>\S+)(?: +(?<path>[^"]*?)(?: +\S*)?)?" (?<code>\S*) (?<size>\S*) "(?<referer>[^"]*)" "(?<agent>[^"]*)"'
     time_format: '%d/%b/%Y:%H:%M:%S %z'
     types: code:integer size:integer
+  - name: rfc5424
+    format: regex
+    regex: '^<\d+>1 (?<time>\S+) (?<host>\S+) (?<ident>\S+) (?<pid>\S+) \S+ - (?<message>.*)$'
+    time_format: '%Y-%m-%dT%H:%M:%S.%L%z'
   - { name: stamp, format: regex, regex: '^(?<time>.+)$', time_format: '%Y-%m-%dT%H:%M:%S.%L%z' }"#;
 
 pub const STOCK: Workload = Workload {

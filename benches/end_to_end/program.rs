@@ -55,14 +55,17 @@ fn logweir(workload: &Workload, addresses: Addresses) -> String {
     let kind = match workload.protocol {
         Protocol::Forward | Protocol::Lines | Protocol::Message => "forward",
         Protocol::Otlp => "otlp",
+        Protocol::Json => "http",
+        Protocol::Syslog => "syslog",
     };
+    let more = if workload.protocol == Protocol::Syslog { ", protocol: tcp" } else { "" };
     let (steps, index) = (workload.logweir_steps, workload.logweir_index);
     format!(
         r#"data_dir: data
 http: {{ listen: "{metrics}" }}
 inputs:
   senders:
-    {kind}: {{ listen: "{input}" }}
+    {kind}: {{ listen: "{input}"{more} }}
 routes:
   main:{steps}
     - to: [logs]
@@ -82,6 +85,10 @@ fn fluent_bit(workload: &Workload, addresses: Addresses) -> String {
     let input = match workload.protocol {
         Protocol::Forward | Protocol::Lines | Protocol::Message => "name: forward",
         Protocol::Otlp => "name: opentelemetry\n      tag: otlp\n      tag_from_uri: off",
+        Protocol::Json => "name: http",
+        Protocol::Syslog => {
+            "name: syslog\n      mode: tcp\n      format: octet_counting\n      parser: rfc5424\n      tag: syslog.local0.info"
+        }
     };
     let (input_port, sink_port) = (addresses.input.port(), addresses.sink.port());
     let filters = match workload.fluent_bit_filters {

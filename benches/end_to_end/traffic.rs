@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use std::ops::Range;
 
 use crate::record::{NODE_COUNT, PODS, Pod, Record};
-use crate::{Result, forward, http, multiline, otlp};
+use crate::{Result, forward, http, multiline, otlp, text_inputs};
 
 pub const RECORDS_PER_FRAME: u64 = 500;
 
@@ -20,14 +20,18 @@ pub enum Protocol {
     Message,
     /// Protobuf over HTTP.
     Otlp,
+    /// Arrays of JSON over HTTP.
+    Json,
+    /// RFC 5424 over TCP.
+    Syslog,
 }
 
 impl Protocol {
     /// What stands before a record's sequence number in its document.
     pub fn seq_marker(self) -> &'static str {
         match self {
-            Self::Forward | Self::Lines | Self::Message => "\"seq\":",
-            Self::Otlp => " seq=",
+            Self::Forward | Self::Lines | Self::Message | Self::Json => "\"seq\":",
+            Self::Otlp | Self::Syslog => " seq=",
         }
     }
 
@@ -36,14 +40,16 @@ impl Protocol {
             Self::Forward | Self::Lines => {
                 forward::send_with_acks(&http::connect(address)?, frames)
             }
-            Self::Message => forward::send_without_acks(address, frames),
-            Self::Otlp => otlp::send(address, frames),
+            Self::Message | Self::Syslog => forward::send_without_acks(address, frames),
+            Self::Otlp | Self::Json => otlp::send(address, frames),
         }
     }
 
     fn records_per_frame(self) -> u64 {
         match self {
-            Self::Forward | Self::Lines | Self::Otlp => RECORDS_PER_FRAME,
+            Self::Forward | Self::Lines | Self::Otlp | Self::Json | Self::Syslog => {
+                RECORDS_PER_FRAME
+            }
             Self::Message => 1,
         }
     }
@@ -53,6 +59,8 @@ impl Protocol {
             Self::Forward | Self::Lines => forward::forward_frame(&records[0].pod.tag, records),
             Self::Message => forward::message_frame(&records[0]),
             Self::Otlp => otlp::request(records),
+            Self::Json => text_inputs::request(records),
+            Self::Syslog => text_inputs::messages(records),
         }
     }
 }

@@ -124,6 +124,8 @@ pub static WORKLOADS: &[Workload] = &[
     crate::multiline::WORKLOAD,
     Workload { name: "single", protocol: Protocol::Message, ..SHIP },
     Workload { name: "otlp", protocol: Protocol::Otlp, document: exported, ..SHIP },
+    crate::text_inputs::HTTP,
+    crate::text_inputs::SYSLOG,
 ];
 
 pub fn shipped(record: &Record) -> Value {

@@ -168,6 +168,9 @@ fn an_import_before_the_first_start_and_a_second_one_index_each_record_once() {
     };
     assert!(import(&[]).expect_failure().contains("name the output with --output"));
     assert!(import(&["--output", "serch"]).expect_failure().contains("search"));
+    let open = std::fs::File::open(&path).unwrap();
+    assert!(import(&["--output", "search"]).expect_failure().contains("stop Fluentd first"));
+    drop(open);
     import(&["--output", "search", "--keep"]).expect_success();
     assert!(path.exists());
     import(&["--output", "search"]).expect_success();

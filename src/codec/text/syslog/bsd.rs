@@ -1,5 +1,7 @@
 //! What follows the time in RFC 3164: `host ident[pid]: message`, of which senders leave out any part.
 
+use std::net::Ipv6Addr;
+
 use super::{Fields, Quirks, Syslog, chomp};
 
 impl Syslog {
@@ -7,7 +9,9 @@ impl Syslog {
         let text = chomp(text);
         let message = match (self.quirks, text.split_once(' ')) {
             // HAProxy and the C library name no host.
-            (None, Some((first, rest))) if !first.ends_with(':') => {
+            (None, Some((first, rest)))
+                if !first.contains(':') || first.parse::<Ipv6Addr>().is_ok() =>
+            {
                 fields.add("host", first);
                 tagged(rest, false, fields)
             }

@@ -3,7 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use crate::codec::fluentd_chunk::Name;
 use crate::metrics::Metrics;
@@ -79,6 +79,17 @@ pub fn chunks_in(folder: &Path) -> io::Result<Vec<PathBuf>> {
     }
     chunks.sort();
     Ok(chunks.into_iter().map(|(_, path)| path).collect())
+}
+
+/// Those of `chunks` that a process has open, as far as this one may know. A running Fluentd has
+/// all of its own open.
+pub fn in_use(chunks: &[PathBuf]) -> HashSet<PathBuf> {
+    let chunks: HashSet<_> = chunks.iter().collect();
+    let descriptors = glob::glob("/proc/[0-9]*/fd/*").into_iter().flatten().flatten();
+    descriptors
+        .filter_map(|link| link.read_link().ok())
+        .filter(|file| chunks.contains(file))
+        .collect()
 }
 
 /// Logs and counts the chunks that wait for an import.

@@ -56,9 +56,10 @@ impl Upkeep {
         let named = import.output.as_ref().map(|name| self.heir_named(name)).transpose()?;
         let only = self.heirs.first().filter(|_| self.heirs.len() == 1);
         let (files, claims) = (finding::chunks_in(&import.folder)?, finding::claims(&self.heirs));
-        let mut imported = Imported::default();
+        let (in_use, mut imported) = (finding::in_use(&files), Imported::default());
         let outcome = files.iter().try_for_each(|file| {
             let cause = match named.or(claims.get(file).copied()).or(only) {
+                _ if in_use.contains(file) => Some("it is in use; stop Fluentd first".to_owned()),
                 Some(heir) => self.import_chunk(file, heir, import, &mut imported, meter)?,
                 None => Some(
                     "it is in no output's buffer path; name the output with --output".to_owned(),

@@ -1,0 +1,57 @@
+//! Batches of JSON over HTTP, and RFC 5424 over TCP.
+
+use serde_json::{Value, json};
+
+use crate::record::Record;
+use crate::traffic::Protocol;
+use crate::workload::{SHIP, Workload};
+use crate::{http, otlp};
+
+pub const HTTP: Workload = Workload {
+    name: "http",
+    protocol: Protocol::Json,
+    // Its input takes no time from a record.
+    fluent_bit_filters: "
+    - { name: parser, match: http, key_name: time, parser: stamp, reserve_data: on }",
+    document: |record, _| posted(record),
+    ..SHIP
+};
+
+pub const SYSLOG: Workload = Workload {
+    name: "syslog",
+    protocol: Protocol::Syslog,
+    document: |record, _| {
+        let pod = &record.pod.kubernetes;
+        json!({
+            "host": pod["host"],
+            "ident": pod["container_name"],
+            "pid": "1",
+            "message": otlp::body(record),
+            "tag": "syslog.local0.info",
+        })
+    },
+    ..SHIP
+};
+
+fn posted(record: &Record) -> Value {
+    let Value::Object(mut document) = record.fields() else { unreachable!("a record is a map") };
+    document.remove("time");
+    document.insert("tag".to_owned(), "http".into());
+    document.into()
+}
+
+pub fn request(records: &[Record]) -> Vec<u8> {
+    let body = Value::from_iter(records.iter().map(Record::fields)).to_string();
+    http::post("/http", "application/json", body.as_bytes())
+}
+
+/// Each with its count of bytes.
+pub fn messages(records: &[Record]) -> Vec<u8> {
+    let counted = |record: &Record| {
+        let name = |key: &str| record.pod.kubernetes[key].as_str().expect("a name");
+        let (host, ident, text) = (name("host"), name("container_name"), otlp::body(record));
+        let message = format!("<134>1 {:.6} {host} {ident} 1 - - {text}", record.time);
+        format!("{} {message}", message.len()).into_bytes()
+    };
+    records.iter().flat_map(counted).collect()
+}
