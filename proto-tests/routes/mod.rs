@@ -8,6 +8,7 @@ mod parse;
 mod privacy;
 mod rewrite_tag;
 mod steps;
+mod transform;
 mod volume;
 mod workers;
 

@@ -4,6 +4,7 @@
 
 mod chunk;
 mod config;
+mod expression;
 mod fluentd_chunk;
 mod forward;
 mod lines;
@@ -37,6 +38,7 @@ pub static CHECKS: &[Check] = &[
     patterns::TEMPLATE,
     patterns::REGEX,
     lines::LINE,
+    expression::RUBY,
     lua::ANALYSIS,
     config::YAML,
     chunk::PAYLOAD,

@@ -25,6 +25,8 @@ pub struct Settings {
     #[serde(default)]
     remove: Vec<FieldPath>,
     tag: Option<Spanned<String>>,
+    /// Where records go on with their new tag.
+    route: Option<Spanned<String>>,
     #[serde(default)]
     time_is_number: bool,
 }
@@ -38,6 +40,7 @@ struct Program {
     time_from: Option<String>,
     remove: Vec<FieldPath>,
     tag: Option<Expression>,
+    route: Option<Spanned<String>>,
 }
 
 struct Assignment {
@@ -50,7 +53,11 @@ struct Assignment {
 pub struct Transform(Arc<Program>);
 
 pub fn build(settings: Settings, _: &StageContext<'_>) -> Result<Transform> {
-    let Settings { constants, run, set, in_place, keep, time_from, remove, tag, .. } = settings;
+    let Settings { constants, run, set, in_place, keep, time_from, remove, tag, route, .. } =
+        settings;
+    if let Some(route) = route.as_ref().filter(|_| tag.is_none()) {
+        return Err(route.span.error("`route` goes with `tag`"));
+    }
     if run.is_none()
         && set.is_none()
         && keep.is_none()
@@ -74,7 +81,17 @@ pub fn build(settings: Settings, _: &StageContext<'_>) -> Result<Transform> {
         Ok(Assignment { name: name.value, computed_key, value })
     });
     let (set, run, tag) = (set.collect::<Result<_>>()?, run.transpose()?, tag.transpose()?);
-    Ok(Transform(Arc::new(Program { compiler, run, set, in_place, keep, time_from, remove, tag })))
+    Ok(Transform(Arc::new(Program {
+        compiler,
+        run,
+        set,
+        in_place,
+        keep,
+        time_from,
+        remove,
+        tag,
+        route,
+    })))
 }
 
 fn text(compiler: &mut Compiler, template: &Spanned<String>) -> Result<Expression> {
@@ -108,6 +125,10 @@ impl StageFactory for Transform {
 
     fn retags(&self) -> bool {
         self.0.tag.is_some()
+    }
+
+    fn routes(&self) -> Vec<Spanned<String>> {
+        self.0.route.iter().cloned().collect()
     }
 }
 
@@ -171,7 +192,8 @@ impl Program {
         if tag.as_deref() == Some("") {
             return Err(Failure::new("bad_tag", "the new tag is empty"));
         }
-        let to = tag.as_ref().map_or(To::Next, |tag| To::Tag(tag, Resume::Top));
+        let resume = if self.route.is_some() { Resume::Route(0) } else { Resume::Top };
+        let to = tag.as_ref().map_or(To::Next, |tag| To::Tag(tag, resume));
         out.send(entry, to).map_err(|error| Failure::new("bad_tag", error))
     }
 

@@ -47,11 +47,11 @@ pub fn method<'a>(m: &Machine<'a>, list: &'a List<'a>, call: Call<'a>) -> Answer
         ("reverse", _) => m.array(items.iter().rev().copied()),
         ("compact", _) => m.array(items.iter().copied().filter(|item| !item.is_nil())),
         ("join", [] | [Val::Nil]) => join(m, items, b""),
-        ("join", [between]) | ("*", [between @ Val::Str(_)]) => join(m, items, between.bytes()?),
+        ("join" | "*", [between @ Val::Str(_)]) => join(m, items, between.bytes()?),
         ("*", [count]) => {
             m.array(items.iter().copied().cycle().take(len.saturating_mul(count.size()?)))
         }
-        ("flatten", levels) => {
+        ("flatten", levels @ ([] | [Val::Int(_)])) => {
             let levels = levels.first().map_or(Ok(-1), |levels| levels.position())?;
             let mut flat = m.items();
             flatten(m, items, levels, 0, &mut flat).map(|()| m.list(flat))

@@ -16,11 +16,11 @@ pub fn method<'a>(m: &Machine<'a>, this: Val<'a>, items: &[Val<'a>], call: Call<
     let mapped = || m.collect(items.iter().map(|&item| run(item)));
     let copy = |items: &[Val<'a>]| m.array(items.iter().copied());
     // The block, the argument or the item itself decides.
-    let passes = |item| match call.args {
-        &[other] if matches!(call.name, "include?" | "member?" | "count" | "find_index") => {
+    let passes = |item| match *call.args {
+        [other] if matches!(call.name, "include?" | "member?" | "count" | "find_index") => {
             m.equal(item, other)
         }
-        &[pattern] => object::fits(m, pattern, item),
+        [pattern] => object::fits(m, pattern, item),
         _ => run(item).map(Val::is_true),
     };
     let first_that = |wanted: bool| -> Outcome<Option<usize>> {
@@ -41,6 +41,13 @@ pub fn method<'a>(m: &Machine<'a>, this: Val<'a>, items: &[Val<'a>], call: Call<
             flatten(m, &mapped()?, 1, 0, &mut flat).map(|()| m.list(flat))?
         }
         ("each", _) => mapped().map(|_| this)?,
+        ("each_slice", [size]) => match size.size()? {
+            0 => return raise(ARGUMENT, "invalid slice size"),
+            size => m.try_array(items.chunks(size).map(copy))?,
+        },
+        ("each_with_index", _) if call.block.is_none() => m.try_array(
+            items.iter().enumerate().map(|(at, &item)| m.array([item, Val::count(at)])),
+        )?,
         ("each_with_index", _) => {
             let mut numbered = items.iter().enumerate();
             numbered.try_for_each(|(at, &item)| call.run(m, &[item, Val::count(at)]).map(drop))?;
@@ -81,7 +88,7 @@ pub fn method<'a>(m: &Machine<'a>, this: Val<'a>, items: &[Val<'a>], call: Call<
             items.get(best).copied().unwrap_or(Val::Nil)
         }
         ("sum", start) => sum(m, start.first().copied().unwrap_or(Val::Int(0)), &mapped()?)?,
-        ("zip", &[other]) => {
+        ("zip", &[other @ Val::Array(_)]) => {
             let other = items_of(m, other)?.iter().copied().chain(std::iter::repeat(Val::Nil));
             m.try_array(items.iter().zip(other).map(|(&item, other)| m.array([item, other])))?
         }

@@ -83,6 +83,17 @@ pub fn function<'a>(m: &Machine<'a>, call: Call<'a>) -> Answer<'a> {
         ("URI", "encode_www_form_component") => {
             m.copied(form_urlencoded::byte_serialize(m.to_s(first)?).collect::<String>())
         }
+        ("URI", "decode_www_form") => {
+            if !first.bytes()?.is_ascii() {
+                return raise(ARGUMENT, "the input must be ASCII only");
+            }
+            // Unlike a browser, Ruby keeps empty pairs.
+            m.try_array(first.text()?.split_terminator('&').map(|pair| {
+                let (name, value) =
+                    form_urlencoded::parse(pair.as_bytes()).next().unwrap_or_default();
+                m.array([m.copied(&*name), m.copied(&*value)])
+            }))?
+        }
         ("CGI" | "URI", _) => m.copied(unescape(first.bytes()?, owner == "URI")?),
         ("load", "exist?") => Val::Bool(std::path::Path::new(first.text()?).exists()),
         ("load", _) => match crate::settings::read_text(first.text()?.as_ref()) {

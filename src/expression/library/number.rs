@@ -102,6 +102,7 @@ pub fn operate<'a>(sign: &str, a: Number, b: Number) -> Answer<'a> {
         "/" => a / b,
         "**" if a < 0.0 && b.fract() != 0.0 => return unsupported("a Complex"),
         "**" => a.powf(b),
+        _ if b == 0.0 => return raise(ZERO_DIVISION, "divided by 0"),
         _ if (a % b) * b < 0.0 => a % b + b,
         _ => a % b,
     }))

@@ -45,7 +45,9 @@ pub fn method<'a>(m: &Machine<'a>, this: Val<'a>, call: Call<'a>) -> Answer<'a> 
         ("between?", _, &[low, high]) if is_ordered => {
             Val::Bool(m.compare(this, low)?.is_ge() && m.compare(this, high)?.is_le())
         }
-        ("clamp", _, &[low, high]) if is_ordered && m.compare(low, high)?.is_le() => {
+        ("clamp", _, &[low, high])
+            if is_ordered && !low.is_nil() && !high.is_nil() && m.compare(low, high)?.is_le() =>
+        {
             match (m.compare(this, low)?, m.compare(this, high)?) {
                 (Ordering::Less, _) => low,
                 (_, Ordering::Greater) => high,

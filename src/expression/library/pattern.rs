@@ -125,6 +125,8 @@ pub fn method<'a>(m: &Machine<'a>, this: Val<'a>, call: Call<'a>) -> Answer<'a> 
             m.last_match.set(Val::Nil);
             Ok(Val::Nil)
         }
+        // At load, a string that is given to `match` was taken for a pattern.
+        (Val::Regex(_), "match" | "match?", [Val::Regex(_)]) => call.missing(this),
         (Val::Regex(_), "=~" | "match" | "match?", &[text]) => {
             let text = if let Val::Symbol(name) = text { name } else { text.bytes()? };
             string_method(m, text, Call { args: m.bump.alloc([this]), ..call })

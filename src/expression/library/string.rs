@@ -109,6 +109,7 @@ fn derive<'a>(m: &Machine<'a>, bytes: &'a [u8], call: Call<'a>) -> Outcome<Optio
         ("lstrip", _) => trim_start(bytes),
         ("rstrip", _) => trim_end(bytes),
         ("chomp", []) => without_line_end(bytes),
+        ("chomp", [end]) if !end.is_a("String") => return Ok(None),
         ("chomp", [end]) if end.bytes()? == b"\n" => without_line_end(bytes),
         ("chomp", [end]) if end.bytes()?.is_empty() => return unsupported("`chomp('')`"),
         ("chomp" | "delete_suffix", [end]) => bytes.strip_suffix(end.bytes()?).unwrap_or(bytes),
@@ -144,7 +145,7 @@ fn derive<'a>(m: &Machine<'a>, bytes: &'a [u8], call: Call<'a>) -> Outcome<Optio
                 found => out.extend(found.and_then(|at| to.get(at)).or(to.last())),
             })?
         }
-        ("delete", [set]) => {
+        ("delete", [set @ Val::Str(_)]) => {
             let set = CharacterSet::new(m, set.text()?)?;
             map_characters(&mut |c, out| out.extend((!set.has(c)).then_some(c)))?
         }
@@ -155,7 +156,9 @@ fn derive<'a>(m: &Machine<'a>, bytes: &'a [u8], call: Call<'a>) -> Outcome<Optio
                 out.extend((!repeats).then_some(c));
             })?
         }
-        ("scrub", stand_in) => scrubbed(m, bytes, stand_in.first().copied())?,
+        ("scrub", stand_in @ ([] | [Val::Str(_)])) => {
+            scrubbed(m, bytes, stand_in.first().copied())?
+        }
         ("encode", &[.., Val::Hash(options)]) => {
             let option =
                 |name: &'static str| options.get(Key::of(Val::Symbol(name.as_bytes()), m)?, m);
@@ -196,6 +199,10 @@ fn change<'a>(m: &Machine<'a>, text: &'a Text<'a>, call: Call<'a>) -> Answer<'a>
             let has_acted = match plain {
                 "sub" | "gsub" => !m.last_match.get().is_nil(),
                 "reverse" | "scrub" | "encode" => true,
+                "tr" => {
+                    let set = CharacterSet::new(m, call.args[0].text()?)?;
+                    utf8(bytes)?.chars().any(|c| set.has(c))
+                }
                 _ => new != bytes,
             };
             if !has_acted {
@@ -246,7 +253,11 @@ fn part<'a>(m: &Machine<'a>, bytes: &'a [u8], args: &[Val<'a>]) -> Outcome<Optio
         }
         [Val::Regex(regex), ref group @ ..] => {
             let Some(found) = pattern::search(m, regex, bytes)? else { return Ok(None) };
-            return found.place(group.first().copied().unwrap_or(Val::Int(0)));
+            return match *group {
+                // Counting back does not reach the whole match.
+                [Val::Int(back)] if back == -(found.groups.len() as i128) => Ok(None),
+                _ => found.place(group.first().copied().unwrap_or(Val::Int(0))),
+            };
         }
         [position] if !matches!(position, Val::Range(_)) => {
             item_at(position.position()?, length(bytes)).map(|at| at..at + 1)

@@ -35,9 +35,16 @@ pub fn method<'a>(m: &Machine<'a>, object: &'a Cell<Moment>, call: Call<'a>) -> 
         this
     };
     Ok(match (call.name, call.args) {
+        // A Date compares with numbers as a count of days.
+        ("<" | "<=" | ">" | ">=" | "<=>" | "===" | "between?" | "clamp", others)
+            if !is_time
+                && (call.name == "===" || others.iter().any(|it| it.number().is_some())) =>
+        {
+            return call.missing(this);
+        }
         ("strftime", [format]) => print(moment, format.text()?)?,
         ("iso8601" | "xmlschema", []) if moment.kind == Kind::Date => print(moment, "%F")?,
-        ("iso8601" | "xmlschema" | "rfc3339", digits) => {
+        ("iso8601" | "xmlschema" | "rfc3339", digits @ ([] | [Val::Int(_)])) => {
             let digits = digits.first().map_or(Ok(0), |digits| digits.position())?;
             let Some(formats) = ISO_FORMATS.get(digits.max(0) as usize) else {
                 return call.missing(this);
@@ -51,7 +58,7 @@ pub fn method<'a>(m: &Machine<'a>, object: &'a Cell<Moment>, call: Call<'a>) -> 
         ("getutc" | "getgm", _) => m.time(on(Clock::Utc)),
         ("getlocal", _) => m.time(on(asked()?)),
         ("new_offset", [] | [Val::Int(0)]) => m.time(on(Clock::Fixed(0))),
-        ("new_offset", [Val::Str(_)]) => m.time(on(asked()?)),
+        ("new_offset", [Val::Str(_)]) if let Ok(clock) = asked() => m.time(on(clock)),
         ("dup" | "clone", _) => m.time(moment),
         ("utc?", _) => Val::Bool(moment.clock == Clock::Utc),
         ("utc_offset" | "gmt_offset", _) => Val::Int(moment.offset()?.into()),

@@ -38,6 +38,11 @@ impl Parser<'_> {
         self.skip_lines();
         let name = self.method_name().or_else(|| self.take("[]").then_some("[]"));
         let name = name.ok_or_else(|| self.unexpected())?;
+        if matches!(name, "map" | "collect") && self.take(".with_index") {
+            let numbered = checked_call("each_with_index", vec![receiver], skips_nil)?;
+            let block = self.any_block()?;
+            return checked_call(name, [numbered].into_iter().chain(block).collect(), skips_nil);
+        }
         let takes_any = Method::named(name).is_some_and(|method| *method.arguments.end() > 0);
         let mut args = vec![receiver];
         args.extend(self.arguments(takes_any)?);
@@ -46,12 +51,22 @@ impl Parser<'_> {
         {
             args.pop();
             args.push(self.symbol_block(&String::from_utf8_lossy(&operator))?);
-        } else if self.eat("{") {
-            args.push(self.block("}")?);
-        } else if self.keyword("do") {
-            args.push(self.block("end")?);
+        } else if let Some(block) = self.any_block()? {
+            args.push(block);
+        } else if matches!(name, "each_with_index" | "each_slice") {
+            // An Enumerator is made as an array, so it is good only for what both do alike.
+            let follows =
+                |next: &&str| self.rest.strip_prefix('.').is_some_and(|it| it.starts_with(next));
+            if !["map", "collect", "to_a", "to_h", "select", "reject"].iter().any(follows) {
+                return unsupported(format!("`{name}` without a block"));
+            }
         }
         checked_call(name, args, skips_nil)
+    }
+
+    fn any_block(&mut self) -> Parsed<Option<Expr>> {
+        let closer = if self.eat("{") { Some("}") } else { self.keyword("do").then_some("end") };
+        closer.map(|closer| self.block(closer)).transpose()
     }
 
     /// In parentheses, or if `may_be_bare`, after a space.
@@ -184,6 +199,12 @@ fn checked_call(name: &str, mut args: Vec<Expr>, skips_nil: bool) -> Parsed {
         arg.as_text().is_some_and(|it| ["utf-8", "utf8"].contains(&&*it.to_ascii_lowercase()))
     };
     match (name, &args[1..]) {
+        (_, [Expr { op: Op::Block { parameters, .. }, .. }])
+            if parameters.len() == 1
+                && matches!(args[0].op, Op::Call { method, .. } if method.name == "each_with_index") =>
+        {
+            return unsupported("a block that leaves out the index");
+        }
         ("strftime", [format]) => check_time_format(written_out(format, name)?)?,
         ("match" | "match?", [pattern]) if !matches!(args[0].op, Op::Regex(_)) => {
             if let Some(source) = pattern.as_text() {
@@ -192,7 +213,8 @@ fn checked_call(name: &str, mut args: Vec<Expr>, skips_nil: bool) -> Parsed {
         }
         ("%", _) if let Some(format) = args[0].as_text() => check_format(format)?,
         ("force_encoding" | "encode" | "encode!", given)
-            if !given.iter().all(|arg| is_utf8(arg) || matches!(arg.op, Op::Hash)) =>
+            if !is_utf8(&given[0])
+                || !given.iter().all(|arg| is_utf8(arg) || matches!(arg.op, Op::Hash)) =>
         {
             return unsupported("an encoding other than UTF-8");
         }

@@ -1,6 +1,6 @@
 //! The smallest expressions: names, constants, brackets.
 
-use super::calls::{function, group};
+use super::calls::{call, function, group};
 use super::literals::regex;
 use super::{Parsed, Parser, node, unsupported};
 use crate::expression::methods::Method;
@@ -54,6 +54,7 @@ impl<'s> Parser<'s> {
             "case" => return self.case(),
             "begin" => return self.guarded(),
             "next" if self.blocks > 0 => return node(Op::Next, self.arguments(true)?),
+            "defined" if self.take("?") => return self.defined(),
             "require" => return self.require(),
             _ if self.shared.is_at_load
                 && let Some(parsed) = self.word_at_load(name) =>
@@ -79,7 +80,21 @@ impl<'s> Parser<'s> {
             (None, Some(slot), _) => Ok(Op::Local(slot).into()),
             (None, None, Some(given)) => Ok(given.into()),
             _ if Method::function(name).is_some() => function(name, self.arguments(true)?),
-            _ => Err(format!("`{name}` is neither a variable nor a supported word")),
+            _ => Err(format!(
+                "`{name}` is unknown or not supported (a field is `record[\"{name}\"]`)"
+            )),
+        }
+    }
+
+    /// `a[b]` is defined if `a` can be computed and has the method, whatever it would give.
+    fn defined(&mut self) -> Parsed {
+        match &self.arguments(true)?[..] {
+            [Expr { op: Op::Call { method, .. }, args, .. }] if method.name == "[]" => {
+                let has_method = call("respond_to?", vec![args[0].clone(), Expr::text("[]")])?;
+                let answer = node(Op::If, vec![has_method, Expr::text("method"), Op::Nil.into()])?;
+                node(Op::Rescue(Vec::new()), vec![answer, Op::Nil.into()])
+            }
+            _ => unsupported("`defined?` of anything but `a[b]`"),
         }
     }
 
