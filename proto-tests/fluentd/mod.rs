@@ -4,5 +4,6 @@ mod command_line;
 mod differential;
 mod filters;
 mod loading;
+mod log_to_metrics;
 mod monitoring;
 mod search;

@@ -15,6 +15,7 @@ pub mod process;
 pub mod prometheus;
 pub mod records;
 mod refusals;
+pub mod same_metrics;
 pub mod server;
 pub mod tls;
 pub mod wait;

@@ -12,8 +12,16 @@ use super::{LabelName, LabelValues, Limits};
 pub enum Kind {
     Counter,
     Gauge,
-    /// With the upper bounds of its buckets, rising.
-    Histogram(Vec<f64>),
+    /// The sum and the count of the values.
+    Summary,
+    /// With the upper bounds of its buckets, rising, and the label `le` of each.
+    Histogram(Vec<(f64, String)>),
+}
+
+impl Kind {
+    fn bounds(&self) -> &[(f64, String)] {
+        if let Self::Histogram(bounds) = self { bounds } else { &[] }
+    }
 }
 
 #[derive(Debug, Clone)]
@@ -58,7 +66,8 @@ impl Definition {
     pub(super) fn claims(&self, name: &str) -> bool {
         match name.strip_prefix(&self.name) {
             Some("") => true,
-            Some("_bucket" | "_sum" | "_count") => matches!(self.kind, Kind::Histogram(_)),
+            Some("_bucket") => matches!(self.kind, Kind::Histogram(_)),
+            Some("_sum" | "_count") => matches!(self.kind, Kind::Histogram(_) | Kind::Summary),
             _ => false,
         }
     }
@@ -90,17 +99,24 @@ impl CustomMetric {
         value.is_finite() && (value >= 0.0 || !matches!(self.definition.kind, Kind::Counter))
     }
 
+    /// Makes a series show, at zero if it is new.
+    pub fn start(&self, labels: &LabelValues) {
+        let buckets = self.definition.kind.bounds().len() + 1;
+        self.series.lock().update(labels, Instant::now(), |it| it.counts.resize(buckets, 0));
+    }
+
     /// A counter adds the values, a gauge keeps the last, and a histogram sorts them in.
     pub fn observe(&self, labels: &LabelValues, values: &[f64], now: Instant) {
         let Some(&last) = values.last() else { return };
         self.series.lock().update(labels, now, |sample| match &self.definition.kind {
             Kind::Counter => sample.value += values.iter().sum::<f64>(),
             Kind::Gauge => sample.value = last,
-            Kind::Histogram(bounds) => {
+            Kind::Histogram(_) | Kind::Summary => {
+                let bounds = self.definition.kind.bounds();
                 sample.counts.resize(bounds.len() + 1, 0);
                 for value in values {
                     sample.value += value;
-                    sample.counts[bounds.partition_point(|bound| bound < value)] += 1;
+                    sample.counts[bounds.partition_point(|(bound, _)| bound < value)] += 1;
                 }
             }
         });
@@ -113,6 +129,7 @@ impl CustomMetric {
         let type_name = match kind {
             Kind::Counter => "counter",
             Kind::Gauge => "gauge",
+            Kind::Summary => "summary",
             Kind::Histogram(_) => "histogram",
         };
         writeln!(out, "# HELP {name} {}\n# TYPE {name} {type_name}", escaped(help))?;
@@ -126,15 +143,17 @@ impl CustomMetric {
                     labels => writeln!(out, "{name}{suffix}{{{labels}}} {value}"),
                 }
             };
-            let Kind::Histogram(bounds) = kind else {
+            if matches!(kind, Kind::Counter | Kind::Gauge) {
                 line("", None, sample.value)?;
                 continue;
-            };
-            let bounds = bounds.iter().map(|bound| format!("{bound:?}")).chain(["+Inf".to_owned()]);
+            }
+            let bounds = kind.bounds().iter().map(|(_, le)| le.as_str()).chain(["+Inf"]);
             let mut total = 0;
             for (bound, count) in bounds.zip(&sample.counts) {
                 total += count;
-                line("_bucket", Some(&bound), total as f64)?;
+                if *kind != Kind::Summary {
+                    line("_bucket", Some(bound), total as f64)?;
+                }
             }
             line("_sum", None, sample.value)?;
             line("_count", None, total as f64)?;

@@ -2,24 +2,46 @@
 
 use std::collections::BTreeMap;
 
-use crate::event::{Features, Record, Renderer, Template};
-use crate::metrics::{LabelName, LabelValues};
-use crate::settings::{Result, Spanned};
+use serde::Deserialize;
 
-/// Each is a field path or a template.
-pub type Settings = BTreeMap<LabelName, Spanned<String>>;
+use crate::event::{Features, Record, Renderer, Template, lossy};
+use crate::expression::{Compiler, Evaluator, Expression};
+use crate::metrics::{LabelName, LabelValues};
+use crate::settings::{Result, Spanned, TextOr};
+
+/// Each is a field path, a template, or text with expressions.
+pub type Settings = BTreeMap<LabelName, Spanned<TextOr<Computed>>>;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Computed {
+    text: String,
+}
+
+/// `T` is a template, or what renders it.
+enum Source<T, E> {
+    Template(T),
+    Expression(E),
+}
 
 pub struct Labels {
     pub names: Vec<LabelName>,
-    values: Vec<Template>,
+    values: Vec<Source<Template, Expression>>,
+    compiler: Compiler,
 }
 
 impl Labels {
     pub fn new(settings: Settings) -> Result<Self> {
-        let values = settings
-            .values()
-            .map(|text| template(&text.value).map_err(|cause| text.span.error(cause)));
-        Ok(Self { values: values.collect::<Result<_>>()?, names: settings.into_keys().collect() })
+        let mut compiler = Compiler::default();
+        let values = settings.values().map(|written| {
+            let source = match &written.value {
+                TextOr::Text(text) => template(text).map(Source::Template),
+                TextOr::Map(it) => compiler.template(&it.text, false).map(Source::Expression),
+            };
+            source.map_err(|cause| written.span.error(cause))
+        });
+        let values = values.collect::<Result<_>>()?;
+        Ok(Self { values, names: settings.into_keys().collect(), compiler })
     }
 
     /// The one label `tag`.
@@ -27,14 +49,26 @@ impl Labels {
         let label =
             LabelName::try_from("tag".to_owned()).and_then(|n| Ok((n, template("${tag}")?)));
         let (name, value) = label.expect("constants");
-        Self { names: vec![name], values: vec![value] }
+        Self {
+            names: vec![name],
+            values: vec![Source::Template(value)],
+            compiler: Compiler::default(),
+        }
     }
 
     /// A reader for the records of one batch.
     pub fn reader<'a>(&self) -> LabelReader<'_, 'a> {
+        let sources = self.values.iter().map(|source| match source {
+            Source::Template(template) => Source::Template(template.renderer()),
+            Source::Expression(expression) => Source::Expression((expression, None)),
+        });
         LabelReader {
-            renderers: self.values.iter().map(Template::renderer).collect(),
-            per_record: self.values.iter().any(Template::uses_fields),
+            sources: sources.collect(),
+            evaluator: self.compiler.evaluator(),
+            per_record: self.values.iter().any(|source| match source {
+                Source::Template(template) => template.uses_fields(),
+                Source::Expression(expression) => expression.is_per_record(),
+            }),
             has_read: false,
             current: LabelValues::default(),
             previous: LabelValues::default(),
@@ -53,9 +87,13 @@ fn template(text: &str) -> std::result::Result<Template, String> {
     }
 }
 
+/// With its text, once that is known to hold for the whole batch.
+type Evaluation<'l> = (&'l Expression, Option<String>);
+
 /// Finds runs of neighbours with the same labels, each of which can reach its table as one update.
 pub struct LabelReader<'l, 'a> {
-    renderers: Vec<Renderer<'l, 'a>>,
+    sources: Vec<Source<Renderer<'l, 'a>, Evaluation<'l>>>,
+    evaluator: Evaluator,
     per_record: bool,
     has_read: bool,
     /// Those of the last record.
@@ -74,9 +112,21 @@ impl<'a> LabelReader<'_, 'a> {
         }
         std::mem::swap(&mut self.current, &mut self.previous);
         self.current.clear();
-        for renderer in &mut self.renderers {
+        for source in &mut self.sources {
             self.text.clear();
-            renderer.render(record, record.entry.time, None, &mut self.text);
+            match source {
+                Source::Template(renderer) => {
+                    renderer.render(record, record.entry.time, None, &mut self.text);
+                }
+                Source::Expression((_, Some(known))) => self.text.push_str(known),
+                Source::Expression((expression, known)) => {
+                    // A label is not worth failing a record for.
+                    let text =
+                        self.evaluator.machine(record).and_then(|m| m.value(expression)?.bytes());
+                    self.text.push_str(&lossy(text.unwrap_or_default()));
+                    *known = (is_first && !expression.is_per_record()).then(|| self.text.clone());
+                }
+            }
             self.current.push(&self.text);
         }
         is_first || self.current != self.previous

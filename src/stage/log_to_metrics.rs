@@ -1,5 +1,6 @@
-//! Feeds a counter, a gauge or a histogram from records.
+//! Feeds a counter, a gauge, a summary or a histogram from records.
 
+use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Instant;
@@ -11,11 +12,12 @@ use super::labels::{self, Labels};
 use super::{Emitter, Stage, StageContext, StageFactory};
 use crate::codec::scalar::Number;
 use crate::event::{Batch, FieldPath};
-use crate::metrics::{Counter, CustomMetric, Definition, Kind, Limits};
+use crate::metrics::{Counter, CustomMetric, Definition, Kind, LabelName, LabelValues, Limits};
 use crate::settings::{Error, Period, Result, Spanned};
 
 /// Those of Prometheus's own clients.
-const USUAL_BUCKETS: [f64; 11] = [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0];
+const USUAL_BUCKETS: [&str; 11] =
+    ["0.005", "0.01", "0.025", "0.05", "0.1", "0.25", "0.5", "1", "2.5", "5", "10"];
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -26,7 +28,16 @@ pub struct Settings {
     help: Option<String>,
     /// Without it, each record counts as 1.
     value: Option<FieldPath>,
-    buckets: Option<Spanned<Vec<f64>>>,
+    /// Text is no value, even if it starts with a number.
+    #[serde(default)]
+    only_numbers: bool,
+    buckets: Option<Spanned<Vec<String>>>,
+    /// `le="1"` rather than `le="1.0"`.
+    #[serde(default)]
+    bounds_as_written: bool,
+    /// The labels of the series that show before their first record.
+    #[serde(default)]
+    start_with: Vec<Spanned<BTreeMap<LabelName, String>>>,
     #[serde(default)]
     labels: labels::Settings,
     /// Other records do not count.
@@ -46,6 +57,7 @@ enum KindName {
     #[default]
     Counter,
     Gauge,
+    Summary,
     Histogram,
 }
 
@@ -54,6 +66,7 @@ pub struct LogToMetrics {
     metric: Arc<CustomMetric>,
     labels: Arc<Labels>,
     value: Option<FieldPath>,
+    only_numbers: bool,
     applies: Arc<Conditions>,
     discard: bool,
     skipped: Counter,
@@ -61,14 +74,19 @@ pub struct LogToMetrics {
 
 pub fn build(settings: Settings, context: &StageContext<'_>) -> Result<LogToMetrics> {
     let kind = match (settings.kind, settings.buckets) {
-        (KindName::Histogram, None) => Kind::Histogram(USUAL_BUCKETS.into()),
-        (KindName::Histogram, Some(buckets)) => Kind::Histogram(bounds(buckets)?),
+        (KindName::Histogram, buckets) => {
+            let usual = || settings.name.clone().map(|_| USUAL_BUCKETS.map(str::to_owned).into());
+            Kind::Histogram(bounds(buckets.unwrap_or_else(usual), settings.bounds_as_written)?)
+        }
         (_, Some(buckets)) => return Err(buckets.span.error("only a histogram has buckets")),
         (KindName::Counter, None) => Kind::Counter,
         (KindName::Gauge, None) => Kind::Gauge,
+        (KindName::Summary, None) => Kind::Summary,
     };
     if kind != Kind::Counter && settings.value.is_none() {
-        return Err(Error::new("a gauge or a histogram needs `value`, the field with its number"));
+        return Err(Error::new(
+            "a gauge, a summary or a histogram needs `value`, the field with its number",
+        ));
     }
     let labels = Labels::new(settings.labels)?;
     let limits = Limits::new(settings.max_series, settings.expire_after.map(|period| period.0));
@@ -79,8 +97,18 @@ pub fn build(settings: Settings, context: &StageContext<'_>) -> Result<LogToMetr
         labels: labels.names.clone(),
         limits: Limits { keep_idle: settings.keep_idle, ..limits },
     };
+    let metric = context.metrics.define(definition).map_err(|e| settings.name.span.error(e))?;
+    for series in settings.start_with {
+        if !series.value.keys().eq(&labels.names) {
+            return Err(series.span.error("a series needs a value for each label, and no other"));
+        }
+        let mut values = LabelValues::default();
+        series.value.values().for_each(|value| values.push(value));
+        metric.start(&values);
+    }
     Ok(LogToMetrics {
-        metric: context.metrics.define(definition).map_err(|e| settings.name.span.error(e))?,
+        metric,
+        only_numbers: settings.only_numbers,
         labels: labels.into(),
         value: settings.value,
         applies: settings.applies.into(),
@@ -93,12 +121,17 @@ pub fn build(settings: Settings, context: &StageContext<'_>) -> Result<LogToMetr
     })
 }
 
-fn bounds(Spanned { value: mut bounds, span }: Spanned<Vec<f64>>) -> Result<Vec<f64>> {
-    if bounds.is_empty() || bounds.iter().any(|bound| !bound.is_finite()) {
-        return Err(span.error("expected finite numbers; the bucket +Inf is always there"));
-    }
-    bounds.sort_by(f64::total_cmp);
-    bounds.dedup();
+fn bounds(written: Spanned<Vec<String>>, as_written: bool) -> Result<Vec<(f64, String)>> {
+    let bound = |text: String| {
+        let bound = text.parse().ok().filter(|bound: &f64| bound.is_finite())?;
+        Some((bound, if as_written { text } else { format!("{bound:?}") }))
+    };
+    let bounds: Option<Vec<_>> = written.value.into_iter().map(bound).collect();
+    let Some(mut bounds) = bounds.filter(|bounds| !bounds.is_empty()) else {
+        return Err(written.span.error("expected finite numbers; the bucket +Inf is always there"));
+    };
+    bounds.sort_by(|a, b| a.0.total_cmp(&b.0));
+    bounds.dedup_by_key(|bound| bound.0);
     Ok(bounds)
 }
 
@@ -121,7 +154,9 @@ impl Stage for LogToMetrics {
                         run.clear();
                     }
                     let value = field.as_mut().map_or(Some(1.0), |field| {
-                        Number::of(field.find(record.body())?.token()).map(Number::as_float)
+                        let token = field.find(record.body())?.token();
+                        let is_usable = !self.only_numbers || token.bytes().is_none();
+                        Number::of(token).filter(|_| is_usable).map(Number::as_float)
                     });
                     match value.filter(|&value| self.metric.takes(value)) {
                         Some(value) => run.push(value),

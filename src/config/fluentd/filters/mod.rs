@@ -6,6 +6,9 @@ pub mod detect_exceptions;
 mod genid;
 mod grep;
 pub mod parser;
+pub(super) mod prometheus;
+pub(super) mod record_modifier;
+mod record_transformer;
 pub mod rename_key;
 mod stdout;
 
@@ -25,6 +28,9 @@ const PLUGINS: &[(&str, Lower)] = &[
     ("grep", grep::lower),
     ("parser", parser::lower),
     ("rename_key", rename_key::lower),
+    ("prometheus", prometheus::lower),
+    ("record_modifier", record_modifier::lower),
+    ("record_transformer", record_transformer::lower),
     ("stdout", stdout::lower),
 ];
 

@@ -18,6 +18,7 @@ use self::leftovers::Leftovers;
 pub use self::rewrite_tag_filter::Retag;
 use super::context::{Context, Plugin};
 use super::filters;
+use super::filters::{prometheus, record_modifier};
 use super::section::{Child, Section, Text};
 use crate::config::build::Map;
 
@@ -56,6 +57,8 @@ const PLUGINS: &[(&str, Lower)] = &[
     ("elasticsearch_dynamic", Lower::Output("tag", opensearch::ELASTIC_DYNAMIC)),
     ("aws-elasticsearch-service", Lower::Output("tag", opensearch::AWS_ELASTIC)),
     ("parser", Lower::Steps(filters::parser::lower_output)),
+    ("prometheus", Lower::Steps(prometheus::lower_output)),
+    ("record_modifier", Lower::Steps(record_modifier::lower_output)),
     ("relabel", Lower::Steps(routing::relabel)),
     ("rename_key", Lower::Steps(filters::rename_key::lower_output)),
     ("retag", Lower::Steps(routing::retag)),
