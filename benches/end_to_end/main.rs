@@ -11,6 +11,7 @@
 
 mod disk;
 mod editing;
+mod fluentd;
 mod forward;
 mod http;
 mod line;
@@ -46,7 +47,7 @@ use crate::workload::{WORKLOADS, Workload};
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
-/// Measures logweir end to end, beside Fluent Bit when given its binary.
+/// Measures logweir end to end, beside Fluent Bit and Fluentd when given their executables.
 #[derive(Parser)]
 #[command(bin_name = "cargo bench --bench end_to_end --")]
 struct Arguments {
@@ -68,6 +69,9 @@ struct Arguments {
     /// The Fluent Bit binary to compare with
     #[arg(long, env = "FLUENT_BIT", required_if_eq("only", "fluent-bit"))]
     fluent_bit: Option<PathBuf>,
+    /// The Fluentd executable to compare with, on the workload `fluentd`
+    #[arg(long, env = "FLUENTD", required_if_eq("only", "fluentd"))]
+    fluentd: Option<PathBuf>,
     /// Passed by `cargo bench`, and not by `cargo test --all-targets`.
     #[arg(long, hide = true)]
     bench: bool,
@@ -92,9 +96,11 @@ impl Arguments {
         self.logweir.clone().unwrap_or_else(|| env!("CARGO_BIN_EXE_logweir").into())
     }
 
-    fn programs(&self) -> Vec<(Program, PathBuf)> {
+    fn programs(&self, workload: &Workload) -> Vec<(Program, PathBuf)> {
         let mut programs = vec![(Program::Logweir, self.logweir())];
         programs.extend(self.fluent_bit.clone().map(|b| (Program::FluentBit, b)));
+        programs.extend(self.fluentd.clone().map(|b| (Program::Fluentd, b)));
+        programs.retain(|(program, _)| program.runs(workload));
         programs.retain(|(program, _)| self.only.is_none_or(|only| only == *program));
         programs
     }
@@ -145,7 +151,7 @@ fn run_scenarios(arguments: &Arguments) -> bool {
 
 /// The programs take turns, so that a change in the machine's load falls on both.
 fn compare(workload: &Workload, traffic: &Traffic, arguments: &Arguments) -> Vec<Row> {
-    let programs = arguments.programs();
+    let programs = arguments.programs(workload);
     let mut rows: Vec<Row> =
         programs.iter().map(|(program, _)| Row::new(workload.name, *program)).collect();
     for round in 1..=arguments.rounds {

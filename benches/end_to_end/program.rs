@@ -12,6 +12,7 @@ use crate::workload::{ACCESS_LOG, Workload};
 pub enum Program {
     Logweir,
     FluentBit,
+    Fluentd,
 }
 
 /// The loopback addresses of one run.
@@ -23,21 +24,43 @@ pub struct Addresses {
 }
 
 impl Program {
-    /// Its paths are relative to the run's directory.
-    pub fn configuration(self, workload: &Workload, addresses: Addresses) -> String {
-        let text = match self {
-            Self::Logweir => logweir(workload, addresses),
-            Self::FluentBit => fluent_bit(workload, addresses),
-        };
-        text.replace("ACCESS_LOG", ACCESS_LOG)
+    pub fn runs(self, workload: &Workload) -> bool {
+        self == Self::Logweir || (self == Self::Fluentd) == workload.fluent_conf.is_some()
     }
 
-    pub fn is_ready(self, addresses: Addresses) -> bool {
-        match self {
-            Self::Logweir => http::get(addresses.metrics, "/readyz").is_ok(),
-            Self::FluentBit => http::connect(addresses.input).is_ok(),
+    /// The name and the text of its file. Its paths are relative to the run's directory.
+    pub fn configuration(
+        self,
+        workload: &Workload,
+        addresses: Addresses,
+    ) -> (&'static str, String) {
+        let text = match (self, workload.fluent_conf) {
+            (_, Some(text)) => return ("fluent.conf", with_ports(text, addresses)),
+            (Self::Logweir, _) => logweir(workload, addresses),
+            _ => fluent_bit(workload, addresses),
+        };
+        ("config.yaml", text.replace("ACCESS_LOG", ACCESS_LOG))
+    }
+
+    /// Without a supervisor, the process that is measured is the one that does Fluentd's work.
+    pub fn flags(self) -> &'static [&'static str] {
+        if self == Self::Fluentd { &["--no-supervisor"] } else { &[] }
+    }
+
+    pub fn is_ready(self, workload: &Workload, addresses: Addresses) -> bool {
+        match (self, workload.fluent_conf) {
+            (Self::Logweir, None) => http::get(addresses.metrics, "/readyz").is_ok(),
+            _ => http::connect(addresses.input).is_ok(),
         }
     }
+}
+
+fn with_ports(text: &str, Addresses { input, metrics, sink }: Addresses) -> String {
+    let ports = [("INPUT_PORT", input), ("METRICS_PORT", metrics), ("SINK_PORT", sink)];
+    let put_in = |text: String, (name, address): (&str, SocketAddr)| {
+        text.replace(name, &address.port().to_string())
+    };
+    ports.into_iter().fold(text.to_owned(), put_in)
 }
 
 impl fmt::Display for Program {
@@ -45,6 +68,7 @@ impl fmt::Display for Program {
         f.pad(match self {
             Self::Logweir => "logweir",
             Self::FluentBit => "fluent-bit",
+            Self::Fluentd => "fluentd",
         })
     }
 }

@@ -60,9 +60,9 @@ impl Row {
         values[(values.len() - 1) / 2].midpoint(values[values.len() / 2])
     }
 
-    fn ratio_to_fluent_bit(&self, rows: &[Row]) -> Option<f64> {
+    fn ratio_to_peer(&self, rows: &[Row]) -> Option<f64> {
         let peer = rows.iter().find(|row| {
-            row.workload == self.workload && row.program == Program::FluentBit && !row.failed
+            row.workload == self.workload && row.program != Program::Logweir && !row.failed
         })?;
         let rate = |row: &Row| row.median(Measurement::per_cpu_second);
         (self.program != peer.program).then(|| rate(self) / rate(peer))
@@ -75,7 +75,7 @@ pub fn print(rows: &[Row]) {
         println!("{}", line.trim_end());
     };
     println!();
-    let headings = ["events/CPU-s", "peak MiB", "events/s", "vs Fluent Bit"];
+    let headings = ["events/CPU-s", "peak MiB", "events/s", "vs the other"];
     line("workload", "program", headings);
     for row in rows {
         let program = row.program.to_string();
@@ -83,7 +83,7 @@ pub fn print(rows: &[Row]) {
             line(row.workload, &program, ["FAILED", "", "", ""]);
             continue;
         }
-        let ratio = row.ratio_to_fluent_bit(rows);
+        let ratio = row.ratio_to_peer(rows);
         let figures = [
             thousands(row.median(Measurement::per_cpu_second)),
             format!("{:.1}", row.median(Measurement::peak_mib)),

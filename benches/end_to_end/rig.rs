@@ -36,7 +36,7 @@ impl Rig {
         let server = Server::start(program, binary, workload, addresses)?;
         let (report_failure, failures) = mpsc::channel();
         let mut rig = Self { server, sink, addresses, report_failure, failures };
-        let ready = rig.server.wait_until_ready(|| program.is_ready(addresses));
+        let ready = rig.server.wait_until_ready(|| program.is_ready(workload, addresses));
         ready
             .and_then(|()| test(&mut rig))
             .map_err(|error| format!("{error}{}", rig.server.log_tail()).into())

@@ -20,7 +20,7 @@ const START_OR_STOP_LIMIT: Duration = Duration::from_secs(60);
 
 pub struct Server {
     process: Child,
-    binary: PathBuf,
+    command: Command,
     directory: TempDir,
 }
 
@@ -32,8 +32,9 @@ impl Server {
         addresses: Addresses,
     ) -> Result<Self> {
         let directory = TempDir::with_prefix_in("bench-", disk::scratch()?)?;
-        let configuration = directory.path().join("config.yaml");
-        fs::write(&configuration, program.configuration(workload, addresses))?;
+        let (name, text) = program.configuration(workload, addresses);
+        let configuration = directory.path().join(name);
+        fs::write(&configuration, text)?;
         if let Some(script) = workload.script {
             fs::write(directory.path().join("filter.lua"), script)?;
         }
@@ -42,12 +43,23 @@ impl Server {
             1 => binary.to_owned(),
             _ => path::absolute(binary)?,
         };
-        Ok(Self { process: spawn(&binary, directory.path())?, binary, directory })
+        let log = File::options().create(true).append(true).open(directory.path().join("log"))?;
+        let mut command = Command::new(binary);
+        command
+            .args(program.flags())
+            .arg("-c")
+            .arg(configuration)
+            .current_dir(&directory)
+            .env_remove("LOGWEIR_DATA_DIR")
+            .stdin(Stdio::null())
+            .stdout(log.try_clone()?)
+            .stderr(log);
+        Ok(Self { process: spawn(&mut command)?, command, directory })
     }
 
     /// Starts another process on what a killed one has left.
     pub fn start_again(&mut self) -> Result<()> {
-        self.process = spawn(&self.binary, self.directory.path())?;
+        self.process = spawn(&mut self.command)?;
         Ok(())
     }
 
@@ -147,18 +159,10 @@ impl Server {
     }
 }
 
-fn spawn(binary: &Path, directory: &Path) -> Result<Child> {
-    let log = File::options().create(true).append(true).open(directory.join("log"))?;
-    Command::new(binary)
-        .arg("-c")
-        .arg(directory.join("config.yaml"))
-        .current_dir(directory)
-        .env_remove("LOGWEIR_DATA_DIR")
-        .stdin(Stdio::null())
-        .stdout(log.try_clone()?)
-        .stderr(log)
-        .spawn()
-        .map_err(|error| format!("cannot run {}: {error}", binary.display()).into())
+fn spawn(command: &mut Command) -> Result<Child> {
+    let spawned = command.spawn();
+    spawned
+        .map_err(|error| format!("cannot run {}: {error}", command.get_program().display()).into())
 }
 
 impl Drop for Server {

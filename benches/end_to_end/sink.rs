@@ -173,6 +173,12 @@ impl Shared {
         let mut body = Vec::new();
         while let Some(request) = http::read(&mut stream, &mut body)? {
             let line = request.first_line;
+            // Fluentd's client asks for the version before its first bulk.
+            if line.starts_with("GET / ") {
+                let version = r#"{"version":{"distribution":"opensearch","number":"2.19.0"}}"#;
+                write!(stream.get_mut(), "{}{version}", head(version.len()))?;
+                continue;
+            }
             if !(line.starts_with("POST ") && line.contains("/_bulk")) {
                 return Err(format!("not a bulk request: {line}").into());
             }
@@ -239,9 +245,12 @@ fn reply(outcomes: &[Option<&Refusal>], filtered: bool) -> String {
     let items: String =
         outcomes.iter().map(|refusal| refusal.map_or(created, |refusal| &refusal.item)).collect();
     let items = items.trim_end_matches(',');
+    format!("{}{start}{items}]}}", head(start.len() + items.len() + "]}".len()))
+}
+
+fn head(length: usize) -> String {
     format!(
         "HTTP/1.1 200 OK\r\ncontent-type: application/json; charset=UTF-8\r\n\
-         content-length: {}\r\n\r\n{start}{items}]}}",
-        start.len() + items.len() + "]}".len()
+         content-length: {length}\r\n\r\n"
     )
 }

@@ -50,7 +50,9 @@ pub fn documents(
 fn document(sample: &Sample, record: &Record, workload: &Workload, program: Program) -> Result<()> {
     let action: Value = serde_json::from_slice(&sample.action)?;
     let index = record.time.strftime("logs-%Y.%m.%d").to_string();
-    if action["create"]["_index"] != index {
+    // Fluentd gives documents no ids, and then cannot use `create`.
+    let may_index = workload.fluent_conf.is_some() && action["index"]["_index"] == index;
+    if action["create"]["_index"] != index && !may_index {
         return Err(format!("the action should create it in {index}").into());
     }
 

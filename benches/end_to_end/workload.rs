@@ -25,6 +25,8 @@ pub struct Workload {
     pub fluent_bit_filters: &'static str,
     /// One more line for Fluent Bit's output.
     pub fluent_bit_output: &'static str,
+    /// In place of all the above, a whole file for logweir and Fluentd.
+    pub fluent_conf: Option<&'static str>,
     /// Whether the server must have counted the records of each namespace.
     pub counts_streams: bool,
     /// The document that a record must become, without its `@timestamp`.
@@ -42,6 +44,7 @@ pub const SHIP: Workload = Workload {
     logweir_index: "logs-%Y.%m.%d",
     fluent_bit_filters: "",
     fluent_bit_output: "",
+    fluent_conf: None,
     counts_streams: false,
     document: |record, _| shipped(record),
 };
@@ -84,6 +87,7 @@ pub const MISSION: Workload = Workload {
 pub static WORKLOADS: &[Workload] = &[
     SHIP,
     MISSION,
+    crate::fluentd::WORKLOAD,
     Workload {
         name: "walk",
         script: Some(include_str!("walk.lua")),
@@ -134,10 +138,12 @@ pub fn shipped(record: &Record) -> Value {
     document
 }
 
+pub fn level(line: &str) -> &'static str {
+    let is_named = |level: &&str| line.contains(level) || line.contains(&level.to_uppercase());
+    ["error", "warn"].into_iter().find(is_named).unwrap_or("info")
+}
+
 fn enriched(record: &Record) -> Value {
-    let level = ["error", "warn"]
-        .into_iter()
-        .find(|level| record.log.contains(level) || record.log.contains(&level.to_uppercase()));
     json!({
         "stream": record.stream,
         "seq": record.seq,
@@ -145,7 +151,7 @@ fn enriched(record: &Record) -> Value {
         "hostname": record.pod.kubernetes["host"],
         "message": record.log,
         "cluster": "prod-eu-1",
-        "level": level.unwrap_or("info"),
+        "level": level(&record.log),
         "tag": format!("app.{}", record.pod.namespace),
     })
 }
