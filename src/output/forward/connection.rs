@@ -170,6 +170,17 @@ impl Connection {
     }
 }
 
+/// Fluentd logs a warning for each TLS connection that ends without a closing alert.
+impl Drop for Connection {
+    fn drop(&mut self) {
+        if let Some(tls) = &mut self.tls {
+            tls.send_close_notify();
+            let _ =
+                self.socket.set_nonblocking(true).and_then(|()| tls.write_tls(&mut self.socket));
+        }
+    }
+}
+
 impl Read for Connection {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         match &mut self.tls {
