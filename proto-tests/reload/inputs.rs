@@ -69,3 +69,22 @@ fn a_socket_passes_to_another_name_and_a_port_to_another_spelling() {
     server.stop();
     assert!(!path.exists());
 }
+
+#[test]
+fn open_connections_take_a_new_tag_together_with_its_route() {
+    let version = |tag: &str| {
+        let settings = json!({ "listen": ANY_PORT, "tag": tag });
+        json!({
+            "inputs": { "forward": { "forward": settings }, "lines": { "lines": settings } },
+            "routes": { "main": [{ "match": tag, "to": "out" }, { "drop": true }] },
+        })
+    };
+    let mut server = Server::start(version("v0"));
+    let (mut frames, mut lines) = (server.connect(), Sender::connect(server.address("lines")));
+    for number in 1..4 {
+        frames.send(&Frame::new("app", &numbered(0..1)));
+        lines.write(b"line\n");
+        server.reload_with(version(&format!("v{number}")));
+    }
+    assert_eq!(server.await_printed(6).len(), 6);
+}

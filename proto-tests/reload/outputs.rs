@@ -1,7 +1,8 @@
 use serde_json::json;
 
+use crate::support::forward::Frame;
 use crate::support::mock_bulk::{MockBulk, Reply};
-use crate::support::records::{assert_each_once, numbered, numbers};
+use crate::support::records::{assert_each_once, numbered, numbers, padded};
 use crate::support::server::Server;
 use crate::support::wait::wait_until;
 
@@ -53,4 +54,23 @@ fn what_a_removed_output_cannot_deliver_is_reported_and_comes_back_with_it() {
     server.drain();
     assert_each_once(&mock.stored(), 0..5);
     assert!(server.metrics().series(ORPHANED).is_empty());
+}
+
+#[test]
+fn reloads_let_no_more_into_a_full_queue() {
+    let mock = MockBulk::down();
+    let rule = json!({ "field": "n", "pattern": ".", "tag": "out" });
+    let mut server = Server::start(json!({
+        "buffer": { "max_size": "1MiB" },
+        "routes": { "main": [{ "match": "in", "rewrite_tag": [rule] }, { "to": "out" }] },
+        "outputs": { "out": mock.output(json!({})) },
+    }));
+    server.send("in", &padded(0..1200, 1000));
+    let mut sender = server.connect();
+    sender.write(&Frame::new("in", &numbered(1200..1201)).bytes);
+    server.await_metric("logweir_input_paused_connections", 1);
+    (0..3).for_each(|_| _ = server.reload_with(json!({})));
+    server.connect().write(&Frame::new("in", &numbered(1201..1202)).bytes);
+    server.await_metric("logweir_input_paused_connections", 2);
+    assert_eq!(server.metric("logweir_input_records_total"), 1200);
 }

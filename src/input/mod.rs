@@ -19,7 +19,7 @@ use gauges::Gauges;
 pub(crate) use own_log::submit_own;
 use tokio_util::sync::CancellationToken;
 
-use crate::intake::Port;
+use crate::intake::{InputSettings, Port};
 use crate::net::Address;
 use crate::settings::Size;
 
@@ -41,15 +41,22 @@ pub trait Input: Send + Sync {
         false
     }
 
-    /// The settings that a reload may change without ending the open connections, which go on as
-    /// they began.
-    fn settings_for_new_connections(&self) -> &'static [&'static str] {
-        &[]
+    /// `None` if any change of its settings must end its open connections.
+    fn handover(&self) -> Option<Handover> {
+        None
     }
 
     /// Starts listening, on sockets that it gets from [`Port::sockets`]. After `stop`, the input
     /// stores what senders have written, and ends. If a reload fails, the task is dropped unstarted.
     fn start(&self, port: Port, stop: CancellationToken) -> std::io::Result<Started>;
+}
+
+/// How open connections outlast a reload that changes their input.
+pub struct Handover {
+    /// The settings that may change. Connections end if any other does.
+    pub keys: &'static [&'static str],
+    /// What they get from [`Feed::settings`](crate::intake::Feed::settings) from then on.
+    pub settings: InputSettings,
 }
 
 pub struct Started {

@@ -69,6 +69,31 @@ impl Gate {
         Self { table, routes_by_content, budget, accounts, dead_letters, seen: Mutex::new(seen) }
     }
 
+    /// Takes over what `earlier` has seen, or each reload would let more into a full queue. Under
+    /// other routes, a tag that fed such a queue may have been led away, and is judged anew.
+    /// `positions` are those that the earlier outputs have now.
+    pub fn learn_from(&self, earlier: &Self, positions: &[Option<usize>]) {
+        let (seen, before) = (&mut *self.seen.lock(), &*earlier.seen.lock());
+        let is_same = self.table.digest() == earlier.table.digest();
+        let carried = |(tag, fed): (&Tag, &Fed)| {
+            let fed: Fed = fed.iter().filter_map(|&queue| positions[queue]).collect();
+            let holds = is_same || fed.iter().all(|&queue| self.level(queue) == Level::Open);
+            holds.then(|| (tag.clone(), fed))
+        };
+        for (route, periods) in earlier.table.routes.iter().zip(&before.tags) {
+            if let Some(own) = self.table.routes.iter().position(|own| own.name == route.name) {
+                seen.tags[own] =
+                    periods.each_ref().map(|tags| tags.iter().filter_map(carried).collect());
+            }
+        }
+        if is_same {
+            seen.penalties = before.penalties.clone();
+            for (position, &bytes) in positions.iter().zip(&before.trial_bytes) {
+                position.iter().for_each(|&queue| seen.trial_bytes[queue] = bytes);
+            }
+        }
+    }
+
     /// To be asked while the budget is under pressure.
     pub fn admits(&self, route: usize, tag: &str) -> bool {
         let seen = self.seen.lock();

@@ -29,7 +29,7 @@ use foldhash::HashMap;
 pub use import::Load;
 pub use inbox::{Arrival, Inbox, Source};
 use parking_lot::{Mutex, RwLock};
-pub use port::{Port, PortId, Receipt};
+pub use port::{Approach, InputSettings, Port, PortId, Receipt};
 pub use replay::{Replayed, Replayer};
 use tokio_util::sync::CancellationToken;
 pub use worker::Feed;
@@ -51,8 +51,7 @@ const TICK: Duration = Duration::from_millis(250);
 pub struct Wiring {
     pub table: Arc<RouteTable>,
     pub workers: usize,
-    /// The route of each port.
-    pub entrances: HashMap<PortId, usize>,
+    pub entrances: HashMap<PortId, Approach>,
     /// In the order of the route table's outputs. One with a counter drops records while it is
     /// full, and makes nobody wait.
     pub outputs: Vec<(Arc<Delivery>, Option<Counter>)>,
@@ -81,7 +80,7 @@ struct Hub {
 /// What the workers of one pipeline share.
 struct Shared {
     table: Arc<RouteTable>,
-    entrances: HashMap<PortId, usize>,
+    entrances: HashMap<PortId, Approach>,
     outputs: Vec<Arc<Delivery>>,
     dead_letters: Arc<Queue>,
     /// For each output.
@@ -250,6 +249,10 @@ impl Hub {
             metrics: self.metrics.clone(),
             jobs: self.jobs.clone(),
         });
+        let same_output = |earlier: &Arc<Delivery>| {
+            shared.outputs.iter().position(|output| output.name() == earlier.name())
+        };
+        shared.gate.learn_from(&old.gate, &old.outputs.iter().map(same_output).collect::<Vec<_>>());
         *self.current.write() = shared.clone();
         Worker::new(shared, 0).restore_held(&unread)
     }

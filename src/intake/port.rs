@@ -1,6 +1,7 @@
 //! What an input sees of the intake. A port outlives reloads, and each job finds its route in the
 //! pipeline that it runs on.
 
+use std::any::Any;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
@@ -17,6 +18,21 @@ use crate::net::{Peer, Sockets};
 /// Tells an input from an earlier one of its name, whose connections are still ending.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct PortId(u64);
+
+/// Of a type that only the input knows.
+pub type InputSettings = Arc<dyn Any + Send + Sync>;
+
+/// What a pipeline says about a port.
+pub struct Approach {
+    pub route: usize,
+    pub settings: Option<InputSettings>,
+}
+
+impl Approach {
+    pub(super) fn settings<T: Any + Send + Sync>(&self) -> Option<Arc<T>> {
+        self.settings.clone()?.downcast().ok()
+    }
+}
 
 pub(super) struct Entrance {
     hub: Arc<Hub>,
@@ -100,6 +116,11 @@ impl Port {
         &self.0.hub.metrics
     }
 
+    /// Like [`Feed::settings`], but a reload may come before the next job.
+    pub fn settings<T: Any + Send + Sync>(&self) -> Option<Arc<T>> {
+        self.0.hub.current().entrances.get(&self.0.id)?.settings()
+    }
+
     pub fn inbox(&self) -> Inbox {
         Inbox::new(self.0.hub.memory.clone())
     }
@@ -112,7 +133,7 @@ impl Port {
     pub fn admits(&self, tag: &str) -> bool {
         !self.under_pressure() || {
             let shared = self.0.hub.current();
-            shared.entrances.get(&self.0.id).is_none_or(|&route| shared.gate.admits(route, tag))
+            shared.entrances.get(&self.0.id).is_none_or(|way| shared.gate.admits(way.route, tag))
         }
     }
 

@@ -84,7 +84,7 @@ impl Worker {
         peer: Peer,
         decode: impl FnOnce(&mut Feed<'_>) -> T,
     ) -> (T, Vec<Ticket>) {
-        let route = self.packer.shared.entrances.get(&entrance.id).copied();
+        let route = self.packer.shared.entrances.get(&entrance.id).map(|way| way.route);
         let result = decode(&mut Feed { worker: self, entrance, route, peer, now: Time::now() });
         (result, self.packer.finish())
     }
@@ -321,6 +321,11 @@ impl Feed<'_> {
     /// The receive time of the job's records.
     pub fn now(&self) -> Time {
         self.now
+    }
+
+    /// The input's settings in the pipeline that the job runs on, if it hands any over.
+    pub fn settings<T: std::any::Any + Send + Sync>(&self) -> Option<Arc<T>> {
+        self.worker.packer.shared.entrances.get(&self.entrance.id)?.settings()
     }
 
     /// Asks for the sync at once, because a sender is waiting. Call it before feeding its records.

@@ -14,12 +14,12 @@ use tokio_util::task::TaskTracker;
 use super::Pipeline;
 use super::pipeline::NamedInput;
 use crate::input::Started;
-use crate::intake::{Intake, Port, PortId};
+use crate::intake::{Approach, Intake, Port, PortId};
 use crate::net::{Address, Estate};
 use crate::settings::Origin;
 
-/// How long a reload waits for the connections of a removed input, so that they end on their own
-/// route. Silent ones take just over a second.
+/// How long a reload waits for the connections that it ends, so that what their settings make of
+/// records meets the routes that go with those. Silent ones take just over a second.
 const FAREWELL: Duration = Duration::from_secs(3);
 
 #[derive(Clone)]
@@ -97,32 +97,37 @@ impl Inputs {
     /// cut off after `patience`.
     pub async fn make_way(&mut self, plan: &Plan, patience: Duration) {
         self.leaving.retain(|input| !input.tasks.is_empty());
-        let mut removed = Vec::new();
+        let mut ending = Vec::new();
         for input in std::mem::take(&mut self.running) {
             match plan.0.iter().find(|(next, _)| next.port.name() == input.port.name()) {
                 Some((_, None)) => {}
                 Some((next, _)) if next.port.id() == input.port.id() => {
                     input.port.sockets().relieve()
                 }
-                next => {
+                _ => {
                     input.stop();
-                    removed.extend(next.is_none().then(|| input.tasks.clone()));
+                    ending.push(input.tasks.clone());
                     tokio::spawn(cut_off(input.clone(), patience));
                     self.leaving.push(input);
                 }
             }
         }
-        wait_for(removed, Instant::now() + FAREWELL).await;
+        wait_for(ending, Instant::now() + FAREWELL).await;
     }
 
     /// The route of each port in `pipeline`. Connections that are ending follow their input.
-    pub fn entrances(&self, plan: &Plan, pipeline: &Pipeline) -> HashMap<PortId, usize> {
+    pub fn entrances(&self, plan: &Plan, pipeline: &Pipeline) -> HashMap<PortId, Approach> {
         let planned = || plan.0.iter().map(|(input, _)| input);
         let entrance = |input: &Running| {
             let next =
                 planned().find(|next| next.port.name() == input.port.name()).unwrap_or(input);
             let route = pipeline.table.routes.iter().position(|route| route.name == next.route)?;
-            Some((input.port.id(), route))
+            let own = pipeline
+                .inputs
+                .iter()
+                .find(|own| own.name == input.port.name() && !input.stop.is_cancelled());
+            let settings = own.and_then(|own| Some(own.input.handover()?.settings));
+            Some((input.port.id(), Approach { route, settings }))
         };
         planned().chain(&self.leaving).filter_map(entrance).collect()
     }

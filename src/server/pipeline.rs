@@ -233,7 +233,8 @@ fn compile_inputs(
         let build = || registry.inputs[kind.value.as_str()](settings);
         let (input, origin) =
             Origin::trace(&kind.value, settings, build).map_err(|error| error.at(&kind.span))?;
-        let terms = terms(&kind.value, settings, input.settings_for_new_connections());
+        let terms =
+            input.handover().and_then(|handover| terms(&kind.value, settings, handover.keys));
         let address = input.address().filter(|address| !address.is_any_port());
         if let Some(other) = inputs.iter().find(|other| {
             address.is_some()
@@ -251,7 +252,7 @@ fn compile_inputs(
 }
 
 fn terms(kind: &str, settings: &Node, left_out: &[&str]) -> Option<u64> {
-    let (_, others) = settings.partition(left_out).ok().filter(|_| !left_out.is_empty())?;
+    let (_, others) = settings.partition(left_out).ok()?;
     let others = Node { content: Content::Map(others.into()), span: settings.span.clone() };
     Some(Origin::digest(kind, &others))
 }

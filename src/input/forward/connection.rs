@@ -310,7 +310,13 @@ impl Reader<'_> {
             if !self.admitted {
                 self.admitted = spilled > 0 || !self.port.under_pressure();
                 if let Some(tag) = (!self.admitted).then(|| framer.peek_tag(rest)).flatten() {
-                    let tag = self.protocol.amendments.tag(&tag).into_owned();
+                    let protocol = self.port.settings::<Protocol>();
+                    let tag = protocol
+                        .as_deref()
+                        .unwrap_or(self.protocol)
+                        .amendments
+                        .tag(&tag)
+                        .into_owned();
                     self.admitted = self.port.admits(&tag);
                     self.passes_gate = self.admitted;
                     gathered.waiting = (!self.admitted).then_some(tag);
@@ -347,7 +353,7 @@ impl Reader<'_> {
                 Some(Box::pin(amendments.sender_keys.fields(self.peer)).await.into());
         }
         let sender_fields = self.sender_fields.clone();
-        let job = Job {
+        let mut job = Job {
             source: self.inbox.take(len).await,
             frames,
             encoding,
@@ -357,6 +363,10 @@ impl Reader<'_> {
             .port
             .submit(self.peer, move |feed| {
                 let sender_fields = sender_fields.as_deref().unwrap_or_default();
+                let amendments = feed.settings::<Protocol>().map_or(amendments, |protocol| {
+                    job.limits = protocol.limits;
+                    protocol.amendments.clone()
+                });
                 decode::run(job, &mut Amending { feed, amendments: &amendments, sender_fields })
             })
             .await

@@ -19,7 +19,7 @@ use tokio_util::task::AbortOnDropHandle;
 use self::arrival::Amendments;
 use self::security::{Client, Security, User};
 use super::sender::SenderKeys;
-use super::{DEFAULT_MAX_CONNECTIONS, DEFAULT_MAX_RECORD_SIZE, Gauges, Input, Started};
+use super::{DEFAULT_MAX_CONNECTIONS, DEFAULT_MAX_RECORD_SIZE, Gauges, Handover, Input, Started};
 use crate::event::Tag;
 use crate::intake::Port;
 use crate::metrics::Throttle;
@@ -139,15 +139,20 @@ impl Input for Forward {
         Some(&self.listen)
     }
 
-    fn settings_for_new_connections(&self) -> &'static [&'static str] {
-        &[
+    fn handover(&self) -> Option<Handover> {
+        let keys = &[
+            "tag",
+            "tag_prefix",
+            "zero_time_is_now",
             "max_frame_size",
             "max_record_size",
+            "drop_frames_over",
+            "warn_of_frames_over",
             "max_connections",
             "idle_timeout",
             "self_hostname",
-            "warn_of_frames_over",
-        ]
+        ];
+        Some(Handover { keys, settings: self.protocol.clone() })
     }
 
     fn start(&self, port: Port, stop: CancellationToken) -> io::Result<Started> {

@@ -17,7 +17,7 @@ use tokio_util::sync::CancellationToken;
 use self::decode::{Decoder, Priorities, Unmatched};
 use super::networks::Network;
 use super::sender::SenderKeys;
-use super::{DEFAULT_MAX_CONNECTIONS, DEFAULT_MAX_RECORD_SIZE, Gauges, Input, Started};
+use super::{DEFAULT_MAX_CONNECTIONS, DEFAULT_MAX_RECORD_SIZE, Gauges, Handover, Input, Started};
 use crate::codec::lines::Framing;
 use crate::codec::text::{ParserSettings, Parsers};
 use crate::event::msgpack::MAX_DEPTH;
@@ -219,6 +219,22 @@ impl Input for Lines {
 
     fn takes_datagrams(&self) -> bool {
         self.protocol == Protocol::Udp
+    }
+
+    fn handover(&self) -> Option<Handover> {
+        let keys = &[
+            "tag",
+            "parsers",
+            "priority",
+            "unmatched",
+            "severity_key",
+            "facility_key",
+            "raw_key",
+            "max_record_size",
+            "max_connections",
+            "idle_timeout",
+        ];
+        (!self.takes_datagrams()).then(|| Handover { keys, settings: self.receiver.clone() })
     }
 
     fn start(&self, port: Port, stop: CancellationToken) -> io::Result<Started> {

@@ -177,6 +177,7 @@ impl Connection<'_> {
         let (mut rest, spilled) = (self.inbox.bytes(), self.inbox.spilled());
         let (mut cuts, mut waiting) = (Vec::new(), None);
         let asks = spilled == 0 && self.port.under_pressure();
+        let latest = asks.then(|| self.port.settings::<Receiver>()).flatten();
         while !rest.is_empty() && cuts.len() < MAX_JOB_MESSAGES {
             let cut = self.splitter.advance(rest);
             if asks && waiting.is_none() {
@@ -184,7 +185,7 @@ impl Connection<'_> {
                     cut.as_ref().map_or(self.splitter.peek(rest), |cut| &rest[cut.text.clone()]);
                 // Without its whole priority, the next message has no tag yet.
                 let tag = (start.len() >= "<191>".len() || cut.is_some() && !start.is_empty())
-                    .then(|| self.receiver.decoder.tag_of(start));
+                    .then(|| latest.as_ref().unwrap_or(self.receiver).decoder.tag_of(start));
                 waiting = tag.filter(|tag| !self.port.admits(tag));
             }
             let Some(cut) = cut else { break };
@@ -221,6 +222,7 @@ impl Connection<'_> {
                 let text = &rest.split_off(..len)?[text];
                 Some(Message { text, flaw, sender_fields: &sender_fields })
             });
+            let receiver = feed.settings().unwrap_or(receiver);
             receiver.decoder.run(messages, bytes.len(), feed);
             Some(())
         });

@@ -62,7 +62,7 @@ pub fn respond(path: &str, query: &str, usual: Shown, status: &Status) -> Respon
         retry: switch("with_retry", usual.retry),
     };
     let (page, is_json) = path.strip_suffix(".json").map_or((path, false), |page| (page, true));
-    let (rows, whole): (Vec<Value>, fn(Vec<Value>) -> Value) = match page {
+    let (rows, whole): (Vec<Value>, fn(_) -> Value) = match page {
         "/api/plugins" => {
             let by_tag =
                 asked(&["tag"]).map(|tag| output_for(&tag, status).map(|plugin| &plugin.id.value));
@@ -78,7 +78,7 @@ pub fn respond(path: &str, query: &str, usual: Shown, status: &Status) -> Respon
                 |rows| json!({ "plugins": rows }),
             )
         }
-        "/api/config" => (vec![process(status)], |mut rows| rows.remove(0)),
+        "/api/config" => (vec![process(status)], |mut rows: Vec<_>| rows.remove(0)),
         _ => return response(StatusCode::NOT_FOUND, JSON, r#"{"message":"Not found"}"#),
     };
     match (is_json, asked(&["debug"])) {
