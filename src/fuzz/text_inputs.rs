@@ -59,7 +59,7 @@ fn split<'i>(
     while end < input.len() {
         end = input.len().min(end + step);
         while let Some(cut) = splitter.advance(&input[held..end]) {
-            assert!(cut.text.len() <= LIMIT && start + cut.len > held);
+            assert!(cut.text.len() <= LIMIT && cut.len > 0 && start + cut.len >= held);
             messages.push((&input[start..][cut.text], cut.flaw));
             start += cut.len;
             held = start;

@@ -9,7 +9,7 @@ mod networks;
 pub mod otlp;
 pub mod own_log;
 mod records;
-mod request;
+pub mod request;
 mod sender;
 
 use std::pin::Pin;

@@ -3,6 +3,8 @@
 use std::borrow::Cow;
 use std::io::{self, Read};
 use std::num::NonZeroUsize;
+use std::pin::Pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::TryStreamExt;
@@ -14,7 +16,7 @@ use subtle::ConstantTimeEq;
 use tokio_util::io::StreamReader;
 use tokio_util::sync::CancellationToken;
 
-use super::{DEFAULT_MAX_CONNECTIONS, Started};
+use super::{DEFAULT_MAX_CONNECTIONS, Input, Started};
 use crate::codec::Compression;
 use crate::intake::{Arrival, Port, Source};
 use crate::net::http::{self, Request, Response};
@@ -73,34 +75,42 @@ pub fn with_advice(mut response: Response) -> Response {
     response
 }
 
+type Answer = Pin<Box<dyn Future<Output = Response> + Send>>;
+
+/// An input that answers requests.
 pub struct Service {
-    pub listen: Address,
+    listen: Address,
     tls: Option<ServerTls>,
     max_connections: usize,
     idle_timeout: Duration,
+    respond: Arc<dyn Fn(Request, Peer, Port) -> Answer + Send + Sync>,
 }
 
 impl Service {
-    pub fn new(
+    pub fn new<F: Future<Output = Response> + Send + 'static>(
         listen: Address,
         tls: Option<&ServerTlsSettings>,
         max_connections: Option<NonZeroUsize>,
         idle_timeout: Option<Period>,
+        respond: impl Fn(Request, Peer, Port) -> F + Send + Sync + 'static,
     ) -> settings::Result<Self> {
         Ok(Self {
             listen,
             tls: tls.map(|tls| ServerTls::new(tls, true)).transpose()?,
             max_connections: max_connections.map_or(DEFAULT_MAX_CONNECTIONS, NonZeroUsize::get),
             idle_timeout: idle_timeout.map_or(http::USUAL_IDLE_TIMEOUT, |time| time.0),
+            respond: Arc::new(move |request, peer, port| Box::pin(respond(request, peer, port))),
         })
     }
+}
 
-    pub fn start<F: Future<Output = Response> + Send + 'static>(
-        &self,
-        port: Port,
-        stop: CancellationToken,
-        respond: impl Fn(Request, Peer, Port) -> F + Clone + Send + Sync + 'static,
-    ) -> io::Result<Started> {
+impl Input for Service {
+    fn address(&self) -> Option<&Address> {
+        Some(&self.listen)
+    }
+
+    fn start(&self, port: Port, stop: CancellationToken) -> io::Result<Started> {
+        let respond = self.respond.clone();
         let listener = port.sockets().listen(&self.listen)?;
         let (address, tls, idle_timeout) =
             (listener.address().clone(), self.tls.clone(), self.idle_timeout);

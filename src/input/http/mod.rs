@@ -6,7 +6,6 @@ mod head;
 mod payload;
 pub(crate) mod reply;
 
-use std::io;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 
@@ -15,15 +14,14 @@ use hyper::header::CONTENT_TYPE;
 use hyper::http::request::Parts;
 use hyper::{Method, StatusCode};
 use serde::Deserialize;
-use tokio_util::sync::CancellationToken;
 
 use self::cors::Cors;
 use self::decode::{Decoder, Envelope, TimeField};
 use self::head::HeadFields;
 pub(crate) use self::payload::BodyFormat;
 use self::reply::{Refusal, Reply, Success};
+use super::DEFAULT_MAX_RECORD_SIZE;
 use super::request::{self, Fault, Service};
-use super::{DEFAULT_MAX_RECORD_SIZE, Input, Started};
 use crate::codec::text::{ParserSettings, Parsers};
 use crate::event::msgpack::MAX_DEPTH;
 use crate::event::{FieldPath, Tag, TimeParser, TimeRules, Zone};
@@ -95,12 +93,7 @@ struct Endpoint {
     decoder: Decoder,
 }
 
-pub struct Http {
-    service: Service,
-    endpoint: Arc<Endpoint>,
-}
-
-pub fn build(settings: Settings) -> Result<Http> {
+pub fn build(settings: Settings) -> Result<Service> {
     let (listen, quirks) = (settings.listen.unwrap_or(Address::loopback(9880)), settings.quirks);
     let body = settings.body.unwrap_or(match settings.parsers {
         Some(_) => BodyFormat::Text,
@@ -124,34 +117,34 @@ pub fn build(settings: Settings) -> Result<Http> {
         max_request_bytes: request::size_limit(settings.max_request_size.unwrap_or(Size::mib(32)))?,
         max_record_bytes: settings.max_record_size.unwrap_or(DEFAULT_MAX_RECORD_SIZE).bytes(),
     };
-    Ok(Http {
-        service: Service::new(
-            listen,
-            settings.tls.as_ref(),
-            settings.max_connections,
-            settings.idle_timeout,
+    let endpoint = Arc::new(Endpoint {
+        root_tag: settings.tag.map_or_else(|| Tag::new("http"), Ok).map_err(Error::new)?,
+        tag_prefix: settings.tag_prefix.unwrap_or_default(),
+        head_fields: HeadFields {
+            headers: settings.add_headers,
+            hides_authorization: settings.bearer_token.is_some(),
+            query: settings.add_query,
+            address_key: settings.source_address_key,
+            trusts_forwarded_for: settings.trust_forwarded_for,
+            quirks,
+        },
+        bearer_token: settings.bearer_token,
+        store_get: settings.store_get,
+        cors: settings.cors.map(Cors::checked).transpose()?,
+        success: Success::new(
+            settings.reply,
+            settings.reply_headers.map_or(Vec::new(), |pairs| pairs.0),
         )?,
-        endpoint: Arc::new(Endpoint {
-            root_tag: settings.tag.map_or_else(|| Tag::new("http"), Ok).map_err(Error::new)?,
-            tag_prefix: settings.tag_prefix.unwrap_or_default(),
-            head_fields: HeadFields {
-                headers: settings.add_headers,
-                hides_authorization: settings.bearer_token.is_some(),
-                query: settings.add_query,
-                address_key: settings.source_address_key,
-                trusts_forwarded_for: settings.trust_forwarded_for,
-                quirks,
-            },
-            bearer_token: settings.bearer_token,
-            store_get: settings.store_get,
-            cors: settings.cors.map(Cors::checked).transpose()?,
-            success: Success::new(
-                settings.reply,
-                settings.reply_headers.map_or(Vec::new(), |pairs| pairs.0),
-            )?,
-            decoder,
-        }),
-    })
+        decoder,
+    });
+    let answer = move |request, peer, port| respond(request, peer, endpoint.clone(), port);
+    Service::new(
+        listen,
+        settings.tls.as_ref(),
+        settings.max_connections,
+        settings.idle_timeout,
+        answer,
+    )
 }
 
 impl TimeSettings {
@@ -168,19 +161,6 @@ impl TimeSettings {
             key: self.field.unwrap_or_else(|| "time".to_owned()),
             parser,
             keep: self.keep,
-        })
-    }
-}
-
-impl Input for Http {
-    fn address(&self) -> Option<&Address> {
-        Some(&self.service.listen)
-    }
-
-    fn start(&self, port: Port, stop: CancellationToken) -> io::Result<Started> {
-        let endpoint = self.endpoint.clone();
-        self.service.start(port, stop, move |request, peer, port| {
-            respond(request, peer, endpoint.clone(), port)
         })
     }
 }

@@ -3,7 +3,6 @@
 pub(crate) mod decode;
 pub(crate) mod reply;
 
-use std::io;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 
@@ -11,11 +10,10 @@ use hyper::Method;
 use hyper::body::Incoming;
 use hyper::header::CONTENT_TYPE;
 use serde::Deserialize;
-use tokio_util::sync::CancellationToken;
 
 use self::reply::{Format, Refusal};
+use super::DEFAULT_MAX_RECORD_SIZE;
 use super::request::{self, Fault, Service};
-use super::{DEFAULT_MAX_RECORD_SIZE, Input, Started};
 use crate::codec::Compression;
 use crate::event::Tag;
 use crate::intake::Port;
@@ -52,44 +50,24 @@ pub(crate) struct Endpoint {
     pub max_record_bytes: usize,
 }
 
-pub struct Otlp {
-    service: Service,
-    endpoint: Arc<Endpoint>,
-}
-
-pub fn build(settings: Settings) -> Result<Otlp> {
+pub fn build(settings: Settings) -> Result<Service> {
     let listen = settings.listen.unwrap_or(Address::loopback(4318));
-    Ok(Otlp {
-        service: Service::new(
-            listen,
-            settings.tls.as_ref(),
-            settings.max_connections,
-            settings.idle_timeout,
-        )?,
-        endpoint: Arc::new(Endpoint {
-            bearer_token: settings.bearer_token,
-            tag: settings.tag.map_or_else(|| Tag::new("otlp"), Ok).map_err(Error::new)?,
-            wrap_maps: settings.wrap_maps,
-            body_key: settings.body_key.unwrap_or_else(|| "log".to_owned()),
-            max_request_bytes: request::size_limit(
-                settings.max_request_size.unwrap_or(Size::mib(64)),
-            )?,
-            max_record_bytes: settings.max_record_size.unwrap_or(DEFAULT_MAX_RECORD_SIZE).bytes(),
-        }),
-    })
-}
-
-impl Input for Otlp {
-    fn address(&self) -> Option<&Address> {
-        Some(&self.service.listen)
-    }
-
-    fn start(&self, port: Port, stop: CancellationToken) -> io::Result<Started> {
-        let endpoint = self.endpoint.clone();
-        self.service.start(port, stop, move |request, peer, port| {
-            respond(request, peer, endpoint.clone(), port)
-        })
-    }
+    let endpoint = Arc::new(Endpoint {
+        bearer_token: settings.bearer_token,
+        tag: settings.tag.map_or_else(|| Tag::new("otlp"), Ok).map_err(Error::new)?,
+        wrap_maps: settings.wrap_maps,
+        body_key: settings.body_key.unwrap_or_else(|| "log".to_owned()),
+        max_request_bytes: request::size_limit(settings.max_request_size.unwrap_or(Size::mib(64)))?,
+        max_record_bytes: settings.max_record_size.unwrap_or(DEFAULT_MAX_RECORD_SIZE).bytes(),
+    });
+    let answer = move |request, peer, port| respond(request, peer, endpoint.clone(), port);
+    Service::new(
+        listen,
+        settings.tls.as_ref(),
+        settings.max_connections,
+        settings.idle_timeout,
+        answer,
+    )
 }
 
 async fn respond(request: Request, peer: Peer, endpoint: Arc<Endpoint>, port: Port) -> Response {
