@@ -1,9 +1,11 @@
 use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::JoinHandle;
 
 use serde_json::json;
 
 use crate::support::forward::{Frame, Login, Sender, message};
+use crate::support::http::Client;
 use crate::support::net::{ReservedPort, port_of};
 use crate::support::records::{assert_each_once, numbered};
 use crate::support::server::{ANY_PORT, Server, folder_with};
@@ -87,4 +89,32 @@ fn open_connections_take_a_new_tag_together_with_its_route() {
         server.reload_with(version(&format!("v{number}")));
     }
     assert_eq!(server.await_printed(6).len(), 6);
+}
+
+#[test]
+fn a_request_on_a_new_connection_is_answered_although_its_input_changes() {
+    let mut server = Server::with_input("http", json!({}));
+    let (address, done) = (&server.address("http").to_owned(), AtomicBool::new(false));
+    let answered = std::thread::scope(|scope| {
+        let post = move |number: &u64| {
+            let (url, json) =
+                (format!("http://{address}/app"), [("content-type", "application/json")]);
+            let answer = Client::plain().request(
+                "POST",
+                &url,
+                &json,
+                format!(r#"{{"n":{number}}}"#).as_bytes(),
+            );
+            assert_eq!(answer.unwrap().status, 200);
+        };
+        let numbers = (0..20_000).take_while(|_| !done.load(Ordering::Relaxed));
+        let client = scope.spawn(move || numbers.inspect(post).count());
+        for limit in 10..25 {
+            let input = json!({ "http": { "listen": ANY_PORT, "max_connections": limit } });
+            server.reload_with(json!({ "inputs": { "http": input } }));
+        }
+        done.store(true, Ordering::Relaxed);
+        client.join().unwrap()
+    });
+    assert_each_once(&server.printed(), 0..answered as u64);
 }

@@ -118,7 +118,15 @@ impl Input for Service {
             let (tls, port, stop, respond) =
                 (tls.clone(), port.clone(), stop.clone(), respond.clone());
             async move {
-                match stop.run_until_cancelled(ServerTls::secure(tls.as_ref(), stream)).await {
+                let given_up = async {
+                    stop.cancelled().await;
+                    tokio::time::sleep(http::FIRST_REQUEST).await;
+                };
+                let secured = tokio::select! {
+                    secured = ServerTls::secure(tls.as_ref(), stream) => Some(secured),
+                    () = given_up => None,
+                };
+                match secured {
                     Some(Ok(stream)) => {
                         let handle = move |request| respond(request, peer, port.clone());
                         http::serve(stream, idle_timeout, stop, handle).await

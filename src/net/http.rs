@@ -22,6 +22,9 @@ pub type Response = hyper::Response<Full<Bytes>>;
 pub const USUAL_IDLE_TIMEOUT: Duration = Duration::from_secs(150);
 /// For the last answer to leave, and an HTTP/2 client to confirm the end.
 const FAREWELL: Duration = Duration::from_secs(3);
+/// A connection that is new at a stop gets this long for its request. Clients retry only on one
+/// that they have used before.
+pub const FIRST_REQUEST: Duration = Duration::from_secs(1);
 const READ_BUFFER_BYTES: usize = 128 << 10;
 
 pub fn response(
@@ -47,6 +50,11 @@ where
     F: Future<Output = Response> + Send + 'static,
 {
     let (counter, mut in_hand) = watch::channel(0);
+    let mut first_request = in_hand.clone();
+    let stopped = async move {
+        stop.cancelled().await;
+        let _ = tokio::time::timeout(FIRST_REQUEST, first_request.changed()).await;
+    };
     let service = hyper::service::service_fn(move |request| {
         let (counted, response) = (InHand::new(&counter), handle(request));
         async move {
@@ -61,7 +69,7 @@ where
         let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
         tokio::select! {
             _ = connection.as_mut() => return,
-            () = stop.cancelled() => {}
+            () = stopped => {}
             () = idle_for(idle_timeout, &mut in_hand) => {}
         }
         connection.as_mut().graceful_shutdown();
