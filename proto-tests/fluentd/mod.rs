@@ -2,6 +2,7 @@
 
 mod command_line;
 mod differential;
+mod failures;
 mod filters;
 mod loading;
 mod log_to_metrics;

@@ -86,10 +86,13 @@ pub fn convert(path: &Path) -> Result<String> {
 
 /// Also gives [`Lowered::masked_original`].
 fn read_any_dialect(path: &Path) -> Result<(Node, Option<String>)> {
-    let text = read_text(path)?;
-    Ok(match import(path, &text, Purpose::Run)? {
+    parse_any_dialect(&read_text(path)?, path)
+}
+
+fn parse_any_dialect(text: &str, path: &Path) -> Result<(Node, Option<String>)> {
+    Ok(match import(path, text, Purpose::Run)? {
         Some(lowered) => (lowered.root, lowered.masked_original),
-        None => (yaml::parse(&text, path, Repeats::Refuse)?, None),
+        None => (yaml::parse(text, path, Repeats::Refuse)?, None),
     })
 }
 
@@ -140,6 +143,11 @@ impl Config {
     /// For a run that opens no input and no output, and so needs none of their secrets.
     pub fn load_for_tests(path: &Path) -> Result<Self> {
         Self::from_node(&with_stand_ins(&read_any_dialect(path)?.0, true))
+    }
+
+    #[cfg(any(test, feature = "fuzz"))]
+    pub fn from_text(text: &str, path: &Path) -> Result<Self> {
+        Self::from_node(&parse_any_dialect(text, path)?.0)
     }
 
     /// `path` is what errors name, and where relative paths start.

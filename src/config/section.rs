@@ -9,7 +9,7 @@ use std::fmt::Display;
 
 use super::build::{IntoNode, Map};
 use super::{Purpose, Remarks, free_name};
-use crate::settings::{Content, Error, Node, Result, Span, Spanned, suggestion};
+use crate::settings::{Content, Error, Node, Result, Span, Spanned, near_miss, suggestion};
 
 pub type Text = Spanned<String>;
 
@@ -320,22 +320,27 @@ impl<'d, D: Dialect> Section<'d, D> {
 
     /// Reports the keys that nobody took.
     pub fn finish(self) {
-        self.unknown_keys().for_each(|(span, message)| self.report.error(span, message));
+        for (span, name) in self.unknown_keys() {
+            self.report
+                .error(span, format!("unknown key {name:?}; {}", suggestion(name, &self.asked)));
+        }
     }
 
     /// For a section whose unknown keys the other tool passes over too.
     pub fn finish_with_notices(self) {
-        self.unknown_keys().for_each(|(span, message)| {
-            self.report.warning(span, format!("as in {}, this has no effect: {message}", D::TOOL))
-        });
+        for (span, name) in self.unknown_keys() {
+            let hint =
+                near_miss(name, &self.asked).map(|hint| format!("; {hint}")).unwrap_or_default();
+            let warning =
+                format!("as in {}, this has no effect: unknown key {name:?}{hint}", D::TOOL);
+            self.report.warning(span, warning);
+        }
     }
 
-    fn unknown_keys(&self) -> impl Iterator<Item = (&Span, String)> {
-        self.left.iter().map(|(key, _)| {
-            // What follows may be a password that lacks the space before it.
-            let name = key.value.split(['=', ':']).next().unwrap_or_default();
-            (&key.span, format!("unknown key {name:?}; {}", suggestion(name, &self.asked)))
-        })
+    /// What follows a name may be a password that lacks the space before it.
+    fn unknown_keys(&self) -> impl Iterator<Item = (&Span, &str)> {
+        let keys = self.left.iter().map(|(key, _)| key);
+        keys.map(|key| (&key.span, key.value.split(['=', ':']).next().unwrap_or_default()))
     }
 }
 

@@ -1,4 +1,4 @@
-//! The YAML configuration, as far as a compiled pipeline. Nothing is started.
+//! Configuration files, as far as a compiled pipeline. Nothing is started.
 
 use std::path::Path;
 
@@ -9,6 +9,18 @@ use crate::server::{Pipeline, Registry};
 use crate::settings::{Content, Node};
 
 pub const YAML: Check = Check { name: "yaml", run: yaml, seeds: || texts(FILES) };
+
+pub const FLUENTD: Check = Check {
+    name: "fluentd",
+    run: fluentd,
+    seeds: || {
+        texts(&[
+            include_str!("../../proto-tests/fluentd/cases/rewrite-tag-filter/pipeline.conf"),
+            include_str!("../../proto-tests/fluentd/cases/routing/pipeline.conf"),
+            include_str!("../../config/fluent.conf"),
+        ])
+    },
+};
 
 const FILES: &[&str] = &[
     include_str!("../../config/logweir.yaml"),
@@ -58,6 +70,22 @@ fn yaml(input: &[u8]) -> bool {
     let lines = 1..=text.split(['\n', '\r']).count() + 1;
     assert!(line.is_some_and(|line| lines.contains(&line)), "no line of the file: {error}");
     false
+}
+
+/// Only lowers the file, and never lets it name another.
+fn fluentd(input: &[u8]) -> bool {
+    let text = String::from_utf8_lossy(input).replace("@include sink.conf", "@type stdout");
+    let text = format!("<source>\n@type forward\n</source>\n{text}");
+    let names_file =
+        ["include ", "include\t", "read", "_file", "_path"].iter().any(|word| text.contains(word));
+    let lowered =
+        if names_file { return false } else { Config::from_text(&text, Path::new("fuzz.conf")) };
+    let error = lowered.err().map(|error| error.to_string());
+    assert!(
+        error.as_ref().is_none_or(|error| error.starts_with("fuzz.conf:")),
+        "no place: {error:?}"
+    );
+    error.is_none()
 }
 
 fn reaches_out<Options>(component: &Component<Options>) -> bool {

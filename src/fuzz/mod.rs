@@ -41,6 +41,7 @@ pub static CHECKS: &[Check] = &[
     expression::RUBY,
     lua::ANALYSIS,
     config::YAML,
+    config::FLUENTD,
     chunk::PAYLOAD,
     fluentd_chunk::FILES,
 ];

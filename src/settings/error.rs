@@ -85,15 +85,17 @@ impl serde::de::Error for Error {
 
 /// Names the nearest of the `known` names, or all of them when none is near.
 pub fn suggestion(name: &str, known: &[impl AsRef<str>]) -> String {
+    let all: Vec<_> = known.iter().map(AsRef::as_ref).collect();
+    near_miss(name, known).unwrap_or_else(|| match all.is_empty() {
+        true => "there is none to choose from".to_owned(),
+        false => format!("expected one of: {}", all.join(", ")),
+    })
+}
+
+pub fn near_miss(name: &str, known: &[impl AsRef<str>]) -> Option<String> {
     let name = name.to_lowercase();
-    let known = known.iter().map(AsRef::as_ref);
-    let nearest = known
-        .clone()
-        .map(|candidate| (strsim::jaro_winkler(&name, &candidate.to_lowercase()), candidate))
-        .max_by(|a, b| a.0.total_cmp(&b.0));
-    match nearest {
-        Some((likeness, candidate)) if likeness > 0.8 => format!("did you mean `{candidate}`?"),
-        Some(_) => format!("expected one of: {}", known.collect::<Vec<_>>().join(", ")),
-        None => "there is none to choose from".to_owned(),
-    }
+    let rate = |known: &str| strsim::jaro_winkler(&name, &known.to_lowercase());
+    let rated = known.iter().map(|known| (rate(known.as_ref()), known.as_ref()));
+    let (likeness, nearest) = rated.max_by(|a, b| a.0.total_cmp(&b.0))?;
+    (likeness > 0.8).then(|| format!("did you mean `{nearest}`?"))
 }

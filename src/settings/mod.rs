@@ -12,7 +12,7 @@ mod shapes;
 mod units;
 
 pub use de::Spanned;
-pub use error::{Error, Result, suggestion};
+pub use error::{Error, Result, near_miss, suggestion};
 pub use node::{Content, Node, Span};
 pub use origin::{Files, Origin};
 pub use secret::Secret;

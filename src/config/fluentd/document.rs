@@ -21,7 +21,8 @@ pub struct Origin {
 pub struct Document {
     pub root: Block,
     pub errors: Vec<Error>,
-    pub notices: Vec<Error>,
+    /// Fluentd passes over these.
+    pub unmatched_includes: Vec<Text>,
     origins: HashMap<(Arc<Path>, u64, u64), Origin>,
     /// The included files that are being read, the outermost first.
     open_files: Vec<PathBuf>,
@@ -34,7 +35,7 @@ impl Document {
         let mut document = Self {
             root: Block { span, entries: Vec::new() },
             errors: Vec::new(),
-            notices: Vec::new(),
+            unmatched_includes: Vec::new(),
             origins: HashMap::default(),
             open_files: path.canonicalize().into_iter().collect(),
             includes: 0,
@@ -57,8 +58,7 @@ impl Document {
     pub fn include(&mut self, pattern: &Text, depth: usize, entries: &mut Entries) {
         let outcome = matching_files(pattern).and_then(|paths| {
             if paths.is_empty() {
-                let notice = format!("no file matches {:?}; Fluentd goes on too", pattern.value);
-                self.notices.push(pattern.span.error(notice));
+                self.unmatched_includes.push(pattern.clone());
             }
             paths.iter().try_for_each(|path| self.include_file(path, depth, entries))
         });

@@ -38,13 +38,17 @@ pub fn read(path: &Path, text: &str) -> Option<Document> {
     let document = Document::read(path, text);
     let has_section = document.root.entries.iter().any(|(key, _)| key.value.starts_with('<'));
     let is_yaml = first.split_whitespace().next().is_some_and(|word| word.ends_with(':'));
-    (opens_section || (has_section && !is_yaml)).then_some(document)
+    let finds_nothing = first.starts_with('@') && document.root.entries.is_empty();
+    (opens_section || finds_nothing || (has_section && !is_yaml)).then_some(document)
 }
 
 pub fn lower(document: &Document, purpose: Purpose) -> Result<Lowered> {
     // Sections that were misread would only add false complaints.
     crate::settings::Error::all(document.errors.clone())?;
-    let report = Report::new(document, &[], &document.notices, purpose);
+    let report = Report::new(document, &[], &[], purpose);
+    for pattern in &document.unmatched_includes {
+        report.warning(&pattern.span, format!("no file matches {:?}", pattern.value));
+    }
     let (mut root, span) = (Section::new(&document.root, &report), &document.root.span);
     let mut context = Context::new(span);
     system::lower(&mut root, &mut context);

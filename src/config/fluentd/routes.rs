@@ -83,8 +83,11 @@ pub fn lower(mut root: Section<'_>, context: &mut Context) {
         });
         context.labels.truncate(known);
     }
-    if context.plugins.iter().all(|plugin| plugin.category != "input") && !report.has_errors() {
-        report.error(&context.top.span, "the file has no <source>");
+    if context.inputs.is_empty() && !report.has_errors() {
+        report.error(&context.top.span, "the file has no <source> of records");
+        for pattern in &report.document.unmatched_includes {
+            report.error(&pattern.span, format!("no file matches {:?}", pattern.value));
+        }
     }
 }
 
