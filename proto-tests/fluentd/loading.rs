@@ -1,7 +1,9 @@
 //! What a fluent.conf is told, and what it comes to.
 
 use crate::support::process::{Finished, run};
-use crate::support::server::{folder_with, logweir};
+use crate::support::records::from_json_lines;
+use crate::support::server::{Server, folder_with, logweir};
+use crate::support::wait::wait_until;
 
 const SOURCE: &str = "<source>\n  @type forward\n  bind 127.0.0.1\n  port 0\n</source>\n";
 const SEARCH: &str = r##"
@@ -42,6 +44,7 @@ fn a_file_as_people_save_it_converts_like_a_clean_one() {
         format!("\u{feff}{}", clean.replace('\n', "\r\n")),
         clean.replace("  ", "\t").replace("type ", "type\t"),
         clean.replace('\n', " \t\n\n"),
+        format!("a comment that has lost its sign\n{clean}"),
         clean.replace("@type", "type").replace(">\n", "> # note\n").trim_end().to_owned(),
     ] {
         assert_eq!(convert(&saved), expected, "{saved}");
@@ -169,4 +172,43 @@ fn workers_with_routes_of_their_own_stay_apart() {
         &squeezed,
         &["route: OWN in1:", "route: OWN.2 routes:", "name: end0 drop: true", "OWN.2: - match"],
     );
+}
+
+#[test]
+fn the_sample_source_makes_its_records_in_turn() {
+    let text = "<source>\n@type sample\ntag beat\nrate 3\nauto_increment_key n\nsample [{\"a\":1},\n  {\"a\":2}]\n</source>\n\
+        <match beat>\n@type stdout\n<format>\n@type json\n</format>\n</match>";
+    let (mut server, mut printed) = (Server::on_text(folder_with(&[]), text), Vec::new());
+    wait_until("three records", || {
+        printed.extend(from_json_lines(&server.take_output()));
+        printed.len() >= 3
+    });
+    assert_eq!(
+        printed[..3],
+        [(1, 0), (2, 1), (1, 2)].map(|(a, n)| serde_json::json!({ "a": a, "n": n }))
+    );
+}
+
+#[test]
+fn a_port_that_two_sources_name_goes_to_the_first() {
+    let source = "<source>\n@type http\nport 9880\n</source>\n";
+    let checked = on_text("check", &source.repeat(2));
+    assert_has(&checked.stderr, &[":10:1: an earlier source has this port"]);
+    checked.expect_success();
+}
+
+#[test]
+fn every_plugin_can_be_monitored() {
+    let text = "<source>\n@type monitor_agent\n</source>\n<match **>\n@type copy\n\
+        <store>\n@type relabel\n@label @A\n</store>\n<store>\n@type relabel\n@label @A\n</store>\n</match>\n\
+        <match never>\n@type null\n</match>\n<filter never>\n@type dedot\n</filter>\n<label @A>\n</label>\n";
+    on_text("check", text).expect_success();
+}
+
+#[test]
+fn the_example_loads() {
+    let example = crate::support::server::repository().join("config/fluent.conf");
+    let checked = run(logweir().arg("check").arg(example), "");
+    assert!(!checked.stderr.contains("WARN"), "{}", checked.stderr);
+    checked.expect_success();
 }

@@ -3,6 +3,7 @@
 mod consumer;
 pub mod forward;
 mod gauges;
+pub mod generate;
 pub mod http;
 pub mod lines;
 mod networks;

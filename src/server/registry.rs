@@ -25,6 +25,7 @@ impl Registry {
     pub fn built_in() -> Self {
         Self { inputs: BTreeMap::new(), stages: BTreeMap::new(), outputs: BTreeMap::new() }
             .input("forward", input::forward::build)
+            .input("generate", input::generate::build)
             .input("http", input::http::build)
             .input("lines", input::lines::build)
             .input("otlp", input::otlp::build)

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use serde::Deserialize;
 
 use super::{Emitter, Failure, Resume, Stage, StageContext, StageFactory, To};
+use crate::codec::scalar::ruby;
 use crate::event::msgpack::Value;
 use crate::event::{
-    Batch, Entry, Features, FieldPath, FieldReader, Record, Regex, Renderer, Template,
+    Batch, Entry, Features, FieldPath, FieldReader, Record, Regex, Renderer, Template, lossy,
 };
 use crate::settings::{Content, Error, Node, Result, Spanned};
 
@@ -24,6 +25,9 @@ struct Settings {
     /// Numbers and booleans match nothing.
     #[serde(default)]
     only_text: bool,
+    /// Maps and lists match as the text that Ruby makes of them, and empty text matches nothing.
+    #[serde(default)]
+    any_value: bool,
     /// For the rules that name none.
     route: Option<Spanned<String>>,
     /// What becomes of a record whose tag stays the same, unless its rule names a route.
@@ -70,6 +74,7 @@ impl Fate {
 struct Rule {
     test: Option<(FieldPath, Regex)>,
     only_text: bool,
+    any_value: bool,
     invert: bool,
     tag: Template,
     keep: bool,
@@ -125,6 +130,7 @@ pub fn build(node: Node, _: &StageContext<'_>) -> Result<RewriteTag> {
         Ok(Rule {
             test: rule.field.zip(rule.pattern),
             only_text: settings.only_text,
+            any_value: settings.any_value,
             invert: rule.invert,
             tag,
             keep: rule.keep.unwrap_or(settings.keep),
@@ -247,13 +253,21 @@ impl<'r, 'a> Matcher<'r, 'a> {
             return Ok(matched);
         }
         self.text.clear();
-        let usable =
-            value.map(Value::token).filter(|token| !self.rule.only_text || token.bytes().is_some());
-        let groups = match &self.rule.test {
-            Some((_, pattern)) if usable.is_some_and(|token| token.write_text(&mut self.text)) => {
-                pattern.captures(&self.text).map_err(Failure::regex)?
-            }
-            _ => None,
+        let text =
+            match value.filter(|value| !self.rule.only_text || value.token().bytes().is_some()) {
+                // An inverted rule is tried on a missing field too.
+                found if self.rule.any_value => {
+                    let text = found.map_or(&[][..], |value| ruby::text_of(value, &mut self.text));
+                    (self.rule.invert || !text.is_empty()).then(|| lossy(text))
+                }
+                Some(value) if value.token().write_text(&mut self.text) => {
+                    Some(self.text.as_str().into())
+                }
+                _ => None,
+            };
+        let groups = match self.rule.test.as_ref().zip(text.as_ref()) {
+            Some(((_, pattern), text)) => pattern.captures(text).map_err(Failure::regex)?,
+            None => None,
         };
         let matched = self.rule.test.is_none() || groups.is_some() != self.rule.invert;
         if matched {

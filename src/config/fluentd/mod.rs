@@ -31,15 +31,16 @@ use crate::settings::Result;
 pub fn read(path: &Path, text: &str) -> Option<Document> {
     let first =
         text.lines().map(str::trim).find(|line| !line.is_empty() && !line.starts_with('#'))?;
-    let opens_section = first.starts_with('<') && !first.starts_with("<<");
-    if !opens_section && !first.trim_start_matches('@').starts_with("include") {
+    let has_yaml_key = first.split_whitespace().next().is_some_and(|word| word.ends_with(':'));
+    if has_yaml_key || first.starts_with(['[', '{', '-', '%']) {
         return None;
     }
     let document = Document::read(path, text);
-    let has_section = document.root.entries.iter().any(|(key, _)| key.value.starts_with('<'));
-    let is_yaml = first.split_whitespace().next().is_some_and(|word| word.ends_with(':'));
-    let finds_nothing = first.starts_with('@') && document.root.entries.is_empty();
-    (opens_section || finds_nothing || (has_section && !is_yaml)).then_some(document)
+    let entries = &document.root.entries;
+    let has_section =
+        first.starts_with('<') || entries.iter().any(|(key, _)| key.value.starts_with('<'));
+    let includes_nothing = first.starts_with("@include") && entries.is_empty();
+    (has_section || includes_nothing).then_some(document)
 }
 
 pub fn lower(document: &Document, purpose: Purpose) -> Result<Lowered> {

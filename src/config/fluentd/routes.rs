@@ -137,6 +137,7 @@ fn add_route(rules: Vec<Child<'_>>, span: &Span, context: &mut Context) {
             section.report.warning(&section.span, warning);
         }
         let (start, is_match) = (section.span.clone(), name == "match");
+        let listed = context.plugins.len();
         let own = match is_match {
             true => outputs::lower_match(section, &pattern, context),
             false => filters::lower(section, context),
@@ -146,6 +147,12 @@ fn add_route(rules: Vec<Child<'_>>, span: &Span, context: &mut Context) {
             steps.extend(own.into_iter().map(|step| opening.clone().and(step)));
             let takes_all = is_match && pattern.value.split(' ').any(|part| part == "**");
             catch_all = takes_all.then_some(start);
+        } else {
+            // Their steps are left out.
+            let is_output = |name: &String| context.outputs.has(name);
+            for plugin in &mut context.plugins[listed..] {
+                plugin.name.take_if(|name| !is_output(name));
+            }
         }
     }
     if catch_all.is_none() || !steps.last().is_some_and(outputs::consumes) {

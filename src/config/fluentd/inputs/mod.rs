@@ -4,6 +4,7 @@ mod forward;
 mod http;
 mod lines;
 mod monitoring;
+mod sample;
 mod transport;
 
 pub use self::monitoring::Monitoring;
@@ -26,6 +27,8 @@ type Lower = fn(&mut Section<'_>, &mut Context) -> Option<Lowered>;
 const PLUGINS: &[(&str, Lower)] = &[
     ("forward", forward::lower),
     ("http", http::lower),
+    ("sample", sample::lower),
+    ("dummy", sample::lower),
     ("syslog", lines::lower_syslog),
     ("tcp", lines::lower_tcp),
     ("udp", lines::lower_udp),
@@ -40,10 +43,18 @@ const PLUGINS: &[(&str, Lower)] = &[
 pub fn lower_all(sources: Vec<Child<'_>>, context: &mut Context) {
     let advice =
         || "leave it to a Fluentd that sends its records here with `@type forward`".to_owned();
+    let mut sockets = Vec::new();
     for Child { mut section, .. } in sources {
         let Some((plugin, lower)) = Context::plugin(&mut section, "input", PLUGINS, advice) else {
             continue;
         };
+        let socket = socket_of(&plugin, &section);
+        if socket.is_some() && sockets.contains(&socket) {
+            let warning = "an earlier source has this port; Fluentd lets either take a connection, and logweir the first";
+            section.report.warning(&section.span, warning);
+            continue;
+        }
+        sockets.push(socket);
         let route = context.emit_route(&mut section);
         let outer = std::mem::replace(&mut context.route, route);
         let name = lower(&mut section, context).map(|lowered| add(&plugin, lowered, context));
@@ -51,6 +62,13 @@ pub fn lower_all(sources: Vec<Child<'_>>, context: &mut Context) {
         context.plugins.push(Plugin { name, ..plugin });
         section.finish_with_notices();
     }
+}
+
+/// What two sources of one type must differ in. Port 0 is a new one each time.
+fn socket_of(plugin: &Plugin, section: &Section<'_>) -> Option<[String; 3]> {
+    let port = section.peek("port").filter(|port| port.value != "0")?.value;
+    let host = section.peek("bind").map_or("0.0.0.0".to_owned(), |host| host.value);
+    ["forward", "http"].contains(&plugin.kind).then(|| [plugin.kind.to_owned(), host, port])
 }
 
 fn add(

@@ -4,6 +4,7 @@ use super::Retag;
 use crate::config::build::{Map, key_under};
 use crate::config::fluentd::context::Context;
 use crate::config::fluentd::section::{Child, Section, Text};
+use crate::expression::literal_template;
 
 pub fn lower(section: &mut Section<'_>, context: &mut Context) -> Vec<Map> {
     let counts = section.is_on("metrics");
@@ -50,7 +51,7 @@ fn target(
     for (name, usual) in [("flow", flow.as_str()), ("id", "default")] {
         let given = extra.iter().find(|(key, _)| key.value == name).map(|(_, value)| value.clone());
         let text = given.map_or(usual.to_owned(), |given| given.value);
-        labels.add(name, format!("${{tag[9999]:-{text}}}"));
+        labels.add(name, section.map().with("text", literal_template(&text)));
     }
     let counter = section
         .map()

@@ -199,8 +199,10 @@ fn copy(section: &mut Section<'_>, place: Place<'_>, context: &mut Context) -> V
         let is_optional = place.is_optional || argument.value.contains("ignore_error");
         let span = section.span.clone();
         let mut steps = lower(section, Place { is_optional, ..place }, context);
-        let target = steps.first().and_then(|first| first.get("to")?.text()).map(str::to_owned);
-        targets.push(target.filter(|target| !targets.contains(target)).unwrap_or_else(|| {
+        // A step with a name stands for a plugin in the metrics, and so must stay.
+        let plain = steps.first().filter(|first| !first.has("name"));
+        let target = plain.and_then(|first| first.get("to")?.text()).map(str::to_owned);
+        targets.push(target.unwrap_or_else(|| {
             let name = context.plugins.last().and_then(|plugin| plugin.name.clone());
             close(&mut steps, &span);
             context.add_route(&format!("store.{}", name.unwrap_or_default()), steps)

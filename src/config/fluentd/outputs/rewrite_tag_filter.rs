@@ -60,6 +60,7 @@ pub fn lower(section: &mut Section<'_>, context: &mut Context) -> Vec<Map> {
         .with("route", context.emit_route(section))
         .maybe("strip_tag", prefix.or(regex))
         .maybe("capitalize_groups", section.is_on("capitalize_regex_backreference").then_some(true))
+        .with("any_value", true)
         .with("unmatched", "drop")
         .with("unchanged", "drop");
     vec![settings.under("rewrite_tag")]
