@@ -3,11 +3,13 @@
 use serde_json::{Value, json};
 
 use crate::record::Record;
+use crate::traffic::Protocol;
 use crate::workload::{SHIP, Workload};
 
 pub const WORKLOAD: Workload = Workload {
     name: "fluentd",
     fluent_conf: Some(include_str!("fluent.conf")),
+    protocol: Protocol::Plain,
     counts_streams: true,
     document: |record, _| transformed(record),
     ..SHIP

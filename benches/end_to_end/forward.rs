@@ -16,15 +16,26 @@ const CHUNK_ID_LEN: usize = 24;
 
 /// `[tag, [[[time, metadata], record], ...], options]`, which ends with the chunk id.
 pub fn forward_frame(tag: &str, records: &[Record]) -> Vec<u8> {
+    frame(tag, records, |out, record| {
+        array(out, 2);
+        time(out, record);
+        value(out, &json!({}));
+    })
+}
+
+/// The same with a bare time in each entry.
+pub fn plain_frame(tag: &str, records: &[Record]) -> Vec<u8> {
+    frame(tag, records, time)
+}
+
+fn frame(tag: &str, records: &[Record], head: impl Fn(&mut ByteBuf, &Record)) -> Vec<u8> {
     let mut out = ByteBuf::new();
     array(&mut out, 3);
     string(&mut out, tag);
     array(&mut out, records.len());
     for record in records {
         array(&mut out, 2);
-        array(&mut out, 2);
-        time(&mut out, record);
-        value(&mut out, &json!({}));
+        head(&mut out, record);
         body(&mut out, record);
     }
     let id = Rng::with_seed(records[0].seed).u128(..).to_be_bytes();

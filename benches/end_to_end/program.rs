@@ -77,7 +77,7 @@ impl fmt::Display for Program {
 fn logweir(workload: &Workload, addresses: Addresses) -> String {
     let Addresses { input, metrics, sink } = addresses;
     let kind = match workload.protocol {
-        Protocol::Forward | Protocol::Lines | Protocol::Message => "forward",
+        Protocol::Forward | Protocol::Plain | Protocol::Lines | Protocol::Message => "forward",
         Protocol::Otlp => "otlp",
         Protocol::Json => "http",
         Protocol::Syslog => "syslog",
@@ -107,7 +107,9 @@ outputs:
 /// cache. It also computes no checksums and gives documents no ids.
 fn fluent_bit(workload: &Workload, addresses: Addresses) -> String {
     let input = match workload.protocol {
-        Protocol::Forward | Protocol::Lines | Protocol::Message => "name: forward",
+        Protocol::Forward | Protocol::Plain | Protocol::Lines | Protocol::Message => {
+            "name: forward"
+        }
         Protocol::Otlp => "name: opentelemetry\n      tag: otlp\n      tag_from_uri: off",
         Protocol::Json => "name: http",
         Protocol::Syslog => {

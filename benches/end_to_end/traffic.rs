@@ -14,6 +14,8 @@ pub const RECORDS_PER_FRAME: u64 = 500;
 pub enum Protocol {
     /// Forward mode, with acks.
     Forward,
+    /// The same without metadata, which Fluentd refuses.
+    Plain,
     /// The same, but some records are stack traces that are sent line by line.
     Lines,
     /// Forward's Message mode: one record a frame, no acks.
@@ -30,14 +32,14 @@ impl Protocol {
     /// What stands before a record's sequence number in its document.
     pub fn seq_marker(self) -> &'static str {
         match self {
-            Self::Forward | Self::Lines | Self::Message | Self::Json => "\"seq\":",
+            Self::Forward | Self::Plain | Self::Lines | Self::Message | Self::Json => "\"seq\":",
             Self::Otlp | Self::Syslog => " seq=",
         }
     }
 
     pub fn send(self, address: SocketAddr, frames: &[Vec<u8>]) -> Result<()> {
         match self {
-            Self::Forward | Self::Lines => {
+            Self::Forward | Self::Plain | Self::Lines => {
                 forward::send_with_acks(&http::connect(address)?, frames)
             }
             Self::Message | Self::Syslog => forward::send_without_acks(address, frames),
@@ -47,16 +49,15 @@ impl Protocol {
 
     fn records_per_frame(self) -> u64 {
         match self {
-            Self::Forward | Self::Lines | Self::Otlp | Self::Json | Self::Syslog => {
-                RECORDS_PER_FRAME
-            }
             Self::Message => 1,
+            _ => RECORDS_PER_FRAME,
         }
     }
 
     pub fn encode(self, records: &[Record]) -> Vec<u8> {
         match self {
             Self::Forward | Self::Lines => forward::forward_frame(&records[0].pod.tag, records),
+            Self::Plain => forward::plain_frame(&records[0].pod.tag, records),
             Self::Message => forward::message_frame(&records[0]),
             Self::Otlp => otlp::request(records),
             Self::Json => text_inputs::request(records),
