@@ -120,3 +120,21 @@ fn an_error_route_that_leads_back_ends_in_a_dead_letter() {
     assert!(server.printed().is_empty());
     assert_eq!(sorted_texts(&server.dead_letters(), "reason"), ["hop_limit"]);
 }
+
+#[test]
+fn a_branch_of_many_cases_tells_records_apart_that_follow_each_other() {
+    let case = |field: &str, value: u64| {
+        let condition = json!({ "field": field, "equals": value });
+        json!({ "if": condition, "route": "side", "tag": format!("{field}={value}") })
+    };
+    let cases: Vec<_> = (0..5).flat_map(|value| [case("a", value), case("b", value)]).collect();
+    let mut server = Server::start(json!({
+        "routes": { "main": [{ "branch": cases }, { "to": "out" }], "side": [{ "to": "out" }] },
+    }));
+    let records =
+        [json!({ "a": 1 }), json!({ "b": 1 }), json!({ "a": 1, "b": 2 }), json!({ "a": 9 })];
+    server.send("none", &[records.clone(), records].concat());
+    let printed = server.await_printed(10);
+    let tags = crate::support::records::sorted_texts(&printed, "tag");
+    assert_eq!(tags, ["a=1", "a=1", "a=1", "a=1", "b=1", "b=1", "b=2", "b=2", "none", "none"]);
+}

@@ -177,6 +177,22 @@ impl Conditions {
         self.0.is_empty()
     }
 
+    /// The top-level keys whose values alone decide the answer, if those are known.
+    pub fn keys_read(&self) -> Option<Vec<&[u8]>> {
+        let (mut ahead, mut keys): (Vec<_>, _) = (self.0.iter().collect(), Vec::new());
+        while let Some(condition) = ahead.pop() {
+            match condition {
+                Condition::All(inner) | Condition::Any(inner) => ahead.extend(inner),
+                Condition::Not(inner) => ahead.push(inner),
+                Condition::Fields(question) => match (&question.selector, question.place) {
+                    (Selector::Field(field), Place::Body) => keys.push(field.parts()[0].key()?),
+                    _ => return None,
+                },
+            }
+        }
+        Some(keys)
+    }
+
     /// Tells for the records of one batch whether all of them hold.
     pub fn all(&self) -> Judge<'_> {
         Judge(Step::All(self.0.iter().map(Step::new).collect()))
