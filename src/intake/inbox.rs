@@ -38,6 +38,8 @@ const LEAST_GRANT: usize = 256 << 10;
 const LARGEST_GRANT: usize = 4 << 20;
 /// A sender that takes longer than this over a frame does not keep its memory.
 const GRANT_TIME: Duration = Duration::from_secs(2);
+/// Nor does one that is silent for this long while others wait for the budget.
+const STALL_TIME: Duration = Duration::from_millis(100);
 
 pub struct Memory {
     budget: Arc<Semaphore>,
@@ -144,15 +146,16 @@ impl Inbox {
         if !has_room && !self.try_grow(expected) {
             return Ok(Arrival::Full);
         }
-        match self.grant.as_ref().map(|(_, until)| *until).filter(|until| *until > Instant::now()) {
-            Some(until) => {
-                match tokio::time::timeout_at(until, stream.read_buf(&mut self.bytes)).await {
-                    Ok(read) => Ok(if read? == 0 { Arrival::End } else { Arrival::Data }),
-                    Err(_) => Ok(Arrival::Full),
-                }
+        while let Some(&(_, until)) = self.grant.as_ref().filter(|(_, end)| *end > Instant::now()) {
+            let until = until.min(Instant::now() + STALL_TIME);
+            match tokio::time::timeout_at(until, stream.read_buf(&mut self.bytes)).await {
+                Ok(read) => return Ok(if read? == 0 { Arrival::End } else { Arrival::Data }),
+                // A waiter takes whatever is free, even if that is not enough.
+                Err(_) if self.memory.budget.available_permits() == 0 => break,
+                Err(_) => {}
             }
-            None => Ok(Arrival::Full),
         }
+        Ok(Arrival::Full)
     }
 
     /// The buffer is on the stack of each poll, and so is no part of the waiting task.
@@ -356,5 +359,20 @@ mod tests {
 
         holders.pop();
         assert_eq!(after_one_read(&memory, &frame).await.bytes(), frame);
+    }
+
+    #[tokio::test]
+    async fn a_stalled_sender_keeps_its_memory_only_while_there_is_more() {
+        let hour = Duration::from_secs(3600);
+        for (budget, wait, outcome) in
+            [(LEAST_GRANT, hour / 60, Some(Arrival::Full)), (2 * LEAST_GRANT, 2 * STALL_TIME, None)]
+        {
+            let mut inbox = Inbox::new(Arc::new(Memory::new(budget, PathBuf::new())));
+            assert!(inbox.try_grow(0));
+            inbox.grant.as_mut().unwrap().1 += hour;
+            let (_sender, mut silence) = tokio::io::duplex(1);
+            let read = tokio::time::timeout(wait, inbox.read(&mut silence, 0, false)).await;
+            assert_eq!(read.ok().map(Result::unwrap), outcome);
+        }
     }
 }
