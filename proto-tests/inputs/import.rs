@@ -254,3 +254,20 @@ fn the_text_that_a_file_output_had_buffered_reaches_its_file_unchanged() {
         );
     }
 }
+
+#[test]
+fn the_only_output_does_not_get_the_chunks_of_a_removed_one_beside_its_own() {
+    let config = "<match **>\n@type file\npath out\nappend true\n<buffer>\npath old/own\n</buffer>\n</match>";
+    let folder = folder_with(&[("fluent.conf", &[SOURCE, config].concat())]);
+    let paths = ["old/own/worker0", "old/removed", "moved"]
+        .map(|place| chunk(&folder.path().join(place), "buffer", "a", 1, b"{}\n"));
+    let import = |place| {
+        run(
+            logweir().current_dir(&folder).args(["-c", "fluent.conf", "buffer", "import", place]),
+            "",
+        )
+    };
+    assert!(import("old").expect_failure().contains("name the output with --output"));
+    import("moved").expect_success();
+    assert_eq!(paths.map(|path| path.exists()), [false, true, false]);
+}

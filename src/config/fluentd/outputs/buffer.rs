@@ -108,7 +108,9 @@ impl Buffering {
         let uses_utc = section.flag("timekey_use_utc");
         let zone = if uses_utc == Some(true) { zone.map(|_| "UTC".to_owned()) } else { zone };
 
-        let is_file = section.reserved("type").is_some_and(|kind| kind.value != "memory");
+        // The output that slices by time is `file`, which buffers in files too.
+        let is_file =
+            section.reserved("type").map_or(usual_keys == "time", |kind| kind.value != "memory");
         let chunk_bytes = section.size("chunk_limit_size");
         let usual_chunk = if is_file { 256 << 20 } else { 8 << 20 };
         let chunk = chunk_bytes.as_ref().map_or(usual_chunk, |bytes| bytes.value);

@@ -27,6 +27,15 @@ impl Heir {
         Some(name.split_once('*').map_or_else(|| format!("{name}."), |(start, _)| start.to_owned()))
     }
 
+    /// Whether its buffer path, as far as that exists and has no `*`, is in `folder`.
+    pub fn is_within(&self, folder: &Path) -> bool {
+        let mut above = self.buffer.path.iter().flat_map(|path| path.ancestors());
+        let place = above.find_map(|path| path.canonicalize().ok());
+        place
+            .zip(folder.canonicalize().ok())
+            .is_some_and(|(place, folder)| place.starts_with(folder))
+    }
+
     /// Each with the length of the pattern that found it.
     fn chunks(&self) -> Vec<(PathBuf, usize)> {
         let Some(path) = self.buffer.path.as_ref().and_then(|path| path.to_str()) else {

@@ -54,7 +54,11 @@ impl Upkeep {
 
     pub(super) fn import(&self, import: &Import, meter: &mut Meter) -> io::Result<Imported> {
         let named = import.output.as_ref().map(|name| self.heir_named(name)).transpose()?;
-        let only = self.heirs.first().filter(|_| self.heirs.len() == 1);
+        // Beside its own chunks lie those of outputs that were removed, often with the same records.
+        let only = self
+            .heirs
+            .first()
+            .filter(|heir| self.heirs.len() == 1 && !heir.is_within(&import.folder));
         let (files, claims) = (finding::chunks_in(&import.folder)?, finding::claims(&self.heirs));
         let (in_use, mut imported) = (finding::in_use(&files), Imported::default());
         let outcome = files.iter().try_for_each(|file| {
