@@ -14,7 +14,7 @@ pub const PARSERS: &str = r#"
     types: code:integer size:integer
   - name: rfc5424
     format: regex
-    regex: '^<\d+>1 (?<time>\S+) (?<host>\S+) (?<ident>\S+) (?<pid>\S+) \S+ - (?<message>.*)$'
+    regex: '^<\d+>1 (?<time>\S+) (?<host>\S+) (?<ident>\S+) (?<pid>\S+) \S+ - (?<message>[\s\S]*)'
     time_format: '%Y-%m-%dT%H:%M:%S.%L%z'
   - { name: stamp, format: regex, regex: '^(?<time>.+)$', time_format: '%Y-%m-%dT%H:%M:%S.%L%z' }"#;
 
