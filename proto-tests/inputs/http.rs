@@ -1,10 +1,11 @@
-use std::io::Write;
+use std::io::{Read, Write};
+use std::net::{TcpListener, TcpStream};
 
 use serde_json::{Value, json};
 
-use super::{full_server, server_with, timeless};
+use super::{full_server, queued, server_with, timeless, with_fluentd_sources};
 use crate::support::http::{Client, Headers, Response};
-use crate::support::net::ReservedPort;
+use crate::support::net::{ReservedPort, port_of};
 use crate::support::records::{assert_each_once, gzip, numbers, padded};
 use crate::support::server::Server;
 
@@ -151,4 +152,40 @@ fn browsers_send_only_from_the_named_origins() {
     assert!(sent.body.starts_with(b"GIF89a"));
     assert_eq!(sent.header("access-control-allow-credentials"), Some("true"));
     assert_eq!(timeless(server.printed()), [json!({ "tag": "a", "n": 1 })]);
+}
+
+#[test]
+fn a_query_may_be_written_without_escapes() {
+    let mut server = server_with("http", json!({}));
+    for line in [r#"GET /health?json={"ping":"pong"}"#, r#"POST /a?json={"n":"<b>"}"#] {
+        let (mut stream, mut answer) =
+            (TcpStream::connect(server.address("http")).unwrap(), String::new());
+        write!(stream, "{line} HTTP/1.1\r\nConnection: close\r\n\r\n").unwrap();
+        stream.read_to_string(&mut answer).unwrap();
+        assert!(answer.starts_with("HTTP/1.1 200"), "{answer}");
+    }
+    assert_eq!(timeless(server.printed()), [json!({ "tag": "a", "n": "<b>" })]);
+}
+
+#[test]
+fn one_port_can_have_a_source_for_each_version_of_ip() {
+    if TcpListener::bind("[::1]:0").is_err() {
+        return;
+    }
+    let (reserved, down) = (ReservedPort::new(), ReservedPort::new());
+    let port = port_of(&reserved.address());
+    let source = |host, name| {
+        format!(
+            "<source>\n@type http\nbind {host}\nport {port}\nadd_tag_prefix {name}\n</source>\n"
+        )
+    };
+    let server = with_fluentd_sources(&(source("::", "six") + &source("127.0.0.1", "four")), &down);
+    for (count, (host, tag)) in
+        [("[::1]", "six.a"), ("127.0.0.1", "four.a")].into_iter().enumerate()
+    {
+        Client::plain()
+            .request("POST", &format!("http://{host}:{port}/a"), &[JSON], b"{}")
+            .unwrap();
+        assert_eq!(queued(&server, count + 1)[count]["tag"], tag);
+    }
 }

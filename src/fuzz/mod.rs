@@ -2,6 +2,7 @@
 //!
 //! `make fuzz` runs these checks under libFuzzer, and `make test` on seeded edits of their seeds.
 
+mod certificate;
 mod chunk;
 mod config;
 mod expression;
@@ -33,6 +34,7 @@ pub static CHECKS: &[Check] = &[
     otlp::JSON,
     text_inputs::SYSLOG,
     text_inputs::HTTP,
+    certificate::PARTS,
     patterns::TAG_PATTERN,
     patterns::FIELD_PATH,
     patterns::TEMPLATE,

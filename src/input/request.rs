@@ -20,7 +20,7 @@ use super::{DEFAULT_MAX_CONNECTIONS, Input, Started};
 use crate::codec::Compression;
 use crate::intake::{Arrival, Port, Source};
 use crate::net::http::{self, Request, Response};
-use crate::net::{Address, Peer, ServerTls, ServerTlsSettings};
+use crate::net::{Address, LooseQuery, Peer, ServerTls, ServerTlsSettings};
 use crate::settings::{self, Error, Period, Secret, Size};
 
 const BODY_TIMEOUT: Duration = Duration::from_secs(60);
@@ -129,7 +129,7 @@ impl Input for Service {
                 match secured {
                     Some(Ok(stream)) => {
                         let handle = move |request| respond(request, peer, port.clone());
-                        http::serve(stream, idle_timeout, stop, handle).await
+                        http::serve(LooseQuery::new(stream), idle_timeout, stop, handle).await
                     }
                     Some(Err(error)) => crate::net::tls_refusal(&error)
                         .into_iter()

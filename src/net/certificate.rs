@@ -4,7 +4,9 @@ use rcgen::{CertificateParams, DistinguishedName, DnType, DnValue, Issuer, KeyPa
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use yasna::models::TaggedDerValue;
 use yasna::tags::{TAG_IA5STRING, TAG_PRINTABLESTRING, TAG_UTF8STRING};
-use yasna::{ASN1Result, BERReader, Tag};
+use yasna::{ASN1Result, BERReader};
+
+use super::x509::Parts;
 
 pub type Identity = (Vec<CertificateDer<'static>>, PrivateKeyDer<'static>);
 
@@ -33,15 +35,8 @@ pub fn generate(name: &str, authority: Option<&Identity>) -> Result<Identity, St
 
 /// Clients compare it byte for byte, so each part keeps its type of string.
 fn subject(certificate: &[u8]) -> Option<DistinguishedName> {
-    let elements = |der: &[u8]| {
-        yasna::parse_der(der, |reader| reader.collect_sequence_of(|item| item.read_der())).ok()
-    };
-    let fields = elements(elements(certificate)?.first()?)?;
-    let version = yasna::parse_der(fields.first()?, |reader| reader.read_tagged_der()).ok()?;
-    // The serial number, algorithm, issuer and validity come before it.
-    let encoded = fields.get(4 + usize::from(version.tag() == Tag::context(0)))?;
     let mut name = DistinguishedName::new();
-    for (kind, value) in yasna::parse_der(encoded, parts).ok()? {
+    for (kind, value) in yasna::parse_der(&Parts::read(certificate)?.subject, parts).ok()? {
         let text = String::from_utf8(value.value().to_vec()).ok()?;
         let value = match value.tag() {
             TAG_UTF8STRING => DnValue::Utf8String(text),

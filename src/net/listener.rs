@@ -56,6 +56,12 @@ impl Address {
         std::fs::set_permissions(path, std::fs::Permissions::from_mode(mode))
     }
 
+    /// Whether this is of IPv6, and `other` is of IPv4 with the same port.
+    pub fn is_ipv6_twin_of(&self, other: &Self) -> bool {
+        let [own, other] = [self, other].map(|address| address.to_string().parse().ok());
+        matches!((own, other), (Some(SocketAddr::V6(own)), Some(SocketAddr::V4(other))) if own.port() == other.port() && own.port() != 0)
+    }
+
     /// Whether the system chooses the port.
     pub fn is_any_port(&self) -> bool {
         matches!(self, Self::Tcp(address) if address.ends_with(":0"))
@@ -186,7 +192,7 @@ pub fn connection_limit(wanted: usize) -> usize {
 
 impl Listener {
     pub fn bind(address: &Address) -> io::Result<Self> {
-        let (socket, bound) = bind(address, Type::STREAM, false)?;
+        let (socket, bound) = bind(address, Type::STREAM, Company::default())?;
         Self::new(socket, bound)
     }
 
@@ -274,11 +280,23 @@ fn unix_connection(stream: UnixStream) -> (Stream, Peer) {
     (Box::new(stream), Peer(None))
 }
 
-/// Also gives the address with the port that the system chose. With `beside`, a socket of our own
-/// that allows it may have the same port.
-pub(super) fn bind(address: &Address, kind: Type, beside: bool) -> io::Result<(Socket, Address)> {
+/// Which other sockets of our own may have the same port.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Company {
+    /// One that allows it.
+    pub predecessor: bool,
+    /// One for IPv4, which `[::]` would otherwise take too.
+    pub ipv4: bool,
+}
+
+/// Also gives the address with the port that the system chose.
+pub(super) fn bind(
+    address: &Address,
+    kind: Type,
+    company: Company,
+) -> io::Result<(Socket, Address)> {
     let bound = match address {
-        Address::Tcp(address) => bind_ip(address, kind, beside),
+        Address::Tcp(address) => bind_ip(address, kind, company),
         Address::Unix(path) => listen_at(path, kind, None).map(|socket| (socket, address.clone())),
     };
     bound.map_err(|error| {
@@ -286,11 +304,14 @@ pub(super) fn bind(address: &Address, kind: Type, beside: bool) -> io::Result<(S
     })
 }
 
-fn bind_ip(address: &str, kind: Type, beside: bool) -> io::Result<(Socket, Address)> {
+fn bind_ip(address: &str, kind: Type, company: Company) -> io::Result<(Socket, Address)> {
     let address = address.to_socket_addrs()?.min().ok_or(io::ErrorKind::AddrNotAvailable)?;
     let socket = Socket::new(Domain::for_address(address), kind, None)?;
     socket.set_reuse_address(kind == Type::STREAM)?;
-    socket.set_reuse_port(beside)?;
+    socket.set_reuse_port(company.predecessor)?;
+    if company.ipv4 && address.is_ipv6() {
+        socket.set_only_v6(true)?;
+    }
     socket.bind(&address.into())?;
     if kind == Type::STREAM {
         socket.listen(ACCEPT_QUEUE)?;

@@ -2,19 +2,23 @@
 
 mod backoff;
 mod certificate;
+mod client_trust;
 mod datagram;
 mod encrypted_key;
 pub mod http;
 pub mod http_client;
 mod listener;
+mod loose_query;
 mod renewing;
 mod sockets;
 mod tls;
 mod tls_client;
+pub(crate) mod x509;
 
 pub use backoff::Backoff;
 pub use datagram::DatagramSocket;
 pub use listener::{Address, Listener, Peer, Stream, bind_unix, connect_unix, connection_limit};
+pub use loose_query::LooseQuery;
 pub use renewing::Renewing;
 pub use sockets::{Estate, Sockets};
 pub use tls::{ClientTls, ServerTls, ServerTlsSettings, tls_refusal};

@@ -11,7 +11,7 @@ use socket2::{Socket, Type};
 use tokio::net::UdpSocket;
 use tokio_util::sync::CancellationToken;
 
-use super::listener::{Address, Listener, bind};
+use super::listener::{Address, Company, Listener, bind};
 
 pub(super) struct Open {
     pub socket: Socket,
@@ -44,6 +44,7 @@ pub struct Sockets {
     estate: Estate,
     own: Arc<Mutex<Vec<Arc<Open>>>>,
     relieved: CancellationToken,
+    leaves_ipv4: bool,
 }
 
 impl Estate {
@@ -53,7 +54,7 @@ impl Estate {
 
     pub fn heir(&self, owner: &str) -> Sockets {
         let (own, relieved) = Default::default();
-        Sockets { owner: owner.into(), estate: self.clone(), own, relieved }
+        Sockets { owner: owner.into(), estate: self.clone(), own, relieved, leaves_ipv4: false }
     }
 
     /// Lets go of what nobody has asked for.
@@ -63,6 +64,12 @@ impl Estate {
 }
 
 impl Sockets {
+    /// For an owner on `[::]` whose port another has for IPv4.
+    #[must_use]
+    pub fn leaving_ipv4(self, leaves_ipv4: bool) -> Self {
+        Self { leaves_ipv4, ..self }
+    }
+
     pub fn listen(&self, address: &Address) -> io::Result<Listener> {
         Listener::sharing(&self.open(address, Type::STREAM)?, self.relieved.clone())
     }
@@ -86,7 +93,7 @@ impl Sockets {
         let open = match estate.iter().position(fits) {
             Some(position) => estate.swap_remove(position),
             None => {
-                let (socket, bound) = bind_beside(estate, wanted, kind)?;
+                let (socket, bound) = bind_beside(estate, wanted, kind, self.leaves_ipv4)?;
                 let (wanted, owner) = (wanted.clone(), self.owner.clone());
                 Arc::new(Open { socket, bound, kind, wanted, owner })
             }
@@ -101,12 +108,14 @@ fn bind_beside(
     estate: &[Arc<Open>],
     wanted: &Address,
     kind: Type,
+    ipv4: bool,
 ) -> io::Result<(Socket, Address)> {
     let text = wanted.to_string();
     let has_port =
         |open: &&Arc<Open>| open.port().is_some_and(|port| text.ends_with(&format!(":{port}")));
     let rivals: Vec<_> = estate.iter().filter(|open| open.kind == kind).filter(has_port).collect();
     let allow = |allowed| rivals.iter().try_for_each(|open| open.socket.set_reuse_port(allowed));
-    let bound = allow(true).and_then(|()| bind(wanted, kind, !rivals.is_empty()));
+    let company = Company { predecessor: !rivals.is_empty(), ipv4 };
+    let bound = allow(true).and_then(|()| bind(wanted, kind, company));
     allow(false).and(bound)
 }

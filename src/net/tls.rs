@@ -7,15 +7,15 @@ use std::time::Duration;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::server::WebPkiClientVerifier;
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
-use rustls::{InconsistentKeys, RootCertStore, ServerConfig, SupportedProtocolVersion};
+use rustls::{InconsistentKeys, ServerConfig, SupportedProtocolVersion};
 use serde::Deserialize;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio_rustls::server::TlsStream;
 
 use super::certificate::{self, Identity};
-use super::{Stream, encrypted_key};
+use super::client_trust::ClientTrust;
+use super::{Stream, encrypted_key, x509};
 use crate::settings::{Error, FilePath, Result, Secret};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(20);
@@ -29,6 +29,8 @@ pub struct ServerTlsSettings {
     /// Makes a certificate for this name at each start. `cert` and `key` are then those of the
     /// authority that signs it; without them it signs itself.
     generate_for: Option<String>,
+    /// Those of them that lead to the certificate are sent with it.
+    issuers: Option<FilePath>,
     /// Turns on mutual TLS: clients must show a certificate that one of these signed.
     client_ca: Option<FilePath>,
     min_version: Option<Version>,
@@ -71,7 +73,10 @@ impl ServerTlsSettings {
     }
 
     fn certified_key(&self, provider: &CryptoProvider) -> Result<CertifiedKey> {
-        let (chain, key) = self.identity()?;
+        let (mut chain, key) = self.identity()?;
+        if let Some(file) = &self.issuers {
+            x509::complete(&mut chain, certificates(file)?);
+        }
         let unfit = |error: rustls::Error| match &self.key {
             Some(key) => {
                 unusable(key, format!("the key and the certificate do not make a pair: {error}"))
@@ -106,13 +111,7 @@ impl ServerTls {
         let builder = match &settings.client_ca {
             None => builder.with_no_client_auth(),
             Some(file) => {
-                let mut roots = RootCertStore::empty();
-                for certificate in certificates(file)? {
-                    roots.add(certificate).map_err(|error| unusable(file, error))?;
-                }
-                let verifier =
-                    WebPkiClientVerifier::builder_with_provider(Arc::new(roots), provider).build();
-                builder.with_client_cert_verifier(verifier.map_err(|error| unusable(file, error))?)
+                builder.with_client_cert_verifier(Arc::new(ClientTrust::new(file, provider)?))
             }
         };
         let mut config = builder.with_cert_resolver(Arc::new(SingleCertAndKey::from(pair)));

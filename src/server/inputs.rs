@@ -74,7 +74,13 @@ impl Inputs {
             if let Some(same) = earlier.filter(|known| known.is_same(input)) {
                 return Ok((Running { route, ..same.clone() }, None));
             }
-            let sockets = estate.heir(&input.name);
+            let is_twin = |other: &NamedInput| {
+                let addresses = input.input.address().zip(other.input.address());
+                addresses.is_some_and(|(own, other)| own.is_ipv6_twin_of(other))
+                    && other.input.takes_datagrams() == input.input.takes_datagrams()
+            };
+            let sockets =
+                estate.heir(&input.name).leaving_ipv4(pipeline.inputs.iter().any(is_twin));
             let (port, stop, tasks) =
                 match earlier.filter(|known| known.terms.is_some() && known.terms == input.terms) {
                     Some(known) => {

@@ -74,6 +74,8 @@ fn tls(section: &mut Section<'_>, context: &Context) -> Map {
         let name = section.text_or("generate_cert_common_name", &crate::net::host_name());
         authority.unwrap_or_else(|| section.map()).with("generate_for", name)
     });
+    // OpenSSL completes the server's chain from the authorities that it trusts.
+    let issuers = section.text("ca_path").filter(|path| !path.value.is_empty());
     let client_ca =
         section.is_on("client_cert_auth").then(|| section.required("ca_path")).flatten();
     section.refuse(&["cert_verifier"], "it is Ruby; let `ca_path` say whose certificates count");
@@ -81,7 +83,10 @@ fn tls(section: &mut Section<'_>, context: &Context) -> Map {
     let [only, least, _] =
         ["version", "min_version", "max_version"].map(|key| section.choice(key, VERSIONS));
     let is_newest = least.or(only).is_some_and(|version| version.ends_with("1_3"));
-    identity.maybe("client_ca", file(client_ca)).maybe("min_version", is_newest.then_some("1.3"))
+    identity
+        .maybe("issuers", file(issuers))
+        .maybe("client_ca", file(client_ca))
+        .maybe("min_version", is_newest.then_some("1.3"))
 }
 
 /// The senders that a `<client>` stands for.
