@@ -16,6 +16,13 @@ pub fn object(line: &str, quirks: Quirks, scratch: &mut Vec<u8>, out: &mut Vec<u
                 && to_msgpack(&lossy(scratch), out).is_ok())
 }
 
+/// The object or array that Fluentd would read from `text`, as valid JSON.
+pub fn mend_like_fluentd(text: &str) -> Option<Vec<u8>> {
+    let mut mended = Vec::new();
+    let text = Some(text.trim_start()).filter(|text| text.starts_with(['{', '[']))?;
+    mend(text, Quirks::Fluentd, &mut mended)?.trim_ascii().is_empty().then_some(mended)
+}
+
 /// Appends the JSON value that is `line`, unless that is null or false.
 pub fn other_value(line: &str, out: &mut Vec<u8>) -> bool {
     !matches!(line.trim_ascii(), "null" | "false") && to_msgpack(line, out).is_ok()
@@ -40,12 +47,12 @@ fn mend<'l>(line: &'l str, quirks: Quirks, out: &mut Vec<u8>) -> Option<&'l str>
                 out.extend([b'\\', b'u', b'0', b'0', digit(byte >> 4), digit(byte & 15)]);
                 continue;
             }
-            b'{' if !in_string => depth += 1,
-            b'}' if !in_string => depth -= 1,
+            b'{' | b'[' if !in_string => depth += 1,
+            b'}' | b']' if !in_string => depth -= 1,
             _ => {}
         }
         out.push(byte);
-        if byte == b'}' && depth == 0 {
+        if matches!(byte, b'}' | b']') && depth == 0 {
             return Some(&line[at + 1..]);
         }
     }

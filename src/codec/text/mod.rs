@@ -25,6 +25,7 @@ use std::mem::swap;
 use self::decoders::Decoders;
 use self::format::Format;
 pub use self::grok::definitions as grok_definitions;
+pub use self::json::mend_like_fluentd;
 use self::refine::{Refiner, Stamp};
 pub use self::settings::ParserSettings;
 pub use self::stock::names as stock_names;

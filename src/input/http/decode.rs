@@ -11,7 +11,7 @@ use super::reply::Refusal;
 use super::{Quirks, head};
 use crate::codec::forward::event_time;
 use crate::codec::scalar::c;
-use crate::codec::text::{Parsers, Scratch};
+use crate::codec::text::{Parsers, Scratch, mend_like_fluentd};
 use crate::event::msgpack::{MAX_DEPTH, Token, Value, nests_within};
 use crate::event::{FieldPath, Tag, Time, TimeParser, lossy};
 use crate::input::Consumer;
@@ -126,12 +126,17 @@ impl Decoder {
         let is_whole = match (payload.format, &self.parsers) {
             (BodyFormat::Json, None) => {
                 let mut packed = Vec::with_capacity(payload.bytes.len());
-                payload::transcode(&payload.bytes, &mut packed)?;
+                self.transcode(&payload.bytes, &mut packed)?;
                 (payload.format, payload.bytes) = (BodyFormat::Msgpack, packed.into());
                 true
             }
             (BodyFormat::Json, Some(_)) => {
-                payload::json_texts(&lossy(&payload.bytes), true).all(|text| text.is_some())
+                let is_json =
+                    |text: &[u8]| payload::json_texts(&lossy(text), true).all(|it| it.is_some());
+                is_json(&payload.bytes) || {
+                    let mended = self.mended(&payload.bytes).filter(|text| is_json(text));
+                    mended.map(|text| payload.bytes = text.into()).is_some()
+                }
             }
             (BodyFormat::Msgpack, _) => {
                 payload::values(&payload.bytes).all(|value| value.is_some())
@@ -140,6 +145,20 @@ impl Decoder {
         };
         let name = if payload.format == BodyFormat::Json { "JSON" } else { "MessagePack" };
         if is_whole { Ok(()) } else { Err(format!("the data is not {name}")) }
+    }
+
+    /// Scripts write raw tabs and line breaks into strings, and Fluentd takes them.
+    fn mended(&self, json: &[u8]) -> Option<Vec<u8>> {
+        (self.quirks == Some(Quirks::Fluentd)).then(|| mend_like_fluentd(&lossy(json)))?
+    }
+
+    /// In place of what `out` held.
+    fn transcode(&self, json: &[u8], out: &mut Vec<u8>) -> Result<(), String> {
+        let mut attempt = |json: &[u8]| {
+            out.clear();
+            payload::transcode(json, out)
+        };
+        attempt(json).or_else(|cause| attempt(&self.mended(json).ok_or(cause)?))
     }
 
     /// Looks as far as it must to tell whether the request is taken. That is rarely past a record.
@@ -213,13 +232,14 @@ impl Walk<'_> {
             BodyFormat::Json => payload::json_texts(&lossy(bytes), true)
                 .flatten()
                 .try_for_each(|text| visit(self.text(text.as_bytes(), &mut scratch, &mut packed))),
-            BodyFormat::Ndjson => bytes.split(|&byte| byte == b'\n').try_for_each(|line| {
-                packed.clear();
-                match payload::transcode(line, &mut packed) {
-                    Ok(()) => self.values(&packed, visit),
-                    Err(cause) => visit(Err(Bad::text(line, "malformed", cause))),
-                }
-            }),
+            BodyFormat::Ndjson => {
+                bytes.split(|&byte| byte == b'\n').try_for_each(|line| {
+                    match self.decoder.transcode(line, &mut packed) {
+                        Ok(()) => self.values(&packed, visit),
+                        Err(cause) => visit(Err(Bad::text(line, "malformed", cause))),
+                    }
+                })
+            }
         }
     }
 
@@ -272,7 +292,13 @@ impl Walk<'_> {
             Token::F64(seconds) => Time::from_float(seconds),
             other => event_time(other),
         });
-        time.filter(|time| self.decoder.quirks.is_some() || time.timestamp().is_some())
+        match self.decoder.quirks {
+            // Its buffers hold 32 bits of seconds, so milliseconds wrap.
+            Some(Quirks::Fluentd) => {
+                time.map(|time| Time::new((time.seconds() as u32).into(), time.nanos()))
+            }
+            _ => time.filter(|time| time.timestamp().is_some()),
+        }
     }
 
     fn text<'t>(
