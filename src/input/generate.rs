@@ -25,6 +25,7 @@ pub struct Settings {
     /// Each is a JSON object. They take turns.
     records: Spanned<Vec<String>>,
     per_second: Option<Spanned<NonZeroU32>>,
+    total: Option<usize>,
     count_key: Option<String>,
 }
 
@@ -32,12 +33,15 @@ struct Plan {
     tag: Tag,
     records: Vec<Map<String, Value>>,
     per_second: usize,
+    total: usize,
     count_key: Option<String>,
 }
 
 pub struct Generate(Arc<Plan>);
 
-pub fn build(Settings { tag, records, per_second, count_key }: Settings) -> Result<Generate> {
+pub fn build(
+    Settings { tag, records, per_second, total, count_key }: Settings,
+) -> Result<Generate> {
     if let Some(rate) = per_second.as_ref().filter(|rate| rate.value.get() > MAX_RATE) {
         return Err(rate
             .span
@@ -49,6 +53,7 @@ pub fn build(Settings { tag, records, per_second, count_key }: Settings) -> Resu
         tag: Tag::new(&tag.value).map_err(|error| tag.span.error(error))?,
         records: parsed.ok_or_else(|| records.span.error("expected one or more JSON objects"))?,
         per_second: per_second.map_or(1, |rate| rate.value.get() as usize),
+        total: total.unwrap_or(usize::MAX),
         count_key,
     })))
 }
@@ -67,7 +72,7 @@ impl Input for Generate {
         let task = async move {
             let mut seconds = tokio::time::interval(Duration::from_secs(1));
             seconds.set_missed_tick_behavior(MissedTickBehavior::Skip);
-            for first in (0..).step_by(plan.per_second) {
+            for first in (0..plan.total).step_by(plan.per_second) {
                 let turn = async {
                     seconds.tick().await;
                     port.admission(&plan.tag).await;
@@ -75,7 +80,7 @@ impl Input for Generate {
                 if stop.run_until_cancelled(turn).await.is_none() {
                     break;
                 }
-                let (plan, counts) = (plan.clone(), first..first + plan.per_second);
+                let (plan, counts) = (plan.clone(), first..plan.total.min(first + plan.per_second));
                 let make =
                     move || counts.map(|it| (plan.tag.clone(), None, plan.record(it))).collect();
                 submit_own(&port, make).await;

@@ -1,4 +1,4 @@
-//! The inputs `forward`, `http`, `opentelemetry` and `syslog`.
+//! The inputs.
 
 use super::document::Kind;
 use super::section::{Section, Text, words};
@@ -11,8 +11,14 @@ use crate::settings::Span;
 /// inputs, which ends its usual tag.
 type Lower = fn(&mut Section<'_>, &Context<'_>, usize) -> (Map, Vec<Map>);
 
-const PLUGINS: &[(&str, Lower)] =
-    &[("forward", forward), ("http", http), ("opentelemetry", opentelemetry), ("syslog", syslog)];
+const PLUGINS: &[(&str, Lower)] = &[
+    ("dummy", dummy),
+    ("forward", forward),
+    ("http", http),
+    ("opentelemetry", opentelemetry),
+    ("syslog", syslog),
+    ("tcp", tcp),
+];
 
 const TUNING: &[&str] = &[
     "log_level",
@@ -206,6 +212,47 @@ fn syslog(section: &mut Section<'_>, context: &Context<'_>, number: usize) -> (M
         .maybe("source_address_as_url", address_key.as_ref().map(|_| true))
         .maybe("source_address_key", address_key);
     (settings.under("syslog"), Vec::new())
+}
+
+fn tcp(section: &mut Section<'_>, context: &Context<'_>, number: usize) -> (Map, Vec<Map>) {
+    let own = section.text("parser");
+    let is_json = section.choice("format", &["json", "none"]) != Some("none") && own.is_none();
+    // Fluent Bit leaves the address out of plain lines.
+    let address_key = section.text("source_address_key").filter(|_| is_json || own.is_some());
+    let mut parsers = Vec::from_iter(own.and_then(|name| parsers::lower(&name, context)));
+    parsers.push(match is_json {
+        true => section.map().with("format", "json"),
+        false => section.map().with("whole", "log"),
+    });
+    let unescape = |text: String| {
+        let escapes = [("\\n", "\n"), ("\\r", "\r"), ("\\t", "\t")];
+        escapes.iter().fold(text, |text, (written, meant)| text.replace(written, meant))
+    };
+    let delimiter = section.text("separator").filter(|_| !is_json).map(|it| it.map(unescape));
+    section.ignore(&["chunk_size", "buffer_size"]);
+    let settings = section
+        .map()
+        .with("listen", listen(section, "5170"))
+        .maybe("tls", tls(section, context))
+        .maybe("delimiter", delimiter)
+        .with("tag", section.text_or("tag", &format!("tcp.{number}")))
+        .with("parsers", parsers)
+        .maybe("source_address_as_url", address_key.as_ref().map(|_| true))
+        .maybe("source_address_key", address_key);
+    (settings.under("lines"), Vec::new())
+}
+
+fn dummy(section: &mut Section<'_>, _: &Context<'_>, number: usize) -> (Map, Vec<Map>) {
+    let unsupported = ["copies", "metadata", "interval_*", "start_time_*", "fixed_timestamp"];
+    section.refuse(&unsupported, "`rate` records are made each second, with the present time");
+    section.ignore(&["flush_on_startup"]);
+    let settings = section
+        .map()
+        .with("tag", section.text_or("tag", &format!("dummy.{number}")))
+        .with("records", vec![section.text_or("dummy", r#"{"message":"dummy"}"#)])
+        .maybe("per_second", section.text("rate"))
+        .maybe("total", section.text("samples").filter(|count| count.value != "0"));
+    (settings.under("generate"), Vec::new())
 }
 
 fn tls(section: &mut Section<'_>, context: &Context<'_>) -> Option<Map> {
