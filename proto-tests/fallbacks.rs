@@ -129,3 +129,70 @@ fn a_route_that_leads_back_to_the_output_makes_no_loop() {
     server.await_metric("logweir_dead_letters_total", 1);
     assert_eq!((server.await_printed(1).len(), mock.take_requests().len()), (1, 2));
 }
+
+#[test]
+fn a_step_that_holds_records_makes_no_loop_either() {
+    let mock = MockBulk::start();
+    mock.answer(|_| Reply::Refuse(vec![REJECTION]));
+    let steps = json!([{ "multiline": { "parsers": "java" } }, { "to": "out" }]);
+    let server =
+        with_second_route(&mock, &json!({ "on_error": "other" }), steps, json!({ "stdout": {} }));
+    server.send("a", &[json!({ "n": 1, "log": "java.lang.RuntimeException: open" })]);
+    server.await_metric("logweir_dead_letters_total", 1);
+    assert_eq!(mock.take_requests().len(), 2);
+}
+
+#[test]
+fn only_records_that_have_had_a_detour_are_denied_another() {
+    let (down, third) = (MockBulk::down(), MockBulk::start());
+    let giving_up_to = |route: &str, max_records: u64| {
+        let retry = json!({ "max_wait": "20ms", "give_up_after": "50ms", "then_to": route });
+        let batch = json!({ "max_records": max_records, "max_wait": "1h" });
+        merged(down.output(json!({})), &json!({ "retry": retry, "batch": batch }))
+    };
+    let server = Server::start(json!({
+        "routes": {
+            "main": [{ "match": "a", "to": "first" }, { "to": "second" }],
+            "other": [{ "to": "second" }],
+            "last": [{ "to": "third" }],
+        },
+        "outputs": {
+            "first": giving_up_to("other", 1),
+            "second": giving_up_to("last", 2),
+            "third": third.output(json!({})),
+        },
+    }));
+    server.send("a", &numbered(0..1));
+    server.send("b", &numbered(1..2));
+    assert_becomes("the third destination", vec![1], || numbers(&third.stored()));
+    server.await_metric("logweir_dead_letters_total", 1);
+}
+
+#[test]
+fn records_get_a_last_try_before_they_are_given_up() {
+    let mock = MockBulk::start();
+    mock.answer_once(Reply::Whole(503, ""));
+    let keys = json!({ "retry": { "first_wait": "1h", "give_up_after": "100ms" } });
+    let server = Server::with_output(merged(mock.output(json!({})), &keys));
+    server.send("a", &numbered(0..5));
+    server.drain();
+    assert_each_once(&mock.stored(), 0..5);
+}
+
+#[test]
+fn a_replay_is_not_dropped_for_being_old() {
+    let mock = MockBulk::down();
+    let keys = json!({ "retry": { "first_wait": "20ms", "give_up_after": "50ms" } });
+    let mut server = Server::with_output(merged(mock.output(json!({})), &keys));
+    (0..20).for_each(|frame| server.send("a", &noise(frame)));
+    server.await_metric("logweir_dead_letters_total", 200);
+    wait_until("the letters to be late", || {
+        server.metric(r#"logweir_queue_oldest_record_age_seconds{queue="dead-letters"}"#) > 5
+    });
+    mock.recover();
+    let keys = json!({ "max_size": "16KiB", "when_full": "drop_oldest" });
+    server.reload_with(json!({ "outputs": { "out": merged(mock.output(json!({})), &keys) } }));
+    server.tool(&["dead-letters", "replay"]).expect_success();
+    server.drain();
+    assert_each_once(&mock.stored(), 0..200);
+}

@@ -144,7 +144,7 @@ fn the_data_directory_lies_beside_the_buffers_and_stays_there() {
     let data_dir = |paths: &[&str]| {
         let output = |path| {
             format!(
-                "<match {path}>\n@type stdout\n<buffer>\n@type file\npath {root}/{path}\n</buffer>\n</match>\n"
+                "<match {path}>\n@type stdout\n@id {path}\n<buffer>\n@type file\npath {root}/{path}\n</buffer>\n</match>\n"
             )
         };
         let yaml =
@@ -155,6 +155,21 @@ fn the_data_directory_lies_beside_the_buffers_and_stays_there() {
     assert_eq!(data_dir(&["a/es", "b/audit"]), "/logweir");
     std::fs::create_dir_all(folder.path().join("a/logweir/queues")).unwrap();
     assert_eq!(data_dir(&["a/es", "b/audit"]), "/a/logweir");
+    std::fs::create_dir_all(folder.path().join("logweir/queues/output.b_audit")).unwrap();
+    assert_eq!([data_dir(&["b/audit"]), data_dir(&["b/other"])], ["/logweir", "/b/logweir"]);
+}
+
+#[test]
+fn a_number_of_retries_takes_as_long_as_in_fluentd() {
+    for (keys, patience) in [
+        ("retry_max_times 3", "7s"),
+        ("retry_max_times 3\nretry_exponential_backoff_base 10", "1m 51s"),
+        ("retry_max_times 7200\nretry_exponential_backoff_base 1", "2h"),
+        ("retry_max_times 3\nretry_type periodic\nretry_wait 5", "15s"),
+    ] {
+        let text = format!("<match **>\n@type stdout\n<buffer>\n{keys}\n</buffer>\n</match>");
+        assert_has(&on_text("convert", &text).expect_success(), &[&format!("after: {patience}\n")]);
+    }
 }
 
 #[test]

@@ -314,3 +314,32 @@ fn the_own_log_does_not_feed_itself() {
     assert_eq!(records.last().unwrap()["message"], "stopping");
     assert!(records.iter().all(|record| record.get("print").is_none()));
 }
+
+#[test]
+fn each_worker_has_its_port_and_only_one_reports() {
+    let ports = [(); 3].map(|()| ReservedPort::new());
+    let [first, second, agent] = ports.each_ref().map(|port| port_of(&port.address()));
+    let in_worker = |number: u16, kind, port| {
+        let source = source(kind, port - number, "").replace("@id", "#");
+        format!("<worker {number}>\n{source}</worker>\n")
+    };
+    let file = source("forward", 0, "")
+        + &in_worker(1, "prometheus", first)
+        + &in_worker(2, "prometheus", second)
+        + &source("monitor_agent", 0, "")
+        + &in_worker(3, "monitor_agent", agent)
+        + "<match **>\n@type stdout\n</match>";
+    let _server = Server::on_text(folder_with(&[]), &file);
+    let page = |number: usize, path| get(&ports[number].address(), path);
+    assert!(page(0, "/metrics").text().contains("logweir_build_info"));
+    assert_eq!((page(1, "/metrics").status, page(1, "/metrics").text()), (200, String::new()));
+    assert_eq!(page(2, "/api/plugins.json").json(), json!({ "plugins": [] }));
+
+    // The port of the second worker is the input's.
+    let file = source("monitor_agent", first - 1, "").replace("127.0.0.1", "127.0.0.2")
+        + &source("forward", first, "").replace("127.0.0.1", "127.0.0.2")
+        + "<system>\nworkers 2\n</system>\n<match **>\n@type stdout\n</match>";
+    let server = Server::on_text(folder_with(&[]), &file);
+    assert!(server.log().contains("a spare port stays closed"));
+    server.send("app", &numbered(0..1));
+}

@@ -201,3 +201,15 @@ fn sigusr1_ends_batching_waits_and_retry_pauses() {
     server.drain();
     assert_each_once(&mock.stored(), 0..3);
 }
+
+#[test]
+fn a_stop_does_not_wait_for_ever_behind_a_reload_that_waits_for_the_disk() {
+    let mut server = Server::start(json!({ "shutdown_grace": "1s" }));
+    std::fs::remove_dir_all(server.data_dir().join("queues/output.out")).unwrap();
+    server.connect().write(&Frame::new("app", &numbered(0..1)).bytes);
+    server.await_at_least("logweir_queue_write_failures_total", 1);
+    server.signal(Signal::HUP);
+    wait_until("the reload", || server.log().contains("reloading"));
+    server.signal(Signal::TERM);
+    wait_until("the end", || server.log().contains("the disk did not finish in time"));
+}

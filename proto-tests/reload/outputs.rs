@@ -2,9 +2,9 @@ use serde_json::json;
 
 use crate::support::forward::Frame;
 use crate::support::mock_bulk::{MockBulk, Reply};
-use crate::support::records::{assert_each_once, numbered, numbers, padded};
+use crate::support::records::{assert_each_once, merged, numbered, numbers, padded};
 use crate::support::server::Server;
-use crate::support::wait::wait_until;
+use crate::support::wait::{assert_becomes, wait_until};
 
 #[test]
 fn a_changed_output_takes_its_queue_over_in_order() {
@@ -73,4 +73,21 @@ fn reloads_let_no_more_into_a_full_queue() {
     server.connect().write(&Frame::new("in", &numbered(1201..1202)).bytes);
     server.await_metric("logweir_input_paused_connections", 2);
     assert_eq!(server.metric("logweir_input_records_total"), 1200);
+}
+
+#[test]
+fn delivered_records_do_not_fill_a_queue_whose_limit_is_lowered() {
+    let mock = MockBulk::start();
+    let capped = merged(mock.output(json!({})), &json!({ "max_size": "100KiB" }));
+    for change in
+        [json!({ "outputs": { "out": capped } }), json!({ "buffer": { "max_size": "1MiB" } })]
+    {
+        let mut server = Server::with_output(mock.output(json!({})));
+        server.send("app", &padded(0..1200, 1000));
+        server.drain();
+        server.reload_with(change);
+        assert_becomes("the old file to go", true, || server.metric("logweir_queue_bytes") < 1000);
+        server.send("app", &padded(0..1200, 1000));
+        server.send("app", &numbered(0..1));
+    }
 }

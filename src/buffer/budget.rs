@@ -92,11 +92,7 @@ impl Budget {
     fn open(self: &Arc<Self>, quota: Option<u64>) -> Account {
         let mut accounts = self.accounts.lock();
         accounts.push(Usage { quota, ..Usage::default() });
-        Account {
-            budget: self.clone(),
-            index: accounts.len() - 1,
-            share: quota.unwrap_or(self.share()),
-        }
+        Account { budget: self.clone(), index: accounts.len() - 1 }
     }
 
     /// Whether any account is full.
@@ -148,7 +144,6 @@ impl Budget {
 pub struct Account {
     budget: Arc<Budget>,
     index: usize,
-    share: u64,
 }
 
 impl Account {
@@ -189,8 +184,9 @@ impl Account {
 
     /// Small enough that the last files of its drained queues cannot keep the account full.
     pub(super) fn chunk_size(&self) -> u64 {
-        let cap = self.budget.accounts.lock()[self.index].cap;
-        (self.share.min(cap.unwrap_or(u64::MAX)) / 4).min(MAX_CHUNK_BYTES)
+        let Usage { quota, cap, .. } = self.budget.accounts.lock()[self.index];
+        let share = quota.unwrap_or(self.budget.share());
+        (share.min(cap.unwrap_or(u64::MAX)) / 4).min(MAX_CHUNK_BYTES)
     }
 
     pub(super) fn charge(&self, bytes: u64) {

@@ -75,6 +75,11 @@ pub fn is_data_directory(root: &Path) -> bool {
     root.join(QUEUES).is_dir()
 }
 
+/// Whether one with this output has.
+pub fn has_output(root: &Path, output: &str) -> bool {
+    root.join(QUEUES).join(&output_queue_names(output)[0]).is_dir()
+}
+
 /// A data directory, locked for this process.
 pub struct Buffer {
     fs: Arc<dyn FileSystem>,

@@ -311,6 +311,18 @@ impl Queue {
         self.append(Vec::new(), Haste::Now)
     }
 
+    /// To be called when its account may have got less room. A growing chunk is never deleted, so one
+    /// that is too large now would keep the account full, and with that itself from ending.
+    pub fn fit_to_limits(&self) {
+        let (size, mut state) = (self.account.chunk_size(), self.state.lock());
+        // The writer may be making a chunk of the old size just now.
+        let is_large = |last: &Chunk| last.growing && last.extent.offset >= size;
+        if state.pending_bytes > 0 || state.chunks.back().is_some_and(is_large) {
+            (state.roll, state.sync_at) = (true, Some(Instant::now()));
+            self.sync_due.notify_one();
+        }
+    }
+
     /// Stops all lingering for fuller syncs and batches, as before a shutdown.
     pub fn hurry(&self) {
         self.enter(Phase::Hurrying);

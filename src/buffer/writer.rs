@@ -84,7 +84,8 @@ impl Writer {
         let (mut frames, bytes, appends) =
             (std::mem::take(&mut state.pending), state.pending_bytes, state.appends);
         state.sync_at = None;
-        if std::mem::take(&mut state.roll) {
+        let rolls = std::mem::take(&mut state.roll);
+        if rolls {
             self.active = None;
             state.chunks.back_mut().into_iter().for_each(|last| last.growing = false);
         }
@@ -114,6 +115,11 @@ impl Writer {
                 state.pending_bytes -= bytes;
                 queue.synced.send_replace(appends);
                 queue.progress.notify_all();
+                drop(state);
+                if rolls {
+                    // No lease may come that would delete the chunk.
+                    let _ = queue.release(None, None);
+                }
                 Ok(())
             }
             Err(error) => {

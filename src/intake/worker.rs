@@ -38,7 +38,7 @@ struct Packer {
     awaited: bool,
     /// The job moves records that are already safe in a queue, and must not drop them for room.
     moving: bool,
-    /// Goes with the job's records into the outputs' queues.
+    /// Goes with the job's records into the outputs' queues. Only those on a detour have one.
     output_note: Vec<u8>,
     /// The steps whose held queues the job relies on.
     holding: SmallVec<[Start; 2]>,
@@ -213,6 +213,9 @@ impl Packer {
         if !self.batch_fed.contains(&target) {
             self.batch_fed.push(target);
         }
+        if let Some(output) = self.shared.outputs.get(target).filter(|_| self.moving) {
+            output.expect_old_records();
+        }
         let position =
             self.job_fed.iter().position(|(fed, _)| *fed == target).unwrap_or_else(|| {
                 self.job_fed.push((target, self.shared.queue_for_new_records(target).clone()));
@@ -293,6 +296,10 @@ impl Destination for Packer {
         batch: &Batch,
         trail: Trail,
     ) -> Option<(Batch, Batch)> {
+        if !self.output_note.is_empty() {
+            // Records that stayed in the step would lose their note, and could go round for ever.
+            return Some((batch.with_entries(Vec::new()), batch.clone()));
+        }
         self.shared.holds[&step].split_off_resends(batch, trail)
     }
 

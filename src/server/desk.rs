@@ -7,6 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::sync::{Mutex, MutexGuard, mpsc, oneshot, watch};
+use tokio_util::sync::CancellationToken;
 
 use super::control::Status;
 use super::upkeep::{Chore, Progress};
@@ -32,12 +33,16 @@ pub struct Desk {
     /// One chore runs at a time, and no queue is closed under it.
     turn: Arc<Mutex<()>>,
     orders: mpsc::UnboundedSender<Order>,
+    /// Known at once, also while the server is busy with an earlier order.
+    pub(super) stop_ordered: CancellationToken,
 }
 
 impl Desk {
     pub(super) fn new(status: Status) -> (Self, mpsc::UnboundedReceiver<Order>) {
         let (orders, inbox) = mpsc::unbounded_channel();
-        (Self { status: watch::Sender::new(status.into()), turn: Arc::default(), orders }, inbox)
+        let (status, (turn, stop_ordered)) =
+            (watch::Sender::new(status.into()), Default::default());
+        (Self { status, turn, orders, stop_ordered }, inbox)
     }
 
     pub(super) fn status(&self) -> Arc<Status> {
@@ -54,6 +59,9 @@ impl Desk {
 
     /// A server that is stopping takes no more.
     pub fn order(&self, order: Order) {
+        if matches!(order, Order::Stop) {
+            self.stop_ordered.cancel();
+        }
         let _ = self.orders.send(order);
     }
 

@@ -29,6 +29,9 @@ pub struct Site {
     pub listen: Address,
     tls: Option<ServerTls>,
     pub pages: Pages,
+    /// It stands for one of Fluentd's further workers. The first reports on everything, so it has
+    /// no series and no plugins, and it gives way to whatever else wants its port.
+    pub is_spare: bool,
     origin: Option<Origin>,
 }
 
@@ -47,21 +50,22 @@ pub enum Pages {
 impl Site {
     pub fn plain(listen: Address) -> Self {
         let pages = Pages::Metrics { paths: Vec::new(), gzip: false };
-        Self { kind: "http", listen, tls: None, pages, origin: None }
+        Self { kind: "http", listen, tls: None, pages, is_spare: false, origin: None }
     }
 
     pub fn of(
         kind: &'static str,
         settings: &Node,
+        is_spare: bool,
         build: impl FnOnce() -> Result<(Address, Option<ServerTls>, Pages)>,
     ) -> Result<Self> {
         let ((listen, tls, pages), origin) =
             Origin::trace(kind, settings, build).map_err(|error| error.at(&settings.span))?;
-        Ok(Self { kind, listen, tls, pages, origin: Some(origin) })
+        Ok(Self { kind, listen, tls, pages, is_spare, origin: Some(origin) })
     }
 
     pub fn has_metrics(&self) -> bool {
-        matches!(self.pages, Pages::Metrics { .. })
+        matches!(self.pages, Pages::Metrics { .. }) && !self.is_spare
     }
 
     fn is_same(&self, other: &Self) -> bool {
@@ -92,7 +96,8 @@ impl Endpoints {
     }
 
     pub fn addresses(&self) -> Vec<(String, Address)> {
-        self.running.iter().map(|known| (known.site.kind.to_owned(), known.bound.clone())).collect()
+        let needed = self.running.iter().filter(|known| !known.site.is_spare);
+        needed.map(|known| (known.site.kind.to_owned(), known.bound.clone())).collect()
     }
 
     pub fn bequeath(&self, pipeline: &Pipeline, estate: &Estate) {
@@ -102,7 +107,7 @@ impl Endpoints {
 
     pub fn plan(&self, pipeline: &Pipeline, estate: &Estate) -> io::Result<Plan> {
         let mut known = self.running.clone();
-        let plan = |site: &Arc<Site>| {
+        let mut plan = |site: &Arc<Site>| {
             if let Some(same) = known.iter().position(|known| known.site.is_same(site)) {
                 return Ok((known.remove(same), None));
             }
@@ -112,7 +117,12 @@ impl Endpoints {
             let (bound, stop) = (listener.address().clone(), CancellationToken::new());
             Ok((Running { site: site.clone(), bound, sockets, stop }, Some(listener)))
         };
-        pipeline.sites.iter().map(plan).collect::<io::Result<_>>().map(Plan)
+        let (spare, needed): (Vec<_>, Vec<_>) =
+            pipeline.sites.iter().partition(|site| site.is_spare);
+        let mut planned = needed.into_iter().map(&mut plan).collect::<io::Result<Vec<_>>>()?;
+        let warn = |error: &io::Error| tracing::warn!("a spare port stays closed: {error}");
+        planned.extend(spare.into_iter().filter_map(|site| plan(site).inspect_err(warn).ok()));
+        Ok(Plan(planned))
     }
 
     pub fn commit(&mut self, plan: Plan, desk: &Desk) {
@@ -122,6 +132,7 @@ impl Endpoints {
         for (endpoint, listener) in plan.0 {
             if let Some(listener) = listener {
                 let what = match endpoint.site.pages {
+                    _ if endpoint.site.is_spare => "empty pages for a further worker",
                     Pages::Metrics { .. } => "/metrics, /healthz and /readyz",
                     Pages::Agent(_) => "/api/plugins.json",
                     Pages::Rpc { .. } => "Fluentd's RPC",
@@ -174,8 +185,10 @@ async fn respond(request: Request, site: Arc<Site>, desk: Desk) -> Response {
             return rpc::respond(uri.path(), get_dump, &desk).await;
         }
         Pages::Agent(shown) if reads => {
-            let page =
-                move || agent::respond(uri.path(), uri.query().unwrap_or_default(), shown, &status);
+            let page = move || {
+                let query = uri.query().unwrap_or_default();
+                agent::respond(uri.path(), query, shown, site.is_spare, &status)
+            };
             return off_the_network(page).await;
         }
         Pages::Metrics { ref paths, gzip } if reads => (paths, gzip),
@@ -185,7 +198,10 @@ async fn respond(request: Request, site: Arc<Site>, desk: Desk) -> Response {
     let usual = ["/metrics", "/api/v1/metrics/prometheus", "/api/v2/metrics/prometheus"];
     match uri.path() {
         path if usual.contains(&path) || paths.iter().any(|known| known == path) => {
-            off_the_network(move || metrics(&status, gzip)).await
+            match site.is_spare {
+                true => response(StatusCode::OK, prometheus::TEXT_FORMAT, ""),
+                false => off_the_network(move || metrics(&status, gzip)).await,
+            }
         }
         "/readyz" if status.upkeep.stopping.is_cancelled() => {
             response(StatusCode::SERVICE_UNAVAILABLE, TEXT, "stopping\n")

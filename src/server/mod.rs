@@ -19,7 +19,6 @@ mod upkeep;
 
 use std::io;
 use std::path::Path;
-use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -169,14 +168,26 @@ impl Server {
 
     /// Follows orders until `stop` ends, or one says so.
     pub async fn run_with(
-        mut self,
+        self,
         load: &mut Loader<'_>,
         stop: impl Future<Output = ()>,
     ) -> io::Result<()> {
-        let (mut stop, mut orders) = (pin!(stop), Vec::new());
+        let desk = self.desk.clone();
+        let relay = async {
+            stop.await;
+            desk.order(Order::Stop);
+            std::future::pending().await
+        };
+        tokio::select! {
+            outcome = self.follow_orders(load) => outcome,
+            never = relay => never,
+        }
+    }
+
+    async fn follow_orders(mut self, load: &mut Loader<'_>) -> io::Result<()> {
+        let (desk, mut orders) = (self.desk.clone(), Vec::new());
         let failure = loop {
             tokio::select! {
-                () = &mut stop => break None,
                 _ = self.orders.recv_many(&mut orders, usize::MAX) => {}
                 () = tokio::time::sleep(SEE_OFF_EVERY), if self.outputs.has_leaving() => {}
             }
@@ -201,7 +212,18 @@ impl Server {
                 break None;
             }
             if !callers.is_empty() {
-                match self.reload(load).await {
+                // A reload waits for the stages and the disk, and a stop only so long for it.
+                let patience = self.pipeline.shutdown_grace.max(LAST_SYNC);
+                let overdue = async {
+                    desk.stop_ordered.cancelled().await;
+                    desk.status().upkeep.stopping.cancel();
+                    tokio::time::sleep(patience).await;
+                };
+                let reloaded = tokio::select! {
+                    reloaded = self.reload(load) => reloaded,
+                    () = overdue => return Err(stuck()),
+                };
+                match reloaded {
                     Ok(outcome) => callers
                         .into_iter()
                         .flatten()
@@ -223,11 +245,7 @@ impl Server {
         self.desk.status().upkeep.stopping.cancel();
         self.inputs.stop(started + grace * 3 / 4).await;
         let deadline = (started + grace).max(Instant::now() + LAST_SYNC);
-        timeout_at(deadline, self.intake.stop()).await.map_err(|_| {
-            io::Error::other(
-                "a stage or the disk did not finish in time; unacknowledged records may be lost",
-            )
-        })?;
+        timeout_at(deadline, self.intake.stop()).await.map_err(|_| stuck())?;
 
         let _ = timeout_at(started + grace, self.outputs.deliver_the_rest()).await;
         for queue in self.storage.queues().iter().filter(|queue| queue.records() > 0) {
@@ -242,4 +260,10 @@ impl Server {
         let _ = tokio::time::timeout(LAST_SYNC, self.storage.close()).await;
         Ok(())
     }
+}
+
+fn stuck() -> io::Error {
+    io::Error::other(
+        "a stage or the disk did not finish in time; unacknowledged records may be lost",
+    )
 }

@@ -213,8 +213,10 @@ fn all_sites(
     };
     plain.retain(|address| !is_served(address));
     let sites: Vec<_> = plain.into_iter().map(Site::plain).chain(fluentds).map(Arc::new).collect();
-    for (position, Site { listen, .. }) in sites.iter().map(Arc::as_ref).enumerate() {
-        if !listen.is_any_port() && sites[..position].iter().any(|other| other.listen == *listen) {
+    let needed: Vec<_> =
+        sites.iter().filter(|site| !site.is_spare).map(|site| &site.listen).collect();
+    for (position, listen) in needed.iter().enumerate() {
+        if !listen.is_any_port() && needed[..position].contains(listen) {
             return Err(config.span.error(format!("two HTTP ports have the address {listen}")));
         }
     }

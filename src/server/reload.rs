@@ -97,8 +97,8 @@ impl Server {
         self.inputs.bequeath(pipeline, &estate);
         self.endpoints.bequeath(pipeline, &estate);
         let division = self.storage.division_for(pipeline)?;
-        let endpoints = self.endpoints.plan(pipeline, &estate)?;
         let inputs = self.inputs.plan(pipeline, &self.intake, &estate)?;
+        let endpoints = self.endpoints.plan(pipeline, &estate)?;
         estate.settle();
         let held = pipeline.holders().map(|(step, name)| Ok((step, self.storage.queue(&name)?)));
         let held = held.collect::<io::Result<_>>()?;

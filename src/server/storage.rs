@@ -13,8 +13,7 @@ use crate::metrics::Metrics;
 
 const ORPHANED_RECORDS: &str = "logweir_queue_orphaned_records";
 
-/// Without `buffer.max_size`, the limit is this or four fifths of what the volume has room for.
-const LARGEST_DEFAULT_LIMIT: u64 = 64 << 30;
+const USUAL_LIMIT: u64 = 64 << 30;
 
 pub struct Storage {
     buffer: Buffer,
@@ -37,13 +36,20 @@ pub struct Division {
 
 impl Division {
     fn of(pipeline: &Pipeline, room: u64) -> io::Result<Self> {
-        let limit = pipeline.max_buffer.unwrap_or((room / 5 * 4).min(LARGEST_DEFAULT_LIMIT));
+        let caps = pipeline.outputs.iter().filter_map(|output| output.fallbacks.max_size);
+        let limit = pipeline.max_buffer.unwrap_or(usual_limit(room, caps));
         if limit > room {
             tracing::warn!(room = %bytesize::ByteSize(room), "buffer.max_size is more than the volume has room for");
         }
         let dead_letter_quota = pipeline.dead_letters.quota(limit).map_err(io::Error::other)?;
         Ok(Self { limit, dead_letter_quota, accounts: pipeline.accounts() })
     }
+}
+
+/// Without `buffer.max_size`. Twice the outputs' own limits lets each reach its own, besides the
+/// shares of the others and the dead letters.
+fn usual_limit(room: u64, caps: impl Iterator<Item = u64>) -> u64 {
+    caps.fold(0, u64::saturating_add).saturating_mul(2).max(USUAL_LIMIT).min(room / 5 * 4)
 }
 
 impl Storage {
@@ -93,6 +99,7 @@ impl Storage {
     pub fn divide(&self, Division { limit, dead_letter_quota, accounts }: Division) {
         self.accounts[DEAD_LETTERS].set_quota(dead_letter_quota);
         self.budget.resize(limit - dead_letter_quota, accounts);
+        self.queues.iter().for_each(|(queue, _)| queue.fit_to_limits());
         self.metrics
             .gauge("logweir_buffer_limit_bytes", "The size limit of all queues together.", &[])
             .set(limit.cast_signed());
@@ -222,5 +229,19 @@ fn volatile_file_system(path: &Path) -> Option<&'static str> {
         0x794c_7630 => Some("overlayfs"),
         0x0102_1994 => Some("tmpfs"),
         _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_usual_limit_makes_room_for_those_of_the_outputs() {
+        let gib = |room: u64, caps: &[u64]| {
+            usual_limit(room << 30, caps.iter().map(|cap| cap << 30)) >> 30
+        };
+        let limits = [gib(1000, &[]), gib(1000, &[8]), gib(1000, &[100, 50]), gib(100, &[100])];
+        assert_eq!(limits, [64, 64, 300, 80]);
     }
 }

@@ -6,11 +6,12 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{Access, access};
 
 use super::section::Text;
+use crate::buffer::{has_output, is_data_directory};
 
 const NAME: &str = "logweir";
 
 /// `logweir/` under the paths' common parent, or as far above the first as its volume reaches.
-pub fn beside(buffer_paths: &[Text]) -> Option<Text> {
+pub fn beside(buffer_paths: &[Text], outputs: &[&str]) -> Option<Text> {
     let first = buffer_paths.first()?;
     let paths: Vec<_> = buffer_paths.iter().map(|path| fixed_part(&path.value)).collect();
     let is_common = |above: &&Path| paths.iter().all(|(_, parent)| parent.starts_with(above));
@@ -18,9 +19,13 @@ pub fn beside(buffer_paths: &[Text]) -> Option<Text> {
 
     // Adding an output, or removing one, must not move the directory away from its records.
     let near = paths.iter().flat_map(|(folder, parent)| [folder.as_path(), parent]);
-    let used = std::iter::once(common)
-        .chain(near)
-        .find(|folder| crate::buffer::is_data_directory(&folder.join(NAME)));
+    let used =
+        std::iter::once(common).chain(near).find(|folder| is_data_directory(&folder.join(NAME)));
+    // One that is further up may be another server's, unless it has a queue of this one.
+    let is_ours =
+        |above: &&Path| outputs.iter().any(|output| has_output(&above.join(NAME), output));
+    let used =
+        used.or_else(|| paths.iter().flat_map(|(_, parent)| parent.ancestors()).find(is_ours));
     let own = &paths[0].0;
     let usable =
         own.ancestors().take_while(|above| above.starts_with(common) && serves(above, own));

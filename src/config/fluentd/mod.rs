@@ -56,7 +56,10 @@ pub fn lower(document: &Document, purpose: Purpose) -> Result<Lowered> {
     routes::lower(root, &mut context);
     inputs::add_own_log(&mut context);
 
-    let data_dir = context.root_dir.clone().or_else(|| data_dir::beside(&context.buffer_paths));
+    let outputs = context.plugins.iter().filter(|it| it.category == "output" && !it.is_steps);
+    let outputs: Vec<_> = outputs.filter_map(|plugin| plugin.name.as_deref()).collect();
+    let data_dir =
+        context.root_dir.clone().or_else(|| data_dir::beside(&context.buffer_paths, &outputs));
     let Context { top, inputs, routes, outputs, monitoring, plugins, .. } = context;
     let top = top.maybe("data_dir", data_dir);
     let top = top.with("http", false);

@@ -1,6 +1,9 @@
 //! The top of the file, its labels and its workers, as routes.
 
+use std::ops::Range;
+
 use super::context::{Context, ERROR_LABEL, MAIN_ROUTE};
+use super::inputs::Source;
 use super::section::{Child, Section, Text};
 use super::{filters, inputs, outputs};
 use crate::config::build::Map;
@@ -11,16 +14,17 @@ const RULES: [&str; 2] = ["filter", "match"];
 /// The top of the file, or a `<worker>`.
 struct Scope<'d> {
     span: Span,
-    sources: Vec<Child<'d>>,
+    sources: Vec<Source<'d>>,
     rules: Vec<Child<'d>>,
     labels: Vec<Child<'d>>,
 }
 
 impl<'d> Scope<'d> {
-    fn take(mut section: Section<'d>) -> Self {
+    fn take(mut section: Section<'d>, workers: Range<u64>) -> Self {
+        let source = |child: Child<'d>| Source { section: child.section, workers: workers.clone() };
         let scope = Self {
             span: section.span.clone(),
-            sources: section.children("source"),
+            sources: section.children("source").into_iter().map(source).collect(),
             rules: section.children_of(&RULES),
             labels: section.children("label"),
         };
@@ -56,10 +60,13 @@ fn finish(mut section: Section<'_>) {
 
 pub fn lower(mut root: Section<'_>, context: &mut Context) {
     let workers = root.children("worker").into_iter();
-    let workers = workers.map(|worker| (worker.argument, Scope::take(worker.section)));
+    let workers = workers.map(|Child { argument, section, .. }| {
+        let numbers = worker_numbers(&argument.value);
+        (argument, Scope::take(section, numbers))
+    });
     let (mut routing, plain): (Vec<_>, Vec<_>) =
         workers.partition(|(_, scope)| scope.has_routing());
-    let (report, mut top) = (root.report, Scope::take(root));
+    let (report, mut top) = (root.report, Scope::take(root, 0..context.workers.max(1)));
     // One process does the work of all, so only workers with routes of their own stay apart.
     let only = if routing.len() == 1 { routing.pop() } else { None };
     plain.into_iter().chain(only).for_each(|(_, scope)| top.absorb(scope));
@@ -89,6 +96,14 @@ pub fn lower(mut root: Section<'_>, context: &mut Context) {
             report.error(&pattern.span, format!("no file matches {:?}", pattern.value));
         }
     }
+}
+
+/// From `2` or `2-5`. Like Ruby, it reads anything else as 0.
+fn worker_numbers(text: &str) -> Range<u64> {
+    let (first, last) = text.split_once('-').unwrap_or((text, text));
+    let [first, last] =
+        [first, last].map(|number| number.trim().parse::<u16>().unwrap_or(0).into());
+    first..u64::max(first, last) + 1
 }
 
 fn lower_scope(

@@ -10,12 +10,14 @@ use std::time::{Duration, Instant};
 use super::outbox::Outbox;
 use super::refusals::Strikes;
 use super::{Cause, Count, Delivery, Lane};
-use crate::buffer::{DeadLetter, FrameBuilder, Haste, Lease, Level};
+use crate::buffer::{DeadLetter, FrameBuilder, Haste, Lease, Level, Parcel};
 use crate::event::Batch;
 use crate::metrics::Counter;
 
 const REROUTED: Count =
     ("logweir_output_rerouted_records_total", "Refused records that went to a route.");
+
+const PROBE_EVERY: Duration = Duration::from_secs(10);
 
 /// The way back into the routes.
 pub trait Detours: Send + Sync {
@@ -54,17 +56,27 @@ impl Delivery {
         )
     }
 
+    /// To be called before records are queued that have waited elsewhere. Their age says nothing
+    /// about the destination, and they get a try whatever became of earlier ones.
+    pub fn expect_old_records(&self) {
+        *self.last_move.lock() = Instant::now();
+    }
+
+    fn proven_outage(&self) -> Option<Outage> {
+        let last_move = *self.last_move.lock();
+        self.outage.lock().clone().filter(|outage| outage.last_try >= last_move)
+    }
+
     /// Whether a lease should go to make room. Only the oldest file frees any, and a destination
     /// that keeps up frees it by itself.
     pub(super) fn must_drop(&self, lane: Lane, lease: &Lease) -> bool {
-        let is_stuck = || {
-            lane == Lane::Parked
-                || self.up.get() == 0
-                || self.behind[lane as usize].load(Ordering::Relaxed)
+        let is_slow = || {
+            self.behind[lane as usize].load(Ordering::Relaxed)
+                && lease.age() < self.last_move.lock().elapsed()
         };
         self.fallbacks.drops_oldest
             && self.queues.main.account().level() == Level::Full
-            && is_stuck()
+            && (lane == Lane::Parked || self.proven_outage().is_some() || is_slow())
             && lease.is_in_oldest_chunk()
     }
 
@@ -73,31 +85,41 @@ impl Delivery {
         self.warn(&Cause::new("full", ""), "the queue is full, so its oldest records are dropped");
     }
 
-    /// Why a lease has waited long enough. Now and then one is sent all the same, as a probe.
+    /// For how long both a lease and the outage have been older than `give_up_after`.
+    pub(super) fn overdue(&self, lease: &Lease) -> Option<(Duration, Outage)> {
+        let (patience, outage) = (self.fallbacks.give_up_after?, self.proven_outage()?);
+        Some((outage.began.elapsed().min(lease.age()).checked_sub(patience)?, outage))
+    }
+
+    /// A request must have failed since the lease was overdue, or a destination that is back would
+    /// not be noticed. While a backlog is given up, now and then a lease is sent as a probe.
     pub(super) fn reason_to_give_up(&self, lease: &Lease) -> Option<Cause> {
-        let patience = self.fallbacks.give_up_after?;
-        let outage = self.outage.lock().clone()?;
-        let is_over = outage.began.elapsed() >= patience && lease.age() >= patience;
-        let is_known = outage.last_try.elapsed() <= 2 * self.pacing.longest_retry_wait;
-        (is_over && is_known).then_some(outage.cause)
+        let (overdue, outage) = self.overdue(lease)?;
+        let recently = overdue.min(PROBE_EVERY);
+        (outage.last_try.elapsed() <= recently).then_some(outage.cause)
     }
 
     /// Moves the rest of a lease to `retry.then_to` or the dead letters, if there is room.
     pub(super) fn give_up(&self, outbox: &mut Outbox, cause: &Cause) -> std::io::Result<bool> {
-        let rest = outbox.rest()?;
-        let is_first = rest.iter().all(|parcel| !Strikes::has_detoured(&parcel.note));
-        let batches: Vec<_> = rest.into_iter().map(|parcel| parcel.batch).collect();
-        if let Some(route) = self.fallbacks.then_to.as_ref().filter(|_| is_first) {
-            return Ok(self.reroute(route, &batches, "given_up"));
+        let (route, dead_letters) = (self.fallbacks.then_to.as_ref(), &self.queues.dead_letters);
+        let (mut to_reroute, mut to_bury) = (Vec::new(), Vec::new());
+        for Parcel { batch, note } in outbox.rest()? {
+            let has_route = route.is_some() && !Strikes::has_detoured(&note);
+            if has_route { &mut to_reroute } else { &mut to_bury }.push(batch);
         }
-        let dead_letters = &self.queues.dead_letters;
-        if dead_letters.account().level() != Level::Open {
+        if !to_bury.is_empty() && dead_letters.account().level() != Level::Open {
             return Ok(false);
         }
-        let cause = Cause::new("given_up", format!("{}: {}", cause.reason, cause.detail));
-        let mut frames = FrameBuilder::default();
-        batches.iter().for_each(|batch| self.bury(batch, &cause, &mut frames));
-        dead_letters.append(frames.finish(), Haste::Now).wait();
+        let route = route.filter(|_| !to_reroute.is_empty());
+        if route.is_some_and(|route| !self.reroute(route, &to_reroute, "given_up")) {
+            return Ok(false);
+        }
+        if !to_bury.is_empty() {
+            let cause = Cause::new("given_up", format!("{}: {}", cause.reason, cause.detail));
+            let mut frames = FrameBuilder::default();
+            to_bury.iter().for_each(|batch| self.bury(batch, &cause, &mut frames));
+            dead_letters.append(frames.finish(), Haste::Now).wait();
+        }
         Ok(true)
     }
 

@@ -85,6 +85,8 @@ pub struct Delivery {
     fallbacks: Fallbacks,
     detours: Arc<dyn Detours>,
     outage: Mutex<Option<Outage>>,
+    /// When it took its queues over, or last got records that had waited elsewhere.
+    last_move: Mutex<Instant>,
     metrics: Metrics,
     /// Closed once the delivery is dismissed.
     workers: TaskTracker,
@@ -129,6 +131,7 @@ impl Delivery {
             fallbacks,
             detours,
             outage: Mutex::default(),
+            last_move: Instant::now().into(),
             metrics: metrics.clone(),
             wakeups: Mutex::new(0),
             woken: Condvar::new(),

@@ -33,6 +33,7 @@ impl Delivery {
     /// The workers end when their queue closes, or the delivery is dismissed.
     pub fn start(self: &Arc<Self>, sinks: Sinks) -> io::Result<()> {
         self.queues.main.account().set_cap(self.fallbacks.max_size);
+        self.queues.own().into_iter().for_each(|queue| queue.fit_to_limits());
         sinks.0.into_iter().try_for_each(|(lane, sink)| {
             let (worker, on_duty) = (Worker::new(self.clone(), lane, sink), self.workers.token());
             let work = move || {

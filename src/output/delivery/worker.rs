@@ -109,7 +109,8 @@ impl Worker {
             }
             if let Some(rest) = delivery.window.rest_left() {
                 drop(place);
-                self.pause_with(&outbox, rest);
+                delivery
+                    .pause_unless(self.lane, rest, || delivery.must_drop(self.lane, &outbox.lease));
                 continue;
             }
             let now = Time::now();
@@ -181,12 +182,11 @@ impl Worker {
         drops.then(|| delivery.drop_rest(&outbox.lease)).is_some()
     }
 
-    /// A pause with a lease in hand, which ends when that is to be dropped or given up.
+    /// A pause with a lease in hand, which ends when that is to be dropped, or due for its last try.
     fn pause_with(&self, Outbox { lease, .. }: &Outbox, wait: Duration) {
         let Self { delivery, lane, lacks_room, .. } = self;
         delivery.pause_unless(*lane, wait, || {
-            delivery.must_drop(*lane, lease)
-                || (!lacks_room && delivery.reason_to_give_up(lease).is_some())
+            delivery.must_drop(*lane, lease) || (!lacks_room && delivery.overdue(lease).is_some())
         });
     }
 

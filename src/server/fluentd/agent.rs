@@ -31,6 +31,8 @@ pub(super) struct Settings {
     #[serde(rename = "include_retry")]
     pub retry: Option<bool>,
     pub emit: Option<Emit>,
+    #[serde(default)]
+    pub spare: bool,
 }
 
 #[derive(Deserialize)]
@@ -49,7 +51,7 @@ pub struct Shown {
 }
 
 /// This reads the disk.
-pub fn respond(path: &str, query: &str, usual: Shown, status: &Status) -> Response {
+pub fn respond(path: &str, query: &str, usual: Shown, is_spare: bool, status: &Status) -> Response {
     let asked = |keys: &[&str]| {
         let value =
             |key: &&str| form_urlencoded::parse(query.as_bytes()).find(|(name, _)| name == key);
@@ -72,7 +74,7 @@ pub fn respond(path: &str, query: &str, usual: Shown, status: &Status) -> Respon
                 (_, Some(id), _) => *id == plugin.id.value,
                 (.., kind) => kind.as_ref().is_none_or(|kind| *kind == plugin.kind),
             };
-            let chosen = status.monitor.plugins.iter().filter(is_chosen);
+            let chosen = status.monitor.plugins.iter().filter(|_| !is_spare).filter(is_chosen);
             (
                 chosen.map(|plugin| describe(plugin, shown, status).into()).collect(),
                 |rows| json!({ "plugins": rows }),

@@ -54,6 +54,8 @@ struct PrometheusSettings {
     paths: Vec<String>,
     #[serde(default)]
     gzip: bool,
+    #[serde(default)]
+    spare: bool,
 }
 
 /// What the pages need of a pipeline.
@@ -96,16 +98,18 @@ pub fn compile(
     };
     let (mut sites, mut inputs) = (Vec::new(), Vec::new());
     for node in &settings.prometheus {
-        sites.push(Site::of("prometheus", node, || {
-            let PrometheusSettings { listen, tls, paths, gzip } = node.parse()?;
+        let PrometheusSettings { listen, tls, paths, gzip, spare } = node.parse()?;
+        sites.push(Site::of("prometheus", node, spare, || {
             let tls = tls.map(|tls| ServerTls::new(&tls, true)).transpose()?;
             Ok((listen, tls, Pages::Metrics { paths, gzip }))
         })?);
     }
     for node in &settings.monitor_agent {
-        let agent::Settings { listen, emit, config, retry } = node.parse()?;
+        let agent::Settings { listen, emit, config, retry, spare } = node.parse()?;
         let shown = agent::Shown { config: config.unwrap_or(true), retry: retry.unwrap_or(true) };
-        sites.push(Site::of("monitor_agent", node, || Ok((listen, None, Pages::Agent(shown))))?);
+        sites.push(Site::of("monitor_agent", node, spare, || {
+            Ok((listen, None, Pages::Agent(shown)))
+        })?);
         if let Some(emit) = emit {
             let (reporter, origin) =
                 Origin::trace("monitor_agent", node, || Ok(emit.reporter(&monitor)))?;
@@ -120,7 +124,7 @@ pub fn compile(
     }
     if let Some(node) = &settings.rpc {
         let rpc::Settings { listen, get_dump } = node.parse()?;
-        sites.push(Site::of("rpc", node, || Ok((listen, None, Pages::Rpc { get_dump })))?);
+        sites.push(Site::of("rpc", node, false, || Ok((listen, None, Pages::Rpc { get_dump })))?);
     }
     Ok(Compiled { monitor, sites, inputs })
 }

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{LOOK_EVERY, Meter, Upkeep};
 use crate::buffer::{Position, Queue, output_queue_names};
+use crate::output::Delivery;
 
 /// Gives the records of an output that is gone to one that is there.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -55,7 +56,8 @@ impl Upkeep {
         let moves: Vec<_> = moves.collect::<io::Result<Vec<_>>>()?.concat();
         meter.progress.total = moves.iter().map(|(from, _)| from.records()).sum();
         for (from, to) in moves {
-            from.sieve(to, |_| false, |moved, _| meter.advance(moved))?;
+            to.expect_old_records();
+            from.sieve(&to.queues().main, |_| false, |moved, _| meter.advance(moved))?;
         }
 
         let watched: Vec<_> = self
@@ -91,11 +93,11 @@ impl Upkeep {
         Ok(Drained { undelivered, orphaned: left_in(&orphans), dead_letters, new_dead_letters })
     }
 
-    /// The queues to move records from and to.
+    /// The queues to move records from, each with the delivery that gets them.
     fn plan(
         &self,
         Redirect { old, new }: &Redirect,
-    ) -> io::Result<Vec<(&Arc<Queue>, &Arc<Queue>)>> {
+    ) -> io::Result<Vec<(&Arc<Queue>, &Arc<Delivery>)>> {
         let outputs: Vec<_> = self.deliveries.iter().map(|delivery| delivery.name()).collect();
         if outputs.contains(&old.as_str()) {
             return Err(io::Error::other(format!(
@@ -113,7 +115,7 @@ impl Upkeep {
         }
         let from =
             self.orphans.iter().filter(|queue| names.iter().any(|name| name == queue.name()));
-        Ok(from.map(|from| (from, &to.queues().main)).collect())
+        Ok(from.map(|from| (from, to)).collect())
     }
 
     /// Under traffic a queue may never be empty, so it only has to pass its present end. Parked

@@ -7,12 +7,20 @@ mod monitoring;
 mod sample;
 mod transport;
 
+use std::ops::Range;
+
 pub use self::monitoring::Monitoring;
 use super::context::{Context, MAIN_ROUTE, Plugin};
 use super::parsers;
-use super::section::{Child, Section};
+use super::section::Section;
 use crate::config::build::Map;
 use crate::config::free_name;
+
+pub struct Source<'d> {
+    pub section: Section<'d>,
+    /// The numbers of those that run it.
+    pub workers: Range<u64>,
+}
 
 /// What a source comes to.
 pub struct Lowered {
@@ -40,11 +48,12 @@ const PLUGINS: &[(&str, Lower)] = &[
     ("prometheus_tail_monitor", monitoring::tail_metrics),
 ];
 
-pub fn lower_all(sources: Vec<Child<'_>>, context: &mut Context) {
+pub fn lower_all(sources: Vec<Source<'_>>, context: &mut Context) {
     let advice =
         || "leave it to a Fluentd that sends its records here with `@type forward`".to_owned();
     let mut sockets = Vec::new();
-    for Child { mut section, .. } in sources {
+    for Source { mut section, workers } in sources {
+        context.monitoring.workers = workers;
         let Some((plugin, lower)) = Context::plugin(&mut section, "input", PLUGINS, advice) else {
             continue;
         };

@@ -1,22 +1,56 @@
 //! The sources that bring no records from outside: `monitor_agent` and the `prometheus` family.
 
 use std::collections::HashSet;
+use std::ops::Range;
 
 use super::{Lowered, transport};
 use crate::config::build::Map;
 use crate::config::fluentd::context::{Context, MAIN_ROUTE, Plugin};
-use crate::config::fluentd::section::{Child, Section};
+use crate::config::fluentd::section::{Child, Section, Text};
 use crate::config::section::address;
 use crate::settings::Span;
+
+/// Of a source's further workers, this many get a port.
+const MOST_SPARE_PORTS: usize = 255;
 
 /// What goes under the model's `fluentd`.
 #[derive(Default)]
 pub struct Monitoring {
     pub rpc: Option<Map>,
-    agents: Vec<Map>,
-    prometheus: Vec<Map>,
+    /// Those that run the source in hand.
+    pub workers: Range<u64>,
+    agents: Ports,
+    prometheus: Ports,
     status_metrics: Option<Map>,
     output_metrics: Option<Map>,
+}
+
+/// Those of one type of source.
+#[derive(Default)]
+struct Ports {
+    settings: Vec<Map>,
+    /// The worker whose ports report on everything.
+    reporter: Option<u64>,
+}
+
+impl Ports {
+    /// Each worker adds its number to the port. `once` has the settings that only the first gets.
+    fn add(&mut self, settings: &Map, once: Map, workers: Range<u64>) {
+        let listen = settings.get("listen").and_then(|node| node.parse::<Text>().ok());
+        let Some(listen) = listen else { return };
+        let (host, port) = listen.value.rsplit_once(':').unwrap_or_default();
+        let base = port.parse::<u16>().map_or(0, u64::from);
+        let reporter = *self.reporter.get_or_insert(workers.start);
+        let first = if workers.contains(&reporter) { workers.start } else { reporter };
+        let mut once = Some(once);
+        for worker in workers.take(if base == 0 { 1 } else { 1 + MOST_SPARE_PORTS }) {
+            let port = if base == 0 { 0 } else { base + worker };
+            let mut own = settings.clone();
+            own.set("listen", listen.clone().map(|_| format!("{host}:{port}")));
+            let own = own.maybe("spare", (worker != first).then_some(true));
+            self.settings.push(once.take().into_iter().fold(own, Map::and));
+        }
+    }
 }
 
 pub fn agent(section: &mut Section<'_>, context: &mut Context) -> Option<Lowered> {
@@ -36,9 +70,9 @@ pub fn agent(section: &mut Section<'_>, context: &mut Context) -> Option<Lowered
         .map()
         .with("listen", address(section, ["bind", "port"], "0.0.0.0", "24220"))
         .maybe("include_config", section.flag("include_config"))
-        .maybe("include_retry", section.flag("include_retry"))
-        .maybe("emit", emit);
-    context.monitoring.agents.push(agent);
+        .maybe("include_retry", section.flag("include_retry"));
+    let Monitoring { agents, workers, .. } = &mut context.monitoring;
+    agents.add(&agent, section.map().maybe("emit", emit), workers.clone());
     None
 }
 
@@ -54,7 +88,8 @@ pub fn prometheus(section: &mut Section<'_>, context: &mut Context) -> Option<Lo
     });
     let gzip = section.choice("content_encoding", &["identity", "gzip"]) == Some("gzip");
     let settings = settings.with("paths", paths.to_vec()).maybe("gzip", gzip.then_some(true));
-    context.monitoring.prometheus.push(settings);
+    let Monitoring { prometheus, workers, .. } = &mut context.monitoring;
+    prometheus.add(&settings, section.map(), workers.clone());
     None
 }
 
@@ -112,7 +147,7 @@ fn labelled(section: &mut Section<'_>) -> Map {
 
 impl Monitoring {
     pub fn finish(self, mut plugins: Vec<Plugin>, span: &Span) -> Option<Map> {
-        let has_agent = !self.agents.is_empty();
+        let has_agent = !self.agents.settings.is_empty();
         if !has_agent {
             let has_metrics = self.status_metrics.is_some() || self.output_metrics.is_some();
             plugins.retain(|plugin| has_metrics && plugin.category == "output");
@@ -122,8 +157,8 @@ impl Monitoring {
         let filled = |list: Vec<Map>| Some(list).filter(|list| !list.is_empty());
         let settings = Map::at(span)
             .maybe("rpc", self.rpc)
-            .maybe("monitor_agent", filled(self.agents))
-            .maybe("prometheus", filled(self.prometheus))
+            .maybe("monitor_agent", filled(self.agents.settings))
+            .maybe("prometheus", filled(self.prometheus.settings))
             .maybe("status_metrics", self.status_metrics)
             .maybe("output_metrics", self.output_metrics)
             .maybe("plugins", filled(plugins.collect()));

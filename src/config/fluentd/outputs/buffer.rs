@@ -31,7 +31,6 @@ const TUNING: &[&str] = &[
     "flush_thread_interval",
     "flush_thread_burst_interval",
     "delayed_commit_timeout",
-    "retry_exponential_backoff_base",
     "retry_randomize",
     "chunk_full_threshold",
     "queued_chunks_limit_size",
@@ -80,6 +79,8 @@ pub struct Buffering {
 struct Retries {
     first_wait: Option<Duration>,
     max_wait: Option<Duration>,
+    /// Of the pauses. It only counts toward the time that a number of retries takes.
+    growth: Option<f64>,
     forever: bool,
     timeout: Option<Duration>,
     times: Option<u64>,
@@ -229,6 +230,7 @@ impl Retries {
             } else {
                 max_wait
             },
+            growth: section.float("retry_exponential_backoff_base").map(|base| base.value.max(1.0)),
             forever: section.is_on("retry_forever"),
             timeout,
             times: section.integer("retry_max_times").map(|times| times.value),
@@ -238,15 +240,17 @@ impl Retries {
         }
     }
 
-    /// How long Fluentd goes on. Its pauses double without an end, so a count of retries stands
+    /// How long Fluentd goes on. Its pauses grow without an end, so a count of retries stands
     /// for far more time there than it would here.
     fn patience(&self) -> Option<Duration> {
         let first = self.first_wait.unwrap_or(Duration::from_secs(1)).as_secs_f64();
         let longest = self.max_wait.map_or(f64::MAX, |wait| wait.as_secs_f64());
         let by_count = self.times.map(|times| {
-            let doubling = times.min(64);
-            let pauses = (0..doubling).map(|done| (first * 2_f64.powi(done as i32)).min(longest));
-            let seconds = pauses.sum::<f64>() + (times - doubling) as f64 * longest;
+            let pause =
+                |done: u64| (first * self.growth.unwrap_or(2.0).powf(done as f64)).min(longest);
+            let counted = times.min(1000);
+            let seconds =
+                (0..counted).map(pause).sum::<f64>() + (times - counted) as f64 * pause(counted);
             Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX)
         });
         by_count.into_iter().chain(self.timeout).min()
