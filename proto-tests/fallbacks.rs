@@ -47,7 +47,13 @@ fn senders_wait_at_the_size_limit_of_an_output() {
 #[test]
 fn the_oldest_records_make_room_and_are_counted() {
     let mock = MockBulk::down();
-    let keys = json!({ "max_size": "200KiB", "when_full": "drop_oldest", "retry": { "first_wait": "1m" } });
+    // The wait would let one request take the whole queue.
+    let keys = json!({
+        "max_size": "200KiB",
+        "when_full": "drop_oldest",
+        "batch": { "max_wait": "1m" },
+        "retry": { "first_wait": "1m" },
+    });
     let mut server = Server::with_output(merged(mock.output(json!({})), &keys));
     (0..100).for_each(|frame| server.send("a", &noise(frame)));
     assert_becomes("room", 0, || server.metric(r#"logweir_queue_full{queue="output.out"}"#));

@@ -81,3 +81,21 @@ fn held_lines_stay_held_unless_the_steps_before_them_change() {
     server.restart();
     assert_eq!((server.printed(), server.dead_letters()), (vec![], vec![]));
 }
+
+#[test]
+fn lines_that_a_reload_has_kept_outlive_a_crash() {
+    let java = json!({ "multiline": { "parsers": "java", "timeout": "10m" } });
+    let mut server = Server::start(route(std::slice::from_ref(&java)));
+    for (version, line) in ["java.lang.Exception: one", "\tat a.B.c(B.java:1)"].iter().enumerate() {
+        server.send("app", &[json!({ "log": line })]);
+        server.reload_with(route(&[java.clone(), mark("after", version)]));
+    }
+    for _ in 0..2 {
+        server.kill();
+        server.restart();
+    }
+    server.reload_with(route(&[]));
+    let joined = ["java.lang.Exception: one\n\tat a.B.c(B.java:1)"];
+    assert_eq!(sorted_texts(&server.printed(), "log"), joined);
+    assert!(server.dead_letters().is_empty());
+}

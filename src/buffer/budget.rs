@@ -183,7 +183,7 @@ impl Account {
     }
 
     /// Small enough that the last files of its drained queues cannot keep the account full.
-    pub(super) fn chunk_size(&self) -> u64 {
+    pub fn chunk_size(&self) -> u64 {
         let Usage { quota, cap, .. } = self.budget.accounts.lock()[self.index];
         let share = quota.unwrap_or(self.budget.share());
         (share.min(cap.unwrap_or(u64::MAX)) / 4).min(MAX_CHUNK_BYTES)

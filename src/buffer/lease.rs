@@ -252,8 +252,12 @@ impl Lease {
         self.unsettled
     }
 
-    pub fn is_in_oldest_chunk(&self) -> bool {
-        self.start.chunk == self.queue.state.lock().head().chunk
+    /// Whether the account is full, and this is in the chunk that can go next.
+    pub fn is_in_the_way(&self) -> bool {
+        // A release that is under way may be about to make room.
+        let _saving = self.queue.cursor.lock();
+        self.queue.account.level() == Level::Full
+            && self.start.chunk == self.queue.state.lock().head().chunk
     }
 
     /// How long ago its first frame's oldest record arrived.

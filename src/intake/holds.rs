@@ -9,13 +9,14 @@
 //! - Joins are numbered in turns. The cursor's checkpoint is the last turn up to which all have
 //!   reached their queues. Those are not sent again.
 //! - Each note has the digest of the routes, since it says where a record is only within those.
+//!   After its turn, the checkpoint lists the digests between which reloads have kept the step open.
 //! - Only records that are still held count as queued.
 //! - What one call of the stage holds and joins shares a frame, so a crash keeps both or neither.
 
 use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use bytes::{Buf, BufMut};
@@ -29,10 +30,13 @@ use crate::stage::{Held, HoldGroup, Holding, Join, Resume, Sighting, Trail, Visi
 /// An earlier run's journal stays this long. Its resends are then recognised after another crash too.
 const KEEP_LEFT_OVER: Duration = Duration::from_secs(60);
 
+/// A record that stays held through more changes of the routes is a dead letter after a crash.
+const MOST_ROUTES: usize = 64;
+
 pub struct Holds {
     queue: Arc<Queue>,
-    /// The digest of the running routes.
-    routes: AtomicU64,
+    /// Digests of routes that are the same up to the step. The running ones come last.
+    routes: Mutex<Vec<u64>>,
     state: Mutex<State>,
 }
 
@@ -134,12 +138,22 @@ impl Note {
     }
 }
 
+/// Its turn and its routes.
+fn read_checkpoint(queue: &Queue) -> (u64, Vec<u64>) {
+    let checkpoint = queue.checkpoint();
+    let mut numbers = checkpoint.as_chunks().0.iter().copied().map(u64::from_le_bytes);
+    (numbers.next().unwrap_or_default(), numbers.collect())
+}
+
 impl Holds {
     pub fn new(queue: Arc<Queue>, routes: u64) -> Self {
-        let last_turn = queue.checkpoint().try_into().map_or(0, u64::from_le_bytes);
+        let (last_turn, mut alike) = read_checkpoint(&queue);
+        let is_known = alike.contains(&routes);
+        alike.retain(|&other| is_known && other != routes);
+        alike.push(routes);
         Self {
             queue,
-            routes: routes.into(),
+            routes: alike.into(),
             state: Mutex::new(State { last_turn, ..State::default() }),
         }
     }
@@ -148,12 +162,34 @@ impl Holds {
         self.queue.name().strip_prefix(HELD_PREFIX).expect("the name of a journal")
     }
 
-    pub fn routes(&self) -> u64 {
-        self.routes.load(Ordering::Relaxed)
+    fn routes(&self) -> u64 {
+        *self.routes.lock().last().expect("the running routes")
     }
 
-    pub fn set_routes(&self, routes: u64) {
-        self.routes.store(routes, Ordering::Relaxed);
+    /// Whether a note that was written under these routes holds under the running ones.
+    pub fn accepts(&self, routes: u64) -> bool {
+        self.routes.lock().contains(&routes)
+    }
+
+    /// For a reload that keeps the step open. No sweep may run meanwhile.
+    pub fn go_on_under(&self, routes: u64) -> io::Result<()> {
+        if routes == self.routes() {
+            return Ok(());
+        }
+        let mut alike = self.routes.lock();
+        alike.retain(|&other| other != routes);
+        alike.push(routes);
+        if alike.len() > MOST_ROUTES {
+            alike.remove(0);
+        }
+        drop(alike);
+        self.queue.save_checkpoint(&self.checkpoint(read_checkpoint(&self.queue).0))
+    }
+
+    fn checkpoint(&self, turn: u64) -> Vec<u8> {
+        let alike = self.routes.lock();
+        let listed = if alike.len() > 1 { &alike[..] } else { &[] };
+        [turn].iter().chain(listed).flat_map(|number| number.to_le_bytes()).collect()
     }
 
     /// What an earlier run left, and the last turn that it saw through. To be called before
@@ -172,7 +208,7 @@ impl Holds {
     pub fn retire(&self, mut lease: Lease, turn: u64) -> io::Result<()> {
         lease.settle(lease.records());
         self.state.lock().left_over = Some((lease, Instant::now() + KEEP_LEFT_OVER));
-        self.queue.save_checkpoint(&turn.to_le_bytes())
+        self.queue.save_checkpoint(&self.checkpoint(turn))
     }
 
     /// It relies on the stage's lock for its order. `job` gets what its sync will release.
@@ -246,13 +282,14 @@ impl Holds {
             state.due += lot.records.cast_signed();
         }
         while let Some(joins) = state.joins.pop_front_if(|joins| joins.have_arrived()) {
-            checkpoint = Some(joins.turn.to_le_bytes());
+            checkpoint = Some(joins.turn);
         }
         let due = state.due;
         drop(state);
 
         left_over.map_or(Ok(()), |(mut lease, _)| lease.finish(None))?;
-        let checkpoint = checkpoint.as_ref().map(|turn| &turn[..]);
+        let checkpoint = checkpoint.map(|turn| self.checkpoint(turn));
+        let checkpoint = checkpoint.as_deref();
         let lease = if due > 0 { self.claim(due.cast_unsigned())? } else { None };
         let Some(mut lease) = lease else {
             return checkpoint.map_or(Ok(()), |turn| self.queue.save_checkpoint(turn));

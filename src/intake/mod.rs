@@ -214,7 +214,9 @@ impl Hub {
             if let Some((holds, step)) =
                 old.holds.get(&Start { route, step }).zip(table.position_of(stage))
             {
-                holds.set_routes(routes);
+                if let Err(error) = holds.go_on_under(routes) {
+                    tracing::warn!(%error, "a crash would make dead letters of what is held now");
+                }
                 kept.insert(step, holds.clone());
             }
         }

@@ -3,9 +3,9 @@
 //! A journal is read several times and never kept, since most of it may be done with. Records that are
 //! still held are stored anew. After another crash they may be in it twice, and count once.
 //!
-//! Records resume only under the routes that they were stored under. After a change to any route, the
-//! step of that name may come after a redaction that they have not been through, so they become dead
-//! letters.
+//! Records resume only under the routes that they were stored under, or that a reload has kept them
+//! under. After another change to any route, the step of that name may come after a redaction that they
+//! have not been through, so they become dead letters.
 
 use std::io;
 use std::sync::Arc;
@@ -50,7 +50,7 @@ impl<'h> Journal<'h> {
         let Some((mut lease, checkpoint)) = holds.left_over()? else { return Ok(None) };
         let (mut open, mut last_turn, mut has_same_routes) = (HashSet::default(), checkpoint, true);
         read(&mut lease, |batch, note, routes| {
-            has_same_routes &= routes == holds.routes();
+            has_same_routes &= holds.accepts(routes);
             match note {
                 Note::Held(trail) => {
                     let visit = Visit::new(&batch.tag, trail);

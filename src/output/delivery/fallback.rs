@@ -67,6 +67,15 @@ impl Delivery {
         self.outage.lock().clone().filter(|outage| outage.last_try >= last_move)
     }
 
+    /// A lease is dropped as a whole, and so must not reach far past the oldest file.
+    pub(super) fn largest_lease(&self) -> u64 {
+        if self.fallbacks.drops_oldest {
+            self.queues.main.account().chunk_size() / 2
+        } else {
+            u64::MAX
+        }
+    }
+
     /// Whether a lease should go to make room. Only the oldest file frees any, and a destination
     /// that keeps up frees it by itself.
     pub(super) fn must_drop(&self, lane: Lane, lease: &Lease) -> bool {
@@ -75,9 +84,8 @@ impl Delivery {
                 && lease.age() < self.last_move.lock().elapsed()
         };
         self.fallbacks.drops_oldest
-            && self.queues.main.account().level() == Level::Full
             && (lane == Lane::Parked || self.proven_outage().is_some() || is_slow())
-            && lease.is_in_oldest_chunk()
+            && lease.is_in_the_way()
     }
 
     pub(super) fn drop_rest(&self, lease: &Lease) {

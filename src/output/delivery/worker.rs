@@ -60,7 +60,7 @@ impl Worker {
             // Aiming a little low spares most leases a second, tiny request.
             let bytes = (pacing.max_bytes as f64 * 0.95 / self.growth) as u64;
             let want = Want {
-                bytes: bytes.max(1),
+                bytes: bytes.min(self.delivery.largest_lease()).max(1),
                 records: pacing.max_records as u64,
                 linger: pacing.max_wait,
             };
