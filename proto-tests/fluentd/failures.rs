@@ -73,3 +73,14 @@ fn a_full_store_that_ignores_errors_holds_nobody_up() {
     (0..100).for_each(|frame| server.send("app", &numbered(frame * 10..frame * 10 + 10)));
     assert_becomes("the healthy store", 1000, || healthy.stored().len());
 }
+
+#[test]
+fn records_follow_their_buffer_path_to_a_new_host() {
+    let (old, new) = (MockBulk::down(), MockBulk::start());
+    let buffer = "@type file\npath buffers/logs";
+    let server = start(&format!("<match app>\n{}\n</match>", output(&old, buffer)));
+    server.send("app", &numbered(0..3));
+    server.edit("logweir.yaml", |text| text.replace(&old.url, &new.url).replace("app>", "**>"));
+    server.tool(&["reload"]).expect_success();
+    assert_becomes("the new host", 3, || new.stored().len());
+}

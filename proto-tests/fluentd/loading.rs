@@ -227,3 +227,15 @@ fn the_example_loads() {
     assert!(!checked.stderr.contains("WARN"), "{}", checked.stderr);
     checked.expect_success();
 }
+
+#[test]
+fn a_root_dir_that_takes_the_buffer_off_its_volume_gets_a_warning() {
+    let warns = |root_dir: &str| {
+        let text = format!(
+            "<system>\nroot_dir {root_dir}\n</system>\n\
+            <match **>\n@type stdout\n<buffer>\n@type file\npath buffers/a\n</buffer>\n</match>"
+        );
+        on_text("check", &text).stderr.contains("is on another volume")
+    };
+    assert_eq!(["/dev/fluentd", "root"].map(warns), [true, false]);
+}

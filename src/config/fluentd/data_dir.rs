@@ -44,11 +44,19 @@ fn fixed_part(path: &str) -> (PathBuf, PathBuf) {
     (folder, parent)
 }
 
+/// The first of the paths that is not on the volume of `root_dir`.
+pub fn apart_from<'p>(root_dir: &Text, buffer_paths: &'p [Text]) -> Option<&'p Text> {
+    let device = |path: &Text| existing(&fixed_part(&path.value).0).map(|(device, _)| device);
+    buffer_paths.iter().find(|path| device(path) != device(root_dir))
+}
+
+/// As much of `path` as exists, and its device.
+fn existing(path: &Path) -> Option<(u64, PathBuf)> {
+    path.ancestors().find_map(|found| Some((found.metadata().ok()?.dev(), found.to_owned())))
+}
+
 /// Whether `above` can be written to, and is on the volume of `folder`.
 fn serves(above: &Path, folder: &Path) -> bool {
-    let existing = |path: &Path| {
-        path.ancestors().find_map(|found| Some((found.metadata().ok()?.dev(), found.to_owned())))
-    };
     let Some(((device, found), (wanted, _))) = existing(above).zip(existing(folder)) else {
         return false;
     };

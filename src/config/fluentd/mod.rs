@@ -56,6 +56,13 @@ pub fn lower(document: &Document, purpose: Purpose) -> Result<Lowered> {
     routes::lower(root, &mut context);
     inputs::add_own_log(&mut context);
 
+    let root_dir = context.root_dir.as_ref();
+    if let Some(path) = root_dir.and_then(|root| data_dir::apart_from(root, &context.buffer_paths))
+    {
+        let warning =
+            "`root_dir` is on another volume, and the buffer goes there unless --data-dir is given";
+        report.warning(&path.span, warning);
+    }
     let outputs = context.plugins.iter().filter(|it| it.category == "output" && !it.is_steps);
     let outputs: Vec<_> = outputs.filter_map(|plugin| plugin.name.as_deref()).collect();
     let data_dir =

@@ -146,7 +146,11 @@ fn add_output(
     place: Place<'_>,
     context: &mut Context,
 ) -> Vec<Map> {
-    let identity = format!("{destination} {} {}", context.route, place.pattern.value);
+    // In Fluentd, an output that keeps its buffer's path keeps its records.
+    let identity = match &buffering.path {
+        Some(path) => format!("{} {}", path.value, context.route),
+        None => format!("{destination} {} {}", context.route, place.pattern.value),
+    };
     let digest = twox_hash::XxHash3_64::oneshot(identity.as_bytes()) as u32;
     let usual = format!("{}.{digest:08x}", plugin.kind);
     let name = context.free_name(plugin.id.as_ref().map_or(&usual, |id| &id.value));
