@@ -109,13 +109,17 @@ fn a_fluent_conf_has_the_rest_of_its_chain_in_ca_path() {
     issue(folder, "middle", "root", "-extfile extensions");
     issue(folder, "server", "middle", "-days 1");
     let files = "ca_path AT/middle.pem\ncert_path AT/server.pem\nprivate_key_path AT/server.key";
-    let source = format!(
-        "<source>\n@type http\nbind 127.0.0.1\nport 0\n<transport tls>\n{files}\n</transport>\n</source>"
-    );
-    let server = with_fluentd_sources(&source.replace("AT", folder.to_str().unwrap()), &down);
-    let client = "s_client -CAfile root.pem -verify_return_error -connect";
-    let said = openssl(folder, &format!("{client} {}", server.address("http")));
-    assert!(said.contains("Verification: OK"), "{said}");
+    for checks_clients in [false, true] {
+        let tls =
+            format!("<transport tls>\n{files}\nclient_cert_auth {checks_clients}\n</transport>");
+        let source = format!("<source>\n@type http\nbind 127.0.0.1\nport 0\n{tls}\n</source>");
+        let server = with_fluentd_sources(&source.replace("AT", folder.to_str().unwrap()), &down);
+        let client =
+            "s_client -CAfile root.pem -verify_return_error -cert server.pem -key server.key";
+        let said = openssl(folder, &format!("{client} -connect {}", server.address("http")));
+        assert!(said.contains("Verification: OK"), "{said}");
+        assert_eq!(said.contains("Acceptable client certificate"), checks_clients, "{said}");
+    }
 }
 
 #[test]

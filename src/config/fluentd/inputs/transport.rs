@@ -74,10 +74,12 @@ fn tls(section: &mut Section<'_>, context: &Context) -> Map {
         let name = section.text_or("generate_cert_common_name", &crate::net::host_name());
         authority.unwrap_or_else(|| section.map()).with("generate_for", name)
     });
+    let checks_clients = section.is_on("client_cert_auth");
+    let trusted =
+        if checks_clients { section.required("ca_path") } else { section.text("ca_path") };
     // OpenSSL completes the server's chain from the authorities that it trusts.
-    let issuers = section.text("ca_path").filter(|path| !path.value.is_empty());
-    let client_ca =
-        section.is_on("client_cert_auth").then(|| section.required("ca_path")).flatten();
+    let issuers = trusted.clone().filter(|path| !path.value.is_empty());
+    let client_ca = trusted.filter(|_| checks_clients);
     section.refuse(&["cert_verifier"], "it is Ruby; let `ca_path` say whose certificates count");
     section.refuse_if_on("ensure_fips", "logweir is not built for FIPS");
     let [only, least, _] =
