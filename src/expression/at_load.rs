@@ -8,11 +8,19 @@ use crate::event::{Batch, Entry, RecordId, Slice, Store, Tag, Time};
 /// What `use_nil` and `use_default` raise.
 pub(super) const NO_VALUE: &str = "the key is to count as absent";
 
+fn shared_at_load() -> Shared {
+    Shared { is_at_load: true, ..Shared::default() }
+}
+
+/// For what follows `#{`: the bytes before the brace that closes it, if they compile.
+pub fn length_at_load(text: &str) -> Option<usize> {
+    Parser::new(text, &mut shared_at_load()).length_to_brace()
+}
+
 /// The text of the code's value, or `None` if it asks for none. An error does not show the code,
 /// which may hold a password.
 pub fn evaluate_at_load(code: &str) -> Result<Option<String>, String> {
-    let mut compiler =
-        Compiler { shared: Shared { is_at_load: true, ..Shared::default() }, per_tag: 0 };
+    let mut compiler = Compiler { shared: shared_at_load(), per_tag: 0 };
     let parsed = Parser::new(code, &mut compiler.shared).code();
     let expression: Expression =
         compiler.finish(parsed.map_err(|cause| format!("cannot compile the Ruby: {cause}"))?);
@@ -49,6 +57,10 @@ mod tests {
             ("ENV.fetch('LOGWEIR_UNSET', 9200)", Some("9200")),
             ("ENV['LOGWEIR_UNSET'] || use_nil", None),
             ("ENV['LOGWEIR_UNSET'] ? 'a||b' : use_default", None),
+            ("ENV.fetch('LOGWEIR_UNSET') { use_default }", None),
+            ("Socket.ip_address_list.find { |a| a.ipv4_loopback? }.ip_address", Some("127.0.0.1")),
+            ("`hostname` == Socket.gethostname + \"\\n\"", Some("true")),
+            (&format!("File.readlines('{path}').first"), Some("secret\n")),
             ("24231 + worker_id.to_i", Some("24231")),
             (&format!("File.read('{path}').strip"), Some("secret")),
             (&format!("File.open('{path}', 'r').read.chomp"), Some("secret")),
@@ -60,7 +72,7 @@ mod tests {
         ] {
             assert_eq!(evaluate_at_load(code), Ok(expected.map(str::to_owned)), "{code}");
         }
-        for code in ["tag", "record['a']", "`hostname`", "File.read('/no/such/file')"] {
+        for code in ["tag", "record['a']", "`id`", "File.read('/no/such/file')"] {
             assert!(evaluate_at_load(code).is_err(), "{code}");
         }
         assert!(Compiler::default().code("File.read('x')").is_err());

@@ -52,6 +52,8 @@ impl<'a> Heap<'a> {
                 Ok(a.len() == b.len())
             }
             (Val::Range(_), Val::Range(_))
+            | (Val::Uri(_), Val::Uri(_))
+            | (Val::Address(_), Val::Address(_))
             | (Val::Regex(_), Val::Regex(_))
             | (Val::Match(_), Val::Match(_)) => unsupported(format!("`==` on a {}", a.class().0)),
             _ => Ok(self.order_of_scalars(a, b)? == Some(Ordering::Equal)),
@@ -69,6 +71,7 @@ impl<'a> Heap<'a> {
                 Some(x.get().time.cmp(&y.get().time))
             }
             (Val::Int(a), Val::Int(b)) => Some(a.cmp(&b)),
+            (Val::Ratio(_), _) | (_, Val::Ratio(_)) => Some(super::library::order_ratio(a, b)?),
             _ => a.number().zip(b.number()).and_then(|(a, b)| a.compare(b)),
         })
     }

@@ -5,6 +5,7 @@ use std::fmt::Display;
 pub const ARGUMENT: &str = "ArgumentError";
 pub const FLOAT_DOMAIN: &str = "FloatDomainError";
 pub const INDEX: &str = "IndexError";
+pub const INVALID_URI: &str = "URI::InvalidURIError";
 pub const JSON_GENERATOR: &str = "JSON::GeneratorError";
 pub const JSON_PARSER: &str = "JSON::ParserError";
 pub const KEY: &str = "KeyError";
@@ -14,9 +15,10 @@ pub const TYPE: &str = "TypeError";
 pub const ZERO_DIVISION: &str = "ZeroDivisionError";
 
 /// Those that `rescue` can name. None of them has a subclass that is raised here.
-pub const EXCEPTIONS: [&str; 9] = [
+pub const EXCEPTIONS: [&str; 10] = [
     ARGUMENT,
     FLOAT_DOMAIN,
+    INVALID_URI,
     JSON_GENERATOR,
     JSON_PARSER,
     KEY,

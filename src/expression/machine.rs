@@ -4,9 +4,9 @@ use std::cell::{Cell, OnceCell};
 
 use bumpalo::Bump;
 
-use super::fault::{ARGUMENT, Fault, Outcome, raise};
+use super::fault::{ARGUMENT, Fault, Outcome, raise, unsupported};
 use super::heap::{BYTES_PER_STEP, Heap, Items};
-use super::library::{self, Call};
+use super::library::{self, Call, ComputedPatterns};
 use super::moment::Moment;
 use super::table::{Key, Table};
 use super::tree::{Expr, Op, TagForm};
@@ -28,6 +28,7 @@ pub struct Machine<'a> {
     next_value: Cell<Val<'a>>,
     locals: &'a [Cell<Val<'a>>],
     per_tag: &'a [PerTag],
+    pub(super) patterns: &'a ComputedPatterns,
 }
 
 impl<'a> std::ops::Deref for Machine<'a> {
@@ -46,6 +47,7 @@ impl<'a> Machine<'a> {
         bump: &'a Bump,
         locals: usize,
         per_tag: &'a [PerTag],
+        patterns: &'a ComputedPatterns,
     ) -> Self {
         let heap = Heap::new(bump, record.size());
         Self {
@@ -57,6 +59,7 @@ impl<'a> Machine<'a> {
             next_value: Val::Nil.into(),
             locals: bump.alloc_slice_fill_with(locals, |_| Cell::new(Val::Nil)),
             per_tag,
+            patterns,
         }
     }
 
@@ -152,6 +155,7 @@ impl<'a> Machine<'a> {
                 });
                 Err(Box::new(Fault::Next))
             }
+            Op::Splat => unsupported("this use of `*`"),
             _ => unreachable!("only a method runs a block"),
         }
     }
@@ -163,6 +167,10 @@ impl<'a> Machine<'a> {
             _ => (None, args),
         };
         self.charge(1)?;
+        if let [Expr { op: Op::Splat, args: array, .. }] = args {
+            let args = library::items_of(self, self.eval(&array[0])?)?;
+            return Ok(Call { method, name: method.name, args, block });
+        }
         let values = self.bump.alloc_slice_fill_copy(args.len(), Val::Nil);
         for (value, arg) in values.iter_mut().zip(args) {
             *value = self.eval(arg)?;
@@ -175,7 +183,7 @@ impl<'a> Machine<'a> {
         let mut value = Val::Hash(self.record);
         for key in keys {
             let Val::Hash(table) = value else { return self.eval(the_long_way) };
-            value = table.get(Key::Text(key), self)?.unwrap_or(Val::Nil);
+            value = table.item(Key::Text(key), self)?;
         }
         Ok(value)
     }

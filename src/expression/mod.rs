@@ -2,7 +2,8 @@
 //!
 //! - An expression gives what Ruby 3.1 gives, raises where Ruby raises, or fails as unsupported.
 //!   What can be known to be unsupported at load is refused then.
-//! - Nothing is kept from one record to the next, except what depends on the tag alone.
+//! - Nothing is kept from one record to the next, except what depends on the tag alone, and
+//!   compiled patterns.
 //! - All that a record's expressions make lies in one arena, which the next record reuses.
 
 mod at_load;
@@ -24,8 +25,9 @@ mod value;
 
 use bumpalo::Bump;
 
-pub use self::at_load::evaluate_at_load;
+pub use self::at_load::{evaluate_at_load, length_at_load};
 pub use self::fault::{Fault, Outcome};
+use self::library::ComputedPatterns;
 pub use self::machine::Machine;
 use self::machine::PerTag;
 use self::methods::Method;
@@ -96,6 +98,7 @@ impl Compiler {
             locals: self.shared.locals,
             tag: None,
             per_tag: vec![PerTag::new(); self.per_tag],
+            patterns: ComputedPatterns::default(),
             repeated_map: Vec::new(),
         }
     }
@@ -142,6 +145,7 @@ pub struct Evaluator {
     /// The one that `per_tag` is good for.
     tag: Option<Tag>,
     per_tag: Vec<PerTag>,
+    patterns: ComputedPatterns,
     repeated_map: Vec<u8>,
 }
 
@@ -160,7 +164,8 @@ impl Evaluator {
             self.bump = Bump::new();
         }
         self.bump.reset();
-        let machine = Machine::new(record, &self.bump, self.locals, &self.per_tag);
+        self.patterns.make_room();
+        let machine = Machine::new(record, &self.bump, self.locals, &self.per_tag, &self.patterns);
         machine.record.open_record(&mut self.repeated_map, &machine)?;
         Ok(machine)
     }

@@ -44,6 +44,7 @@ impl<'a> Heap<'a> {
         match value {
             Val::Nil | Val::Bool(_) | Val::Int(_) | Val::Float(_) | Val::Str(_) => Ok(true),
             Val::Array(list) => all(&mut list.snapshot(self)?.iter().copied()),
+            Val::Hash(table) if table.default.get().is_some() => Ok(false),
             Val::Hash(table) => all(&mut table.pairs(self)?.iter().flat_map(|&(k, v)| [k, v])),
             _ => Ok(false),
         }

@@ -28,7 +28,12 @@ impl<'a> Heap<'a> {
             Val::Match(found) => found.group(0).unwrap_or_default(),
             Val::Time(moment) => keep(&moment.get().to_s()?),
             Val::Array(_) | Val::Hash(_) => self.inspect(value)?,
-            Val::Range(_) | Val::Regex(_) | Val::Packed(_) => return as_text_is_unknown(value),
+            Val::Ratio(ratio) => keep(&format!("{}/{}", ratio.above, ratio.below)),
+            Val::Uri(uri) => keep(&uri.to_s()),
+            Val::Regex(pattern) if let Some(text) = pattern.to_s() => keep(&text),
+            Val::Range(_) | Val::Regex(_) | Val::Address(_) | Val::Packed(_) => {
+                return as_text_is_unknown(value);
+            }
         })
     }
 

@@ -30,6 +30,8 @@ pub struct Table<'a> {
     pub content: RefCell<Content<'a>>,
     /// Counts new keys, which Ruby refuses while it goes through the table.
     pub additions: Cell<usize>,
+    /// That of `Hash.new(default)`.
+    pub default: Cell<Option<&'a Val<'a>>>,
 }
 
 pub struct Content<'a> {
@@ -174,7 +176,13 @@ impl<'a> Table<'a> {
     pub fn packed(source: Source<'a>, heap: &Heap<'a>) -> Self {
         let (members, index) = (heap.items(), heap.items());
         let content = Content { members, is_open: false, depth: source.depth + 1, index };
-        Self { source: Some(source).into(), content: content.into(), additions: 0.into() }
+        Self::new(Some(source), content)
+    }
+
+    #[inline]
+    fn new(source: Option<Source<'a>>, content: Content<'a>) -> Self {
+        let (source, content) = (source.into(), content.into());
+        Self { source, content, additions: 0.into(), default: None.into() }
     }
 
     pub fn empty(heap: &Heap<'a>) -> &'a Self {
@@ -230,6 +238,12 @@ impl<'a> Table<'a> {
         Ok(content.position(key).map(|position| content.read(position, heap)))
     }
 
+    /// `[]`
+    #[inline]
+    pub fn item(&self, key: Key<'a>, heap: &Heap<'a>) -> Outcome<Val<'a>> {
+        Ok(self.get(key, heap)?.or_else(|| self.default.get().copied()).unwrap_or(Val::Nil))
+    }
+
     #[inline]
     pub fn set(&self, key: Key<'a>, value: Val<'a>, heap: &Heap<'a>) -> Outcome<()> {
         let is_new = self.open(heap)?.set(key, value);
@@ -267,8 +281,7 @@ impl<'a> Table<'a> {
         let mut members = Items::with_capacity_in(count + more, heap.bump);
         members.extend_from_slice_copy(&content.members);
         let content = Content { members, is_open: true, depth: content.depth, index: heap.items() };
-        let source = self.source.clone();
-        Ok(heap.bump.alloc(Self { source, content: content.into(), additions: 0.into() }))
+        Ok(heap.bump.alloc(Self::new(self.source.get(), content)))
     }
 
     pub fn replace_with(&self, other: &Self, heap: &Heap<'a>) -> Outcome<()> {

@@ -27,6 +27,8 @@ pub enum Op {
     /// The arguments as text, one after the other.
     Join,
     Array,
+    /// The only argument of a call: an array of the real ones.
+    Splat,
     /// Keys and values take turns.
     Hash,
     Range {
@@ -82,6 +84,22 @@ pub struct Pattern {
     pub flags: String,
 }
 
+impl Pattern {
+    /// `flags` are some of `mix`, in that order.
+    pub fn new(source: &str, flags: &str) -> Result<Self, String> {
+        let regex = Regex::new(&format!("/{source}/{flags}"))?;
+        Ok(Self { regex, source: source.to_owned(), flags: flags.to_owned() })
+    }
+
+    /// As it stands within another. `None` where Ruby would rewrite it.
+    pub fn to_s(&self) -> Option<String> {
+        let off = "mix".replace(|flag| self.flags.contains(flag), "");
+        let is_plain = !self.source.starts_with("(?") && !self.source.contains(['/', '\n']);
+        let sign = if off.is_empty() { "" } else { "-" };
+        is_plain.then(|| format!("(?{}{sign}{off}:{})", self.flags, self.source))
+    }
+}
+
 impl From<Op> for Expr {
     fn from(op: Op) -> Self {
         Self::new(op, Vec::new())
@@ -113,7 +131,9 @@ impl Expr {
             Op::Local(_) | Op::Assign(_) | Op::Spread(_) | Op::Next => true,
             Op::Function(function) => function.varies,
             Op::Regex(_) => reads_matches,
-            Op::Call { method, .. } => reads_matches && method.name.contains("sub"),
+            Op::Call { method, .. } => {
+                reads_matches && (method.name.contains("sub") || method.name == "match")
+            }
             _ => false,
         })
     }
@@ -121,7 +141,7 @@ impl Expr {
     /// Puts in [`Op::Field`] and [`Op::PerTag`]. `slots` counts the latter.
     pub fn with_shortcuts(mut self, reads_matches: bool, slots: &mut usize) -> Self {
         let is_work = !self.args.is_empty() || matches!(self.op, Op::Tag(_) | Op::Function(_));
-        let is_value = !matches!(self.op, Op::Block { .. } | Op::Range { .. });
+        let is_value = !matches!(self.op, Op::Block { .. } | Op::Range { .. } | Op::Splat);
         if is_work && is_value && self.is_per_tag(reads_matches) {
             *slots += 1;
             return Self::new(Op::PerTag(*slots - 1), vec![self]);

@@ -10,6 +10,7 @@ use std::cell::{Cell, RefCell, RefMut};
 
 use super::fault::{ARGUMENT, FLOAT_DOMAIN, Outcome, TYPE, raise, unsupported};
 use super::heap::{Heap, Items};
+use super::library::{Ratio, Uri};
 use super::moment::Moment;
 use super::table::Table;
 use super::tree::Pattern;
@@ -22,6 +23,7 @@ pub enum Val<'a> {
     Bool(bool),
     Int(i128),
     Float(f64),
+    Ratio(&'a Ratio),
     Str(&'a Text<'a>),
     Symbol(&'a [u8]),
     Array(&'a List<'a>),
@@ -33,6 +35,8 @@ pub enum Val<'a> {
     /// Fluentd's own time, which mostly acts as its whole seconds.
     EventTime(Time),
     Class(&'static str),
+    Uri(&'a Uri<'a>),
+    Address(std::net::IpAddr),
     /// In a hash, a value that nobody has read. Elsewhere an ext, which can only be moved.
     Packed(Value<'a>),
 }
@@ -177,7 +181,8 @@ impl<'a> Val<'a> {
         Self::Int(count as i128)
     }
 
-    /// The name of its class, and its letter in the list of methods.
+    /// The name of its class, and its letter in the list of methods. With `?` the list does not
+    /// tell which methods it has.
     pub fn class(self) -> (&'static str, char) {
         match self {
             Self::Nil => ("NilClass", 'n'),
@@ -195,6 +200,9 @@ impl<'a> Val<'a> {
             Self::Time(moment) => moment.get().class(),
             Self::EventTime(_) => ("Fluent::EventTime", 'i'),
             Self::Class(_) => ("Class", 'c'),
+            Self::Ratio(_) => ("Rational", '?'),
+            Self::Uri(_) => ("URI", '?'),
+            Self::Address(_) => ("Addrinfo", '?'),
             Self::Packed(_) => ("MessagePack::ExtensionValue", '?'),
         }
     }
@@ -203,7 +211,7 @@ impl<'a> Val<'a> {
         class == "Object"
             || matches!(
                 (self.class().0, class),
-                ("Integer" | "Float", "Numeric") | ("DateTime", "Date")
+                ("Integer" | "Float" | "Rational", "Numeric") | ("DateTime", "Date")
             )
             || self.class().0 == class
     }
@@ -232,6 +240,7 @@ impl<'a> Val<'a> {
             Self::Float(value) if !value.is_finite() => raise(FLOAT_DOMAIN, value),
             Self::Float(value) if value.abs() < 1e38 => Ok(value as i128),
             Self::Float(_) => too_large(),
+            Self::Ratio(ratio) => Ok(ratio.above / ratio.below),
             Self::EventTime(time) => Ok(time.seconds().into()),
             _ => self.not_a("Integer"),
         }

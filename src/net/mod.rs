@@ -27,3 +27,12 @@ pub use tls_client::ConnectorTls;
 pub fn host_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
+
+/// What `hostname` or `hostname -s` would print. `None` for any other command.
+pub fn host_name_by_command(command: &str) -> Option<String> {
+    match command {
+        "hostname" => Some(host_name()),
+        "hostname -s" => host_name().split('.').next().map(str::to_owned),
+        _ => None,
+    }
+}

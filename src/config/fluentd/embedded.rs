@@ -2,6 +2,11 @@
 
 /// The bytes of code before the brace that closes it.
 pub fn length(text: &str) -> Option<usize> {
+    crate::expression::length_at_load(text).or_else(|| likely_length(text))
+}
+
+/// For code that does not compile, so that the faults after it are still found.
+fn likely_length(text: &str) -> Option<usize> {
     let (mut depth, mut quote, mut chars) = (0_usize, None, text.char_indices());
     while let Some((at, c)) = chars.next() {
         match (c, quote) {

@@ -17,6 +17,7 @@ mod routes;
 mod section;
 mod syntax;
 mod system;
+mod tag_pattern;
 
 use std::path::Path;
 

@@ -5,6 +5,7 @@ use std::ops::Range;
 use super::context::{Context, ERROR_LABEL, MAIN_ROUTE};
 use super::inputs::Source;
 use super::section::{Child, Section, Text};
+use super::tag_pattern::tag_pattern;
 use super::{filters, inputs, outputs};
 use crate::config::build::Map;
 use crate::settings::Span;
@@ -142,11 +143,7 @@ fn add_route(rules: Vec<Child<'_>>, span: &Span, context: &mut Context) {
     let place = context.routes.len();
     let (mut steps, mut catch_all) = (Vec::new(), None::<Span>);
     for Child { name, argument, section } in rules {
-        if argument.value.split_whitespace().any(ends_in_comma) {
-            let warning = "as in Fluentd, the comma is part of the pattern; leave it out";
-            section.report.warning(&argument.span, warning);
-        }
-        let pattern = tag_pattern(argument);
+        let pattern = tag_pattern(argument, section.report);
         if let Some(before) = &catch_all {
             let warning = format!("no record gets here; the <match> at {before} takes them all");
             section.report.warning(&section.span, warning);
@@ -179,20 +176,4 @@ fn add_route(rules: Vec<Child<'_>>, span: &Span, context: &mut Context) {
     }
     let steps = context.guarded(steps);
     context.routes.insert(place, &context.route, steps);
-}
-
-fn ends_in_comma(alternative: &str) -> bool {
-    alternative.ends_with(',') && !alternative.contains('{')
-}
-
-/// The model takes a comma at the end, as in `a.**, b.**`, for a mistake unless it is in braces.
-pub fn tag_pattern(written: Text) -> Text {
-    let escaped = |part: &str| match part.strip_suffix(',') {
-        Some(start) if ends_in_comma(part) => format!("{{{start}\\,}}"),
-        _ => part.to_owned(),
-    };
-    written.map(|text| match text.split_whitespace().map(escaped).collect::<Vec<_>>() {
-        parts if parts.is_empty() => "**".to_owned(),
-        parts => parts.join(" "),
-    })
 }

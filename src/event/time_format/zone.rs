@@ -68,7 +68,7 @@ const ABBREVIATIONS: &[(i32, &str)] = &[
 ];
 
 /// Reads an offset or a zone's abbreviation. Gives the seconds east of UTC, and the rest.
-pub(super) fn offset(text: &[u8]) -> Option<(i32, &[u8])> {
+pub fn offset(text: &[u8]) -> Option<(i32, &[u8])> {
     let (name, rest) = text.split_at(text.iter().take_while(|c| c.is_ascii_alphabetic()).count());
     if name.is_empty() {
         return numeric_offset(text);

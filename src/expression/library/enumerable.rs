@@ -69,6 +69,7 @@ pub fn method<'a>(m: &Machine<'a>, this: Val<'a>, items: &[Val<'a>], call: Call<
         ("find" | "detect", _) => first_that(true)?.map_or(Val::Nil, |at| items[at]),
         ("find_index", [] | [_]) if has_test => first_that(true)?.map_or(Val::Nil, Val::count),
         ("any?" | "include?" | "member?", _) => Val::Bool(first_that(true)?.is_some()),
+        ("one?", _) => Val::Bool(select(m, items, passes)?.len() == 1),
         ("none?", _) => Val::Bool(first_that(true)?.is_none()),
         ("all?", _) => Val::Bool(first_that(false)?.is_none()),
         ("take_while", _) => copy(&items[..first_that(false)?.unwrap_or(items.len())])?,

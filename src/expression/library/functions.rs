@@ -4,18 +4,23 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::LazyLock;
 
-use aws_lc_rs::digest;
+use aws_lc_rs::{digest, hmac};
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, URL_SAFE};
 use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
 
-use super::{Answer, Call, enumerable, format, number, time, time_text};
+use super::{
+    Answer, Call, Ratio, computed_pattern, enumerable, file_name, format, network, number, time,
+    time_text,
+};
 use crate::codec::json;
 use crate::event::msgpack::{MAX_DEPTH, Value, nests_within};
-use crate::expression::fault::{ARGUMENT, JSON_PARSER, KEY, Outcome, RUNTIME, raise, unsupported};
+use crate::expression::fault::{
+    ARGUMENT, Fault, JSON_PARSER, KEY, Outcome, RUNTIME, raise, unsupported,
+};
 use crate::expression::heap::BYTES_PER_STEP;
 use crate::expression::machine::Machine;
-use crate::expression::table::Table;
+use crate::expression::table::{Key, Table};
 use crate::expression::value::{Val, utf8};
 
 static HOST_NAME: LazyLock<String> = LazyLock::new(crate::net::host_name);
@@ -29,14 +34,31 @@ pub fn function<'a>(m: &Machine<'a>, call: Call<'a>) -> Answer<'a> {
     Ok(match (owner, name) {
         ("Time", "at") => m.time(time::at(m, call.args)?),
         ("Time" | "DateTime" | "Date", _) => m.time(time_text::make(owner, name, call.args)?),
-        ("JSON", "parse") | ("Yajl", "load") => parse_json(m, first.bytes()?)?,
-        ("JSON" | "Yajl", _) => m.string(m.to_json(first)?),
+        ("JSON", "load") if first.is_nil() || first.bytes()?.is_empty() => Val::Nil,
+        ("JSON" | "Yajl" | "Yajl::Parser", "parse" | "load") => parse_json(m, first.bytes()?)?,
+        ("JSON" | "Yajl" | "Yajl::Encoder", _) => m.string(m.to_json(first)?),
+        ("Socket", "ip_address_list") => network::own_addresses(m)?,
+        ("Process", _) => Val::Int(std::process::id().into()),
+        ("", "URI") if let Val::Uri(_) = first => first,
+        ("", "URI") if !first.is_a("String") => return raise(ARGUMENT, "bad argument"),
+        ("", "URI") | ("URI", "parse") => network::parse(m, first)?,
+        ("Regexp", "new") if let Val::Regex(_) = first => first,
+        ("Regexp", "new") => computed_pattern::compile(m, first.text()?, "")?,
+        ("regex", _) => computed_pattern::compile(m, first.text()?, call.args[1].text()?)?,
+        ("Regexp", _) if let Val::Symbol(name) = first => m.copied(computed_pattern::escape(name)),
+        ("Regexp", _) => m.copied(computed_pattern::escape(first.bytes()?)),
+        ("", "Rational") => {
+            let below = call.args.get(1).copied().unwrap_or(Val::Int(1));
+            Ratio::of(first)?.operate("/", Ratio::of(below)?)?.value(m)
+        }
+        ("", "Integer" | "Float") if call.args.len() > 1 => with_options(m, call)?,
         ("Socket", _) => m.string(HOST_NAME.as_bytes()),
         ("ENV", _) => {
             let value = std::env::var_os(OsStr::from_bytes(first.bytes()?));
             match (name, value, call.args) {
                 ("[]" | "fetch", Some(value), _) => m.copied(value.as_bytes()),
                 ("[]", ..) => Val::Nil,
+                ("fetch", ..) if call.block.is_some() => call.run(m, &[first])?,
                 ("fetch", _, &[_, otherwise]) => otherwise,
                 ("fetch", ..) => return raise(KEY, format!("key not found: {:?}", first.text()?)),
                 (_, value, _) => Val::Bool(value.is_some()),
@@ -56,12 +78,16 @@ pub fn function<'a>(m: &Machine<'a>, call: Call<'a>) -> Answer<'a> {
             }
             _ => m.array([first])?,
         },
+        ("Hash", "new") => {
+            let table = Table::empty(m);
+            table.default.set(call.args.first());
+            Val::Hash(table)
+        }
         ("Hash", _) => Val::Hash(match first {
             Val::Array(list) => {
                 Table::of(list.snapshot(m)?.iter().map(|&it| enumerable::pair(m, it)), m)?
             }
             Val::Hash(table) => table.duplicate(0, m)?,
-            _ if name == "new" => Table::empty(m),
             _ => return raise(ARGUMENT, "odd number of arguments for Hash"),
         }),
         ("", "format" | "sprintf") => m.string(format::format(m, first.text()?, &call.args[1..])?),
@@ -74,6 +100,22 @@ pub fn function<'a>(m: &Machine<'a>, call: Call<'a>) -> Answer<'a> {
         },
         ("SecureRandom", _) => m.copied(random_text(m, name, first)?),
         ("Base64", _) => m.copied(base64(name, first.bytes()?)?),
+        ("Zlib", _) => {
+            let mut crc = flate2::Crc::new();
+            crc.update(if first.is_nil() { b"" } else { first.bytes()? });
+            Val::Int(crc.sum().into())
+        }
+        ("OpenSSL::HMAC", _) => {
+            let algorithm = match &*first.text()?.to_ascii_lowercase() {
+                "sha1" => hmac::HMAC_SHA1_FOR_LEGACY_USE_ONLY,
+                "sha256" => hmac::HMAC_SHA256,
+                "sha512" => hmac::HMAC_SHA512,
+                _ => return unsupported("an HMAC with this digest"),
+            };
+            let (key, text) = (call.args[1].bytes()?, call.args[2].bytes()?);
+            m.charge((key.len() + text.len()) / BYTES_PER_STEP)?;
+            m.copied(hex::encode(hmac::sign(&hmac::Key::new(algorithm, key), text)))
+        }
         (_, "hexdigest") => m.copied(hex::encode(digest_of(owner, first.bytes()?))),
         (_, "base64digest") => m.copied(STANDARD.encode(digest_of(owner, first.bytes()?))),
         ("CGI", "escape") => {
@@ -94,22 +136,43 @@ pub fn function<'a>(m: &Machine<'a>, call: Call<'a>) -> Answer<'a> {
                 m.array([m.copied(&*name), m.copied(&*value)])
             }))?
         }
+        ("URI" | "URI::DEFAULT_PARSER", "decode" | "unescape") => {
+            m.copied(percent_encoding::percent_decode(first.bytes()?).collect::<Vec<_>>())
+        }
         ("CGI" | "URI", _) => m.copied(unescape(first.bytes()?, owner == "URI")?),
         ("load", "exist?") => Val::Bool(std::path::Path::new(first.text()?).exists()),
         ("load", _) => match crate::settings::read_text(first.text()?.as_ref()) {
             Ok(text) => m.copied(text),
             Err(error) => return raise(RUNTIME, error),
         },
-        ("File", _) => m.string(base_name(first.text()?, call.args.get(1))?.as_bytes()),
+        ("File", _) => file_name::function(m, name, call)?,
         _ => return unsupported(call.name),
     })
+}
+
+/// `Integer(text, 10)`, and either function with `exception: false`.
+fn with_options<'a>(m: &Machine<'a>, call: Call<'a>) -> Answer<'a> {
+    match call.args {
+        [args @ .., Val::Hash(options)] => {
+            let raises = options.get(Key::of(Val::Symbol(b"exception"), m)?, m)?;
+            let Some(Val::Bool(raises)) = raises else { return unsupported("these options") };
+            function(m, Call { args, ..call }).or_else(|fault| match *fault {
+                Fault::Raised { .. } if !raises => Ok(Val::Nil),
+                _ => Err(fault),
+            })
+        }
+        &[Val::Str(text), radix] if call.name == "Integer" => {
+            number::whole_text(text.get(), Some(number::radix_of(radix)?)).map(Val::Int)
+        }
+        _ => unsupported(format!("`{}` with these arguments", call.name)),
+    }
 }
 
 fn digest_of(owner: &str, bytes: &[u8]) -> smallvec::SmallVec<[u8; 64]> {
     let algorithm = match owner {
         "Digest::MD5" => return md5::compute(bytes).0[..].into(),
         "Digest::SHA1" => &digest::SHA1_FOR_LEGACY_USE_ONLY,
-        "Digest::SHA256" => &digest::SHA256,
+        "Digest::SHA256" | "Digest::SHA2" => &digest::SHA256,
         _ => &digest::SHA512,
     };
     digest::digest(algorithm, bytes).as_ref().into()
@@ -175,16 +238,4 @@ fn unescape(bytes: &[u8], is_strict: bool) -> Outcome<Vec<u8>> {
         return raise(ARGUMENT, "invalid %-encoding");
     }
     Ok(percent_encoding::percent_decode_str(&utf8(bytes)?.replace('+', " ")).collect())
-}
-
-fn base_name<'a>(path: &'a str, suffix: Option<&Val<'a>>) -> Outcome<&'a str> {
-    let name = path
-        .rsplit('/')
-        .find(|part| !part.is_empty())
-        .unwrap_or(&path[..path.floor_char_boundary(1)]);
-    let stem = match suffix.map(|suffix| suffix.text()).transpose()? {
-        Some(".*") => name.rsplit_once('.').map(|(stem, _)| stem),
-        suffix => name.strip_suffix(suffix.unwrap_or("")),
-    };
-    Ok(stem.filter(|stem| !stem.is_empty()).unwrap_or(name))
 }

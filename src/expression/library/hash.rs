@@ -10,8 +10,9 @@ use crate::expression::value::Val;
 pub fn method<'a>(m: &Machine<'a>, table: &'a Table<'a>, call: Call<'a>) -> Answer<'a> {
     let this = Val::Hash(table);
     let get = |key| table.get(Key::of(key, m)?, m);
+    let twin = || table.duplicate(0, m).inspect(|twin| twin.default.set(table.default.get()));
     Ok(match (call.name, call.args) {
-        ("[]", &[key]) => get(key)?.unwrap_or(Val::Nil),
+        ("[]", &[key]) => table.item(Key::of(key, m)?, m)?,
         ("key?" | "has_key?" | "include?" | "member?", &[key]) => Val::Bool(get(key)?.is_some()),
         ("[]=" | "store", &[key, value]) => {
             table.set(Key::of(key, m)?, value, m).map(|()| value)?
@@ -29,9 +30,9 @@ pub fn method<'a>(m: &Machine<'a>, table: &'a Table<'a>, call: Call<'a>) -> Answ
         ("length" | "size", _) => Val::count(table.len(m)?),
         ("empty?", _) => Val::Bool(table.len(m)? == 0),
         ("to_h", _) if call.block.is_none() => this,
-        ("dup" | "clone", _) => Val::Hash(table.duplicate(0, m)?),
+        ("dup" | "clone", _) => Val::Hash(twin()?),
         ("values_at", keys) => {
-            m.try_array(keys.iter().map(|&key| Ok(get(key)?.unwrap_or(Val::Nil))))?
+            m.try_array(keys.iter().map(|&key| table.item(Key::of(key, m)?, m)))?
         }
         ("slice", keys) => {
             let found = keys.iter().map(|&key| Ok(get(key)?.map(|value| (key, value))));
@@ -42,10 +43,13 @@ pub fn method<'a>(m: &Machine<'a>, table: &'a Table<'a>, call: Call<'a>) -> Answ
             keys.iter().try_for_each(|&key| rest.remove(Key::of(key, m)?, m).map(drop))?;
             Val::Hash(rest)
         }
-        ("merge", _) => merge(m, table.duplicate(0, m)?, call)?,
+        ("merge", _) => merge(m, twin()?, call)?,
         ("merge!" | "update", _) => merge(m, table, call)?,
         ("clear", _) => table.replace_with(Table::empty(m), m).map(|()| this)?,
-        ("replace", [Val::Hash(other)]) => table.replace_with(other, m).map(|()| this)?,
+        ("replace", [Val::Hash(other)]) => {
+            table.default.set(other.default.get());
+            table.replace_with(other, m).map(|()| this)?
+        }
         (name, _) if let Some(plain) = without_change(name) => {
             let Val::Hash(new) = walk(m, table, call.named(plain))? else {
                 return call.missing(this);

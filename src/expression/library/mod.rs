@@ -1,21 +1,31 @@
 //! Ruby's methods and functions. Each class's file hands what it does not know to `object`.
 
 mod array;
+mod computed_pattern;
+mod encoding;
 mod enumerable;
+mod file_name;
 mod format;
 mod functions;
 mod hash;
+mod network;
 mod number;
 mod object;
 mod pattern;
+mod rational;
 mod string;
 mod time;
 mod time_text;
 
 use std::ops::Range;
 
+pub use self::array::items_of;
+pub use self::computed_pattern::ComputedPatterns;
+pub use self::encoding::Encoding;
 pub use self::format::check_format;
 pub use self::functions::function;
+pub use self::network::Uri;
+pub use self::rational::{Ratio, order as order_ratio};
 use super::fault::{NO_METHOD, Outcome, raise, unsupported};
 use super::machine::Machine;
 use super::methods::Method;
@@ -36,6 +46,9 @@ pub struct Call<'a> {
 pub fn method<'a>(m: &Machine<'a>, receiver: Val<'a>, call: Call<'a>) -> Answer<'a> {
     match receiver {
         Val::EventTime(time) => time::event_time_method(m, time, call),
+        Val::Ratio(_) => rational::method(m, receiver, call),
+        Val::Uri(uri) => network::uri_method(m, uri, call),
+        Val::Address(address) => network::address_method(m, address, call),
         _ if !call
             .method
             .classes

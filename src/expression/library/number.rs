@@ -12,6 +12,7 @@ pub fn method<'a>(m: &Machine<'a>, this: Val<'a>, call: Call<'a>) -> Answer<'a> 
     let number = this.number().expect("called for numbers");
     let float = number.as_float();
     Ok(match (call.name, this, call.args) {
+        (_, _, [Val::Ratio(_)]) => return super::rational::method(m, this, call),
         (
             "+" | "-" | "*" | "/" | "%" | "**" | "modulo" | "div" | "fdiv" | "divmod",
             _,
@@ -168,13 +169,17 @@ pub fn leading_integer(text: &[u8], radix: Option<u32>) -> Outcome<Option<(i128,
     }
 }
 
+pub fn whole_text(text: &[u8], radix: Option<u32>) -> Outcome<i128> {
+    match leading_integer(text, radix)? {
+        Some((value, rest)) if rest.iter().all(is_space) => Ok(value),
+        _ => raise(ARGUMENT, "invalid value for Integer()"),
+    }
+}
+
 /// `Integer(value)`
 pub fn strict_integer(value: Val<'_>) -> Outcome<i128> {
     match value {
-        Val::Str(text) => match leading_integer(text.get(), None)? {
-            Some((value, rest)) if rest.iter().all(is_space) => Ok(value),
-            _ => raise(ARGUMENT, "invalid value for Integer()"),
-        },
+        Val::Str(text) => whole_text(text.get(), None),
         Val::Time(moment) if value.is_a("Time") => Ok(moment.get().time.seconds().into()),
         _ => value.integer(),
     }
@@ -188,6 +193,7 @@ pub fn strict_float(value: Val<'_>) -> Outcome<f64> {
             Some((_, [b'x' | b'X', ..])) => unsupported("a hexadecimal Float"),
             _ => raise(ARGUMENT, "invalid value for Float()"),
         },
+        Val::Ratio(ratio) => ratio.as_float(),
         Val::Time(_) | Val::EventTime(_) => unsupported("Float() of a time"),
         _ => value.number().map_or_else(|| value.not_a("Float"), |number| Ok(number.as_float())),
     }

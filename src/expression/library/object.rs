@@ -2,15 +2,16 @@
 
 use std::cmp::Ordering;
 
-use super::{Answer, Call};
-use crate::expression::fault::{Outcome, TYPE, raise};
+use super::{Answer, Call, Ratio};
+use crate::expression::fault::{ARGUMENT, Outcome, TYPE, raise};
 use crate::expression::machine::Machine;
 use crate::expression::methods::Method;
 use crate::expression::table::{Key, Table};
 use crate::expression::value::Val;
 
 pub fn method<'a>(m: &Machine<'a>, this: Val<'a>, call: Call<'a>) -> Answer<'a> {
-    let is_ordered = matches!(this.class().1, 'i' | 'f' | 's' | 'y' | 't' | 'd');
+    let is_ordered = matches!(this.class().1, 'i' | 'f' | 's' | 'y' | 't' | 'd')
+        || matches!(this, Val::Ratio(_));
     Ok(match (call.name, this, call.args) {
         ("nil?", ..) => Val::Bool(this.is_nil()),
         ("==", _, &[other]) => Val::Bool(m.equal(this, other)?),
@@ -63,6 +64,8 @@ pub fn method<'a>(m: &Machine<'a>, this: Val<'a>, call: Call<'a>) -> Answer<'a> 
         ("&", Val::Nil | Val::Bool(_), &[other]) => Val::Bool(this.is_true() && other.is_true()),
         ("|", Val::Nil | Val::Bool(_), &[other]) => Val::Bool(this.is_true() || other.is_true()),
         ("^", Val::Nil | Val::Bool(_), &[other]) => Val::Bool(this.is_true() != other.is_true()),
+        ("to_r", Val::Int(_) | Val::Float(_) | Val::Str(_), _) => Ratio::of(this)?.value(m),
+        ("dig", _, []) => return raise(ARGUMENT, "wrong number of arguments"),
         ("dig", Val::Array(_) | Val::Hash(_), keys) => dig(m, this, keys)?,
         _ => return call.missing(this),
     })
@@ -91,7 +94,7 @@ pub fn fits<'a>(m: &Machine<'a>, pattern: Val<'a>, value: Val<'a>) -> Outcome<bo
 fn dig<'a>(m: &Machine<'a>, start: Val<'a>, keys: &[Val<'a>]) -> Answer<'a> {
     keys.iter().try_fold(start, |value, &key| match value {
         Val::Nil => Ok(Val::Nil),
-        Val::Hash(table) => Ok(table.get(Key::of(key, m)?, m)?.unwrap_or(Val::Nil)),
+        Val::Hash(table) => table.item(Key::of(key, m)?, m),
         Val::Array(list) => Ok(super::array::item(m, list, key)?.unwrap_or(Val::Nil)),
         _ => raise(TYPE, format!("{} does not have #dig method", value.class().0)),
     })

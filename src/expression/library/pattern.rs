@@ -6,7 +6,7 @@ use memchr::memmem;
 
 use super::number::is_space;
 use super::string::{characters, length, offset_from};
-use super::{Answer, Call, item_at, object};
+use super::{Answer, Call, computed_pattern, item_at, object};
 use crate::event::Captures;
 use crate::expression::fault::{INDEX, Outcome, TYPE, over_limit, raise, unsupported};
 use crate::expression::heap::{BYTES_PER_STEP, Items};
@@ -132,6 +132,9 @@ pub fn method<'a>(m: &Machine<'a>, this: Val<'a>, call: Call<'a>) -> Answer<'a> 
             string_method(m, text, Call { args: m.bump.alloc([this]), ..call })
         }
         (Val::Regex(pattern), "source", _) => Ok(m.string(pattern.source.as_bytes())),
+        (Val::Match(found), "[]", [Val::Range(_)] | [_, _]) => {
+            super::method(m, found.groups_from(m, 0)?, call)
+        }
         (Val::Match(found), "[]", &[group]) => found.picked(m, group),
         (Val::Match(found), "values_at", groups) => {
             m.try_array(groups.iter().map(|&group| found.picked(m, group)))
@@ -159,7 +162,10 @@ pub fn string_method<'a>(m: &Machine<'a>, text: &'a [u8], call: Call<'a>) -> Ans
         ("match?", [Val::Regex(pattern)]) => {
             Val::Bool(pattern.regex.is_match(utf8(text)?).or_else(over_limit)?)
         }
-        ("match" | "match?", [Val::Str(_)]) => return unsupported("a pattern that is computed"),
+        ("match" | "match?", [source @ Val::Str(_)]) => {
+            let args = m.bump.alloc([computed_pattern::compile(m, source.text()?, "")?]);
+            string_method(m, text, Call { args, ..call })?
+        }
         ("match" | "match?", &[pattern]) => first(pattern)?.map_or(Val::Nil, Val::Match),
         ("=~", [Val::Str(_)]) => return raise(TYPE, "wrong argument type String"),
         ("=~" | "index", &[pattern @ Val::Regex(_)]) => {
@@ -252,7 +258,7 @@ pub fn substitute<'a>(m: &Machine<'a>, text: &'a [u8], call: Call<'a>) -> Outcom
         let old = &text[found.whole()];
         m.last_match.set(Val::Match(found));
         let new = match replacement {
-            Some(Val::Hash(table)) => table.get(Key::Text(old), m)?.unwrap_or(Val::Nil),
+            Some(Val::Hash(table)) => table.item(Key::Text(old), m)?,
             Some(template) => {
                 expand(m, template.bytes()?, found, &mut out)?;
                 continue;

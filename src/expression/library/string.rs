@@ -5,11 +5,10 @@ use std::ops::Range;
 use memchr::memmem;
 
 use super::number::{self, is_space};
-use super::{Answer, Call, format, from_start, item_at, object, pattern, slice_at};
+use super::{Answer, Call, encoding, format, from_start, item_at, object, pattern, slice_at};
 use crate::expression::fault::{ARGUMENT, Outcome, raise, unsupported};
 use crate::expression::heap::BYTES_PER_STEP;
 use crate::expression::machine::Machine;
-use crate::expression::table::Key;
 use crate::expression::value::{Text, Val, utf8};
 
 pub fn method<'a>(m: &Machine<'a>, text: &'a Text<'a>, call: Call<'a>) -> Answer<'a> {
@@ -157,18 +156,9 @@ fn derive<'a>(m: &Machine<'a>, bytes: &'a [u8], call: Call<'a>) -> Outcome<Optio
             })?
         }
         ("scrub", stand_in @ ([] | [Val::Str(_)])) => {
-            scrubbed(m, bytes, stand_in.first().copied())?
+            encoding::scrub(m, bytes, stand_in.first().copied())?
         }
-        ("encode", &[.., Val::Hash(options)]) => {
-            let option =
-                |name: &'static str| options.get(Key::of(Val::Symbol(name.as_bytes()), m)?, m);
-            if option("invalid")?.is_some() {
-                scrubbed(m, bytes, option("replace")?)?
-            } else {
-                bytes
-            }
-        }
-        ("encode", _) => bytes,
+        ("encode", args) => encoding::encode(m, bytes, args)?,
         _ => return Ok(None),
     }))
 }
@@ -299,15 +289,6 @@ fn padded<'a>(
     };
     let fill = |count| pad.chars().cycle().take(count).collect::<String>();
     joined(m, &[fill(before).as_bytes(), bytes, fill(missing - before).as_bytes()])
-}
-
-fn scrubbed<'a>(m: &Machine<'a>, bytes: &'a [u8], stand_in: Option<Val<'a>>) -> Outcome<&'a [u8]> {
-    let (stand_in, mut text) = (stand_in.map_or(Ok("\u{fffd}"), Val::text)?, m.items());
-    for chunk in bytes.utf8_chunks() {
-        m.append(&mut text, chunk.valid().as_bytes())?;
-        m.append(&mut text, if chunk.invalid().is_empty() { b"" } else { stand_in.as_bytes() })?;
-    }
-    Ok(text.into_bump_slice())
 }
 
 /// As `tr`, `delete` and `count` take it: `a-z`, `^0-9`.

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use super::{Answer, Call, number, object};
+use super::{Answer, Call, Ratio, number, object};
 use crate::event::Time;
 use crate::expression::fault::{ARGUMENT, FLOAT_DOMAIN, Outcome, TYPE, raise, unsupported};
 use crate::expression::machine::Machine;
@@ -38,7 +38,8 @@ pub fn method<'a>(m: &Machine<'a>, object: &'a Cell<Moment>, call: Call<'a>) -> 
         // A Date compares with numbers as a count of days.
         ("<" | "<=" | ">" | ">=" | "<=>" | "===" | "between?" | "clamp", others)
             if !is_time
-                && (call.name == "===" || others.iter().any(|it| it.number().is_some())) =>
+                && (call.name == "==="
+                    || others.iter().any(|it| it.is_a("Numeric") || it.number().is_some())) =>
         {
             return call.missing(this);
         }
@@ -51,13 +52,19 @@ pub fn method<'a>(m: &Machine<'a>, object: &'a Cell<Moment>, call: Call<'a>) -> 
             };
             print(moment, formats[usize::from(!is_time || moment.clock != Clock::Utc)])?
         }
-        ("to_i", []) => Val::Int(moment.time.seconds().into()),
+        ("to_r", _) if !moment.is_finer => Ratio::new(moment.nanos(), SECOND)?.value(m),
+        ("to_i" | "tv_sec", []) => Val::Int(moment.time.seconds().into()),
         ("to_f", _) => Val::Float(as_float(moment)),
         ("utc" | "gmtime", _) => change(Clock::Utc),
         ("localtime", _) => change(asked()?),
         ("getutc" | "getgm", _) => m.time(on(Clock::Utc)),
         ("getlocal", _) => m.time(on(asked()?)),
         ("new_offset", [] | [Val::Int(0)]) => m.time(on(Clock::Fixed(0))),
+        ("new_offset", [Val::Ratio(days)])
+            if let (seconds @ -86_399..86_400, false) = days.times(86_400)? =>
+        {
+            m.time(on(Clock::Fixed(seconds as i32)))
+        }
         ("new_offset", [Val::Str(_)]) if let Ok(clock) = asked() => m.time(on(clock)),
         ("dup" | "clone", _) => m.time(moment),
         ("utc?", _) => Val::Bool(moment.clock == Clock::Utc),
@@ -76,7 +83,7 @@ pub fn method<'a>(m: &Machine<'a>, object: &'a Cell<Moment>, call: Call<'a>) -> 
         }
         ("rfc2822", _) if is_time => print(moment, "%a, %d %b %Y %T %z")?,
         ("httpdate", _) => print(on(Clock::Utc), "%a, %d %b %Y %T GMT")?,
-        ("nsec", _) => Val::Int(moment.time.nanos().into()),
+        ("nsec" | "tv_nsec", _) => Val::Int(moment.time.nanos().into()),
         ("usec", _) => Val::Int((moment.time.nanos() / 1000).into()),
         ("year", _) => Val::Int(moment.civil()?.year().into()),
         ("month" | "mon", _) => Val::Int(moment.civil()?.month().into()),
@@ -95,7 +102,7 @@ pub fn method<'a>(m: &Machine<'a>, object: &'a Cell<Moment>, call: Call<'a>) -> 
         ("-", &[other @ Val::Time(earlier)]) if is_time && other.is_a("Time") => {
             Val::Float((moment.nanos() - earlier.get().nanos()) as f64 / 1e9)
         }
-        ("+" | "-", &[amount]) if is_time || matches!(amount, Val::Int(_)) => {
+        ("+" | "-", &[amount]) if is_time || matches!(amount, Val::Int(_) | Val::Ratio(_)) => {
             let unit = if is_time { SECOND } else { 86_400 * SECOND };
             let (nanos, is_finer) = nanos_of(amount, if call.name == "+" { unit } else { -unit })?;
             m.time(moved(
@@ -111,6 +118,7 @@ pub fn method<'a>(m: &Machine<'a>, object: &'a Cell<Moment>, call: Call<'a>) -> 
 pub fn event_time_method<'a>(m: &Machine<'a>, time: Time, call: Call<'a>) -> Answer<'a> {
     match call.name {
         "to_f" => Ok(Val::Float(time.as_float())),
+        "to_r" => Ok(Ratio::new(Moment::local(time).nanos(), SECOND)?.value(m)),
         "sec" => Ok(Val::Int(time.seconds().into())),
         "nsec" => Ok(Val::Int(time.nanos().into())),
         "to_time" => Ok(m.time(Moment::local(time))),
@@ -152,6 +160,7 @@ pub fn midnight(moment: Moment, clock: Clock, kind: Kind) -> Outcome<Moment> {
 fn nanos_of(amount: Val<'_>, unit: i128) -> Outcome<(i128, bool)> {
     match amount {
         Val::Int(count) => Ok((count.saturating_mul(unit), false)),
+        Val::Ratio(ratio) => ratio.times(unit),
         Val::EventTime(time) => {
             Ok((Moment::local(time).nanos().saturating_mul(unit) / SECOND, false))
         }
@@ -209,6 +218,7 @@ fn clock(offset: Val<'_>) -> Outcome<Clock> {
                 }
             },
         },
+        Val::Ratio(_) => return unsupported("this offset"),
         _ => offset.integer()?,
     };
     match seconds {

@@ -8,18 +8,27 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use super::time::{as_date_time, midnight};
-use crate::event::{Time, TimeParser, TimeRules, Zone};
+use crate::event::{Time, TimeParser, TimeRules, Zone, zone_offset};
 use crate::expression::fault::{ARGUMENT, Outcome, raise, unsupported};
 use crate::expression::moment::{Clock, Kind, Moment};
 use crate::expression::value::Val;
 
 const YEAR_1600: i64 = -11_676_096_000;
 
-const DATES: [&str; 6] =
-    ["%Y-%m-%d", "%Y/%m/%d", "%a, %d %b %Y", "%d %b %Y", "%d-%b-%Y", "%b %d, %Y"];
+#[rustfmt::skip]
+const DATES: [&str; 9] = [
+    "%Y.%m.%d", "%d/%b/%Y", "%b %d %Y",
+    "%Y-%m-%d", "%Y/%m/%d", "%a, %d %b %Y", "%d %b %Y", "%d-%b-%Y", "%b %d, %Y",
+];
 const TIMES: [&str; 5] = [" %T", " %T.%N", " %T,%N", " %R", " %I:%M:%S %p"];
-const OTHERS: [&str; 5] =
-    ["%a %b %e %T %Y", "%a %b %e %T %z %Y", "%Y%m%dT%H%M%S", "%Y%m%dT%H%M%S%z", "%FT%R%z"];
+#[rustfmt::skip]
+const OTHERS: [&str; 6] = [
+    "%a %b %e %T %Y", "%a %b %e %T.%N %Y", "%a %b %e %T %z %Y",
+    "%Y%m%dT%H%M%S", "%Y%m%dT%H%M%S%z", "%FT%R%z",
+];
+/// `Time` reads a time with any other name of a zone on the local clock.
+const ZONES_OF_TIME: [&str; 12] =
+    ["Z", "UT", "UTC", "GMT", "EST", "EDT", "CST", "CDT", "MST", "MDT", "PST", "PDT"];
 
 /// For times on the local clock, and for those in UTC.
 static PARSERS: LazyLock<[Vec<TimeParser>; 2]> = LazyLock::new(|| {
@@ -54,10 +63,15 @@ pub fn make(class: &str, function: &str, args: &[Val<'_>]) -> Outcome<Moment> {
         [] => Moment::local(Time::now()),
         [text, format @ ..] => {
             let (text, is_local) = (text.text()?, class == "Time");
-            let (time, offset) = match format {
+            let text = if function == "parse" { without_extras(text) } else { text };
+            let (mut time, mut offset) = match format {
                 [format] => by_format(text, format.text()?, is_local)?,
                 _ => by_form(text, function == "parse", is_local)?,
             };
+            if is_local && let Some(ahead) = offset.take_if(|_| has_foreign_zone(text)) {
+                let civil = Moment { clock: Clock::Fixed(ahead), ..Moment::local(time) }.civil()?;
+                time = Clock::Local.zone().to_timestamp(civil).or_else(unsupported)?.into();
+            }
             let names_utc =
                 ["Z", "z", "UTC", "-00:00", "-0000"].iter().any(|it| text.trim_end().ends_with(it));
             let clock = match offset {
@@ -75,6 +89,26 @@ pub fn make(class: &str, function: &str, args: &[Val<'_>]) -> Outcome<Moment> {
         "DateTime" => as_date_time(moment),
         _ => midnight(moment, Clock::Fixed(0), Kind::Date),
     }
+}
+
+/// Ruby passes over brackets, and over a zone's name after its offset, as Go prints it.
+fn without_extras(text: &str) -> &str {
+    let text = text.trim().trim_matches(['[', ']']);
+    match text.rsplit_once(' ') {
+        Some((start, name))
+            if name.bytes().all(|c| c.is_ascii_uppercase())
+                && let [.., b' ', b'+' | b'-', _, _, _, _] = start.as_bytes() =>
+        {
+            start
+        }
+        _ => text,
+    }
+}
+
+fn has_foreign_zone(text: &str) -> bool {
+    let is_known = |word: &str| ZONES_OF_TIME.iter().any(|it| it.eq_ignore_ascii_case(word));
+    let mut words = text.split(|c: char| !c.is_ascii_alphabetic());
+    words.any(|word| word.len() > 2 && !is_known(word) && zone_offset(word.as_bytes()).is_some())
 }
 
 type Reading = (Time, Option<i32>);
@@ -100,6 +134,10 @@ fn by_form(text: &str, is_lenient: bool, is_local: bool) -> Outcome<Reading> {
         && let Ok(found) = by_format(text, "%b %e %T", is_local)
     {
         return Ok(found);
+    }
+    if is_lenient && text.bytes().all(|c| c.is_ascii_digit()) && matches!(text.len(), 8 | 14) {
+        let format = if text.len() == 8 { "%Y%m%d" } else { "%Y%m%d%H%M%S" };
+        return by_format(text, format, is_local).or_else(|_| unsupported("this date"));
     }
     let found = tried.iter().find_map(|it| it.parse_with_offset(text.as_bytes(), Time::EPOCH));
     // A parser takes `23` for the year 23, and Ruby does not.

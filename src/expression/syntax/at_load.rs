@@ -1,6 +1,6 @@
 //! The words and constants that only code at load has.
 
-use super::calls::function;
+use super::calls::{call, function};
 use super::{Parsed, Parser, unsupported};
 use crate::expression::at_load::NO_VALUE;
 use crate::expression::tree::Expr;
@@ -21,11 +21,32 @@ impl Parser<'_> {
     pub(super) fn file_call(&mut self, owner: &str, method: &str) -> Option<Parsed> {
         let name = match (owner, method) {
             ("File", "open" | "new") => return Some(self.opened_file()),
-            ("File" | "IO", "read") => "load.read",
+            ("File" | "IO", "read" | "readlines") => "load.read",
             ("File", "exist?" | "exists?" | "file?") => "load.exist?",
             _ => return None,
         };
-        Some(self.arguments(true).and_then(|arguments| function(name, arguments)))
+        let result = self.arguments(true).and_then(|arguments| function(name, arguments));
+        Some(if method == "readlines" {
+            result.and_then(|it| call("lines", vec![it]))
+        } else {
+            result
+        })
+    }
+
+    /// What follows a backtick. Nothing is run.
+    pub(super) fn command(&mut self) -> Parsed {
+        let command = self.take_while(|c| c != '`');
+        self.expect("`")?;
+        let printed = crate::net::host_name_by_command(command.trim());
+        printed.map_or_else(|| unsupported("running a command"), |it| Ok(Expr::text(it + "\n")))
+    }
+
+    /// The bytes before the `}` that ends the code.
+    pub fn length_to_brace(mut self) -> Option<usize> {
+        let start = self.rest;
+        self.statements().ok()?;
+        self.skip_lines();
+        self.rest.starts_with('}').then(|| self.since(start).len())
     }
 
     /// There are no files as values, so opening one must go on with reading all of it.

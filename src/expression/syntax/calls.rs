@@ -4,7 +4,7 @@ use super::literals::regex;
 use super::scanner::is_in_name;
 use super::{Parsed, Parser, node, unsupported};
 use crate::event::{TimeParser, TimeRules};
-use crate::expression::library::check_format;
+use crate::expression::library::{Encoding, check_format};
 use crate::expression::methods::Method;
 use crate::expression::moment::check_time_format;
 use crate::expression::tree::{Expr, Op};
@@ -64,7 +64,7 @@ impl Parser<'_> {
         checked_call(name, args, skips_nil)
     }
 
-    fn any_block(&mut self) -> Parsed<Option<Expr>> {
+    pub(super) fn any_block(&mut self) -> Parsed<Option<Expr>> {
         let closer = if self.eat("{") { Some("}") } else { self.keyword("do").then_some("end") };
         closer.map(|closer| self.block(closer)).transpose()
     }
@@ -99,6 +99,8 @@ impl Parser<'_> {
             }
             if let Some(label) = self.attempt(Self::label) {
                 pairs.extend([label, self.operand()?]);
+            } else if pairs.is_empty() && self.take("*") {
+                items.push(node(Op::Splat, vec![self.operand()?])?);
             } else if closer == ")" && self.take("&:") {
                 let name = self.symbol_name().ok_or_else(|| self.unexpected())?;
                 items.push(self.symbol_block(name)?);
@@ -123,7 +125,7 @@ impl Parser<'_> {
         if !pairs.is_empty() {
             items.push(node(Op::Hash, pairs)?);
         }
-        Ok(items)
+        with_one_splat(items)
     }
 
     fn label(&mut self) -> Option<Expr> {
@@ -136,13 +138,18 @@ impl Parser<'_> {
         let (outer, first) = (self.variables.len(), self.shared.locals);
         let mut steps = Vec::new();
         self.skip_lines();
-        let parameters =
-            if self.take("|") { self.parameters("|", &mut steps)? } else { Vec::new() };
+        let is_numbered = !self.take("|");
+        let mut parameters = match is_numbered {
+            true => vec![self.declare("_1"), self.declare("_2")],
+            false => self.parameters("|", &mut steps)?,
+        };
         self.blocks += 1;
         steps.push(if closer == "end" { self.guarded()? } else { self.statements()? });
         if closer != "end" {
             self.expect(closer)?;
         }
+        let is_used = |slot| steps[0].any(&|op| matches!(op, Op::Local(it) if *it == slot));
+        while is_numbered && parameters.pop_if(|slot| !is_used(*slot)).is_some() {}
         self.blocks -= 1;
         self.variables.truncate(outer);
         node(Op::Block { parameters, locals: first..self.shared.locals }, steps)
@@ -177,6 +184,22 @@ impl Parser<'_> {
     }
 }
 
+/// If one of the items has a `*`, all become one that has.
+fn with_one_splat(items: Vec<Expr>) -> Parsed<Vec<Expr>> {
+    if !items.iter().any(|item| matches!(item.op, Op::Splat)) {
+        return Ok(items);
+    }
+    let all = items.into_iter().try_fold(Op::Array.into(), |before, item| {
+        let more = match item.op {
+            Op::Splat => function("Array", item.args)?,
+            Op::Block { .. } => return unsupported("`&` after `*`"),
+            _ => node(Op::Array, vec![item])?,
+        };
+        call("+", vec![before, more])
+    })?;
+    Ok(vec![node(Op::Splat, vec![all])?])
+}
+
 /// `args` starts with the receiver.
 pub fn call(name: &str, args: Vec<Expr>) -> Parsed {
     checked_call(name, args, false)
@@ -195,9 +218,7 @@ fn checked_call(name: &str, mut args: Vec<Expr>, skips_nil: bool) -> Parsed {
     if method.changes {
         refuse_change(&args[0])?;
     }
-    let is_utf8 = |arg: &Expr| {
-        arg.as_text().is_some_and(|it| ["utf-8", "utf8"].contains(&&*it.to_ascii_lowercase()))
-    };
+    let encoding = |arg: &Expr| Encoding::named(arg.as_text()?);
     match (name, &args[1..]) {
         (_, [Expr { op: Op::Block { parameters, .. }, .. }])
             if parameters.len() == 1
@@ -206,21 +227,31 @@ fn checked_call(name: &str, mut args: Vec<Expr>, skips_nil: bool) -> Parsed {
             return unsupported("a block that leaves out the index");
         }
         ("strftime", [format]) => check_time_format(written_out(format, name)?)?,
-        ("match" | "match?", [pattern]) if !matches!(args[0].op, Op::Regex(_)) => {
+        ("match" | "match?", [pattern]) if !is_regex(&args[0]) => {
             if let Some(source) = pattern.as_text() {
                 args[1] = regex(source, "")?;
             }
         }
         ("%", _) if let Some(format) = args[0].as_text() => check_format(format)?,
-        ("force_encoding" | "encode" | "encode!", given)
-            if !is_utf8(&given[0])
-                || !given.iter().all(|arg| is_utf8(arg) || matches!(arg.op, Op::Hash)) =>
-        {
+        ("force_encoding", [to]) if encoding(to) != Some(Encoding::Utf8) => {
             return unsupported("an encoding other than UTF-8");
+        }
+        ("encode" | "encode!", [to, rest @ ..])
+            if !matches!(encoding(to), Some(Encoding::Utf8 | Encoding::Ascii))
+                || !rest
+                    .iter()
+                    .all(|arg| encoding(arg).is_some() || matches!(arg.op, Op::Hash)) =>
+        {
+            return unsupported("`encode` with this encoding");
         }
         _ => {}
     }
     node(Op::Call { method, skips_nil }, args)
+}
+
+fn is_regex(expr: &Expr) -> bool {
+    matches!(expr.op, Op::Regex(_))
+        || matches!(expr.op, Op::Function(it) if matches!(it.name, "Regexp.new" | "regex.new"))
 }
 
 pub fn function(name: &str, args: Vec<Expr>) -> Parsed {
@@ -243,6 +274,10 @@ fn check_counts(method: &Method, args: &[Expr]) -> Parsed<()> {
     let (name, count) = (method.name, args.len() - usize::from(has_block));
     if args[..count].iter().any(|arg| matches!(arg.op, Op::Block { .. })) {
         Err(format!("the block of `{name}` must come last"))
+    } else if args.first().is_some_and(|arg| matches!(arg.op, Op::Splat))
+        && (*method.arguments.end() < 99 || method.classes == "-")
+    {
+        unsupported(format!("`{name}` with `*`"))
     } else if has_block && !method.takes_block {
         unsupported(format!("`{name}` with a block"))
     } else if !has_block && (method.needs_block || name.contains("sub") && count == 1) {

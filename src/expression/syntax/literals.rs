@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
+use super::calls::function;
 use super::scanner::is_in_name;
 use super::{Parsed, Parser, node, unsupported};
-use crate::event::Regex;
 use crate::expression::tree::{Expr, Op, Pattern};
 
 pub enum Piece<'s> {
@@ -83,7 +83,10 @@ impl<'s> Parser<'s> {
         };
         match (kind, string.as_text()) {
             ('r', Some(source)) => regex(source, self.take_while(|c| c.is_ascii_lowercase())),
-            ('r', None) => unsupported("a regular expression with `#{...}`"),
+            ('r', None) => match self.take_while(|c| c.is_ascii_lowercase()) {
+                flags if flags.contains('o') => unsupported("the flag `o` after `#{...}`"),
+                flags => function("regex.new", vec![string, Expr::text(known_flags(flags)?)]),
+            },
             ('w', Some(words)) if words.contains('\\') => unsupported("a backslash in `%w`"),
             ('w', Some(words)) => {
                 node(Op::Array, words.split_ascii_whitespace().map(Expr::text).collect())
@@ -182,10 +185,12 @@ impl<'s> Parser<'s> {
 }
 
 pub fn regex(source: &str, flags: &str) -> Parsed {
+    Ok(Op::Regex(Arc::new(Pattern::new(source, &known_flags(flags)?)?)).into())
+}
+
+fn known_flags(flags: &str) -> Parsed<String> {
     if let Some(flag) = flags.chars().find(|flag| !"mixou".contains(*flag)) {
         return unsupported(format!("the flag `{flag}` of a regular expression"));
     }
-    let flags: String = "mix".chars().filter(|&flag| flags.contains(flag)).collect();
-    let regex = Regex::new(&format!("/{source}/{flags}"))?;
-    Ok(Op::Regex(Arc::new(Pattern { regex, source: source.to_owned(), flags })).into())
+    Ok("mix".chars().filter(|&flag| flags.contains(flag)).collect())
 }

@@ -13,8 +13,20 @@ const CLASSES: [&str; 14] = [
 ];
 
 /// `require` changes nothing for these: what is supported of them is always there.
-const LIBRARIES: [&str; 10] =
-    ["base64", "cgi", "date", "digest", "json", "securerandom", "socket", "time", "uri", "yajl"];
+const LIBRARIES: [&str; 12] = [
+    "base64",
+    "cgi",
+    "date",
+    "digest",
+    "json",
+    "openssl",
+    "securerandom",
+    "socket",
+    "time",
+    "uri",
+    "yajl",
+    "zlib",
+];
 
 impl<'s> Parser<'s> {
     pub(super) fn primary(&mut self) -> Parsed {
@@ -26,10 +38,17 @@ impl<'s> Parser<'s> {
             return self.expect(")").map(|()| inner);
         }
         if self.take("[") {
-            return node(Op::Array, self.list("]")?);
+            let mut items = self.list("]")?;
+            if let [Expr { op: Op::Splat, args, .. }] = &mut items[..] {
+                return Ok(args.remove(0));
+            }
+            return node(Op::Array, items);
         }
         if self.take("{") {
             return self.hash();
+        }
+        if self.shared.is_at_load && self.take("`") {
+            return self.command();
         }
         if self.take("$") {
             return self.global();
@@ -147,11 +166,8 @@ impl<'s> Parser<'s> {
         if self.rest.starts_with('(') {
             return function(name, self.arguments(false)?);
         }
-        // There are no Rationals, and this one is only the way from one time to an equal one.
-        if name == "Time" && self.take(".at(time.to_r)") {
-            return function("Time.at", vec![self.word("time")?]);
-        }
         if self.take(".") || self.take("::") {
+            self.skip_lines();
             let method = self.method_name().ok_or_else(|| self.unexpected())?;
             if self.shared.is_at_load
                 && let Some(parsed) = self.file_call(name, method)
@@ -159,10 +175,14 @@ impl<'s> Parser<'s> {
                 return parsed;
             }
             let mut arguments = self.arguments(true)?;
+            if (name, method) == ("ENV", "fetch") {
+                arguments.extend(self.any_block()?);
+            }
             return match (name, method, &arguments[..]) {
                 ("Regexp", "new" | "compile", [source]) if let Some(source) = source.as_text() => {
                     regex(source, "")
                 }
+                ("Regexp", "compile", _) => function("Regexp.new", arguments),
                 ("Regexp", "last_match", []) => Ok(Op::LastMatch.into()),
                 ("Regexp", "last_match", [_]) => group(arguments.remove(0)),
                 _ => function(&format!("{name}.{method}"), arguments),
@@ -170,7 +190,9 @@ impl<'s> Parser<'s> {
         }
         match (name, CLASSES.iter().find(|class| **class == name)) {
             (_, Some(class)) => Ok(Op::Class(class).into()),
-            ("Encoding::UTF_8", _) => Ok(Expr::text("UTF-8")),
+            _ if let Some(name) = name.strip_prefix("Encoding::") => {
+                Ok(Expr::text(name.replace('_', "-")))
+            }
             _ => unsupported(format!("`{name}`")),
         }
     }

@@ -103,7 +103,8 @@ fn what_is_not_supported_is_refused_at_load_with_its_source() {
         ("record.keys(1)", "with 1 arguments"),
         ("time.strftime('%10B')", "`%10B`"),
         ("time.strftime(record['f'])", "computed format"),
-        ("'a' =~ /#{tag}/", "regular expression with"),
+        ("'a' =~ /#{tag}/o", "the flag `o`"),
+        ("record.fetch(*[1])", "with `*`"),
         ("'a' =~ /(/", "not a regular expression"),
         ("'a'.force_encoding('Shift_JIS')", "other than UTF-8"),
         ("'%e' % 1", "the format"),
@@ -131,6 +132,8 @@ fn limits_and_gaps_cannot_be_rescued() {
         ("record['me'] = record", "levels deep"),
         ("record['me'] = record; record.to_json", "levels deep"),
         ("a = record['list']; 99.times { a = [a] }; a", "levels deep"),
+        ("99.times { |n| /#{n}/ }", "computed patterns"),
+        ("/#{'a' * 9000}/.match?('a')", "4096 bytes"),
         ("10**50", "128 bits"),
         ("2**64", "64 bits"),
         ("Time.parse('the 3rd of May')", "a time in the form"),
@@ -141,6 +144,16 @@ fn limits_and_gaps_cannot_be_rescued() {
             outcome.as_ref().is_err_and(|it| it.to_string().contains(cause)),
             "{source}: {outcome:?}"
         );
+    }
+}
+
+#[test]
+fn any_number_of_records_can_compute_patterns_of_their_own() {
+    let bodies: Vec<_> = (0..100).map(|n| format!(r#"{{"a":"{n}.","b":"{n}x{n}."}}"#)).collect();
+    let records = batch("a", &bodies.iter().map(String::as_str).collect::<Vec<_>>());
+    let source = "record['b'].sub(/#{Regexp.escape(record['a'])}/, '')";
+    for (n, outcome) in outcomes(source, &records, inspected).unwrap().into_iter().enumerate() {
+        assert_eq!(outcome.unwrap(), format!("\"{n}x\""));
     }
 }
 

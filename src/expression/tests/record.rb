@@ -1,6 +1,6 @@
 # Reads an expression from each line, and prints it with a tab and what Ruby makes of it.
 # With --all, the expressions are each method of methods.txt on sample values.
-%w[base64 cgi date digest json securerandom socket time uri].each { |name| require name }
+%w[base64 cgi date digest json openssl securerandom socket time uri zlib].each { |name| require name }
 $VERBOSE = nil
 
 def outcome(source)

@@ -9,6 +9,18 @@ const LONGEST_WAIT: Duration = Duration::from_secs(3600);
 /// The step's own limit, which must not come before that of the file.
 const USUAL_MAX_SIZE: u64 = 2 << 20;
 
+/// Each mode takes its own from among these.
+const KEYS_OF_MODES: &[&str] = &[
+    "buffer_limit_size",
+    "buffer_overflow_method",
+    "continuous_line_regexp",
+    "keep_partial_metadata",
+    "partial_cri_logtag_key",
+    "partial_cri_stream_key",
+    "partial_metadata_format",
+    "partial_value",
+];
+
 /// One of the plugin's ways to tell which lines belong together.
 struct Mode {
     parser: Map,
@@ -61,6 +73,11 @@ pub fn lower(section: &mut Section<'_>, context: &mut Context) -> Vec<Map> {
         section.period("flush_interval").map_or(Duration::from_secs(60), |period| period.value);
     let (late_route, keeps_time) =
         (context.label(section, "timeout_label"), section.is_on("use_first_timestamp"));
+    for (key, _) in section.nodes(KEYS_OF_MODES) {
+        let warning =
+            format!("as in Fluentd, `{}` has no effect in this mode of `concat`", key.value);
+        section.report.warning(&key.span, warning);
+    }
     let Some((field, mode)) = field.zip(modes.pop()) else { return Vec::new() };
 
     let has_text = section.map().with("field", field.clone()).with("type", "string");

@@ -36,7 +36,7 @@ fn start_of_tag(prefix: &str) -> String {
 pub fn lower(section: &mut Section<'_>, context: &mut Context) -> Vec<Map> {
     let prefix =
         section.text("remove_tag_prefix").map(|it| it.map(|it| start_of_tag(&it) + r"\.?"));
-    let regex = section.text("remove_tag_regexp");
+    let regex = section.regexp("remove_tag_regexp").filter(|it| !it.value.is_empty());
     if let Some(second) = prefix.as_ref().and(regex.as_ref()) {
         section
             .report
@@ -45,7 +45,8 @@ pub fn lower(section: &mut Section<'_>, context: &mut Context) -> Vec<Map> {
     let host = host_name(section);
     let mut rules = numbered_rules(section, &host);
     for Child { mut section, .. } in section.children("rule") {
-        let [key, pattern, tag] = ["key", "pattern", "tag"].map(|key| section.required(key));
+        let [key, tag] = ["key", "tag"].map(|key| section.required(key));
+        let pattern = section.regexp("pattern").or_else(|| section.required("pattern"));
         let (inverts, route) = (section.is_on("invert"), context.label(&mut section, "label"));
         if let (Some(key), Some(pattern), Some(tag)) = (key, pattern, tag) {
             let rule = rule(&section, [key, pattern, tag], inverts, &host);
@@ -67,16 +68,10 @@ pub fn lower(section: &mut Section<'_>, context: &mut Context) -> Vec<Map> {
 }
 
 fn host_name(section: &mut Section<'_>) -> String {
-    let (command, host) =
-        (section.text_or("hostname_command", "hostname"), crate::net::host_name());
-    match command.value.as_str() {
-        "hostname" => {}
-        "hostname -s" => return host.split('.').next().unwrap_or_default().to_owned(),
-        _ => section
-            .report
-            .error(&command.span, "logweir runs no commands; write the name into the tag"),
-    }
-    host
+    let command = section.text_or("hostname_command", "hostname");
+    let name = crate::net::host_name_by_command(&command.value)
+        .ok_or_else(|| command.span.error("logweir runs no commands; write the name into the tag"));
+    section.checked(name).unwrap_or_default()
 }
 
 /// The form of v0.12: `rewriterule1 KEY PATTERN TAG`, with a `!` before an inverted pattern.

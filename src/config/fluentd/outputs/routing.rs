@@ -3,8 +3,8 @@
 use super::Retag;
 use crate::config::build::Map;
 use crate::config::fluentd::context::Context;
-use crate::config::fluentd::routes::tag_pattern;
 use crate::config::fluentd::section::{Child, Section};
+use crate::config::fluentd::tag_pattern::tag_pattern;
 
 pub fn null(section: &mut Section<'_>, _: &mut Context) -> Vec<Map> {
     section.ignore(&["never_flush", "<buffer>"]);
@@ -42,7 +42,7 @@ pub fn route(section: &mut Section<'_>, context: &mut Context) -> Vec<Map> {
         let route = context.emit_route(&mut section);
         let retag = prefixes(&mut section).step(&section.span, route);
         let way = context.add_route(&name, vec![retag, section.map().with("drop", true)]);
-        let (pattern, copies) = (tag_pattern(argument), section.is_on("copy"));
+        let (pattern, copies) = (tag_pattern(argument, section.report), section.is_on("copy"));
         let takes_all = !copies && pattern.value == "**";
         if pattern.value.contains(' ') {
             section.report.warning(
