@@ -19,7 +19,7 @@ pub use regex::{Captures, Regex};
 pub use tag::{MAX_TAG_BYTES, Tag, TagError};
 pub use template::{Features, Renderer, Template};
 pub use time::Time;
-pub use time_format::{TimeParser, TimePrinter, TimeRules, Zone, numeric_offset, zone_offset};
+pub use time_format::{TimeParser, TimePrinter, TimeRules, Zone, numeric_offset};
 
 /// Senders' bytes as text, with U+FFFD for what is not UTF-8.
 #[inline]

@@ -228,7 +228,8 @@ impl TimeKeys {
         let stock = stock.unwrap_or(StockTime::PLAIN);
         let (partial, like_fluent_bit) = (self.strict == Some(false), quirks == Quirks::FluentBit);
         let like_fluentd = quirks == Quirks::Fluentd;
-        let rules = TimeRules { zone: self.zone, partial, like_fluent_bit, like_fluentd };
+        let (zone, few_zone_names) = (self.zone, like_fluentd);
+        let rules = TimeRules { zone, partial, like_fluent_bit, like_fluentd, few_zone_names };
         let parser = |format: &str, span: &Span| {
             TimeReader::new(format, &rules).map_err(|cause| span.error(cause))
         };

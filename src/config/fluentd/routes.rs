@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::context::{Context, ERROR_LABEL, MAIN_ROUTE};
 use super::inputs::Source;
-use super::section::{Child, Section, Text};
+use super::section::{Child, Section};
 use super::tag_pattern::tag_pattern;
 use super::{filters, inputs, outputs};
 use crate::config::build::Map;

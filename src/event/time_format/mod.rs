@@ -8,4 +8,4 @@ mod zone;
 
 pub use parser::{TimeParser, TimeRules};
 pub use printer::TimePrinter;
-pub use zone::{Zone, numeric_offset, offset as zone_offset};
+pub use zone::{Zone, numeric_offset};

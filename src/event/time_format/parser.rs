@@ -19,8 +19,11 @@ pub struct TimeRules {
     /// the zone also shifts `%s`, a local zone beats a written offset, and the fraction passes
     /// through a float.
     pub like_fluent_bit: bool,
-    /// Reads as Fluentd does, which shares the first three of those, and wants the `T` in `iso8601`.
+    /// Reads as Fluentd does, which shares the first two of those, and wants the `T` in `iso8601`.
+    /// A zone other than the local one shifts `%s`.
     pub like_fluentd: bool,
+    /// As in Ruby's `Time`, the name of a zone counts only if it is UTC or one of the USA's.
+    pub few_zone_names: bool,
 }
 
 impl TimeRules {
@@ -65,7 +68,7 @@ impl TimeParser {
     /// Also gives the seconds east of UTC, if the text states them.
     #[inline]
     pub fn parse_with_offset(&self, text: &[u8], now: Time) -> Option<(Time, Option<i32>)> {
-        let TimeRules { partial, like_fluent_bit, .. } = self.rules;
+        let TimeRules { partial, like_fluent_bit, like_fluentd, few_zone_names, .. } = self.rules;
         let (mut reading, is_imported) = (Reading::new(text), self.rules.is_imported());
         let mut is_whole = self.items.iter().all(|&item| reading.take(item).is_some())
             && (is_imported && !self.guesses || reading.rest.trim_ascii().is_empty());
@@ -76,8 +79,12 @@ impl TimeParser {
         if !(is_whole || partial && has_date) {
             return None;
         }
+        reading.offset.take_if(|_| few_zone_names && super::zone::is_rare(reading.from_offset));
+        let has_other_zone = !self.rules.zone.is_local && reading.offset.is_none();
         let seconds = match (reading.epoch, reading.year()) {
-            (Some(seconds), _) if is_imported => self.without_zone(seconds, &reading)?,
+            (Some(seconds), _) if like_fluent_bit || like_fluentd && has_other_zone => {
+                self.without_zone(seconds, &reading)?
+            }
             (Some(seconds), _) => seconds,
             (None, Some(year)) => self.in_year(year, &reading)?,
             (None, None) => self.near(now, &reading)?,
@@ -227,6 +234,23 @@ mod tests {
             ("-03:30", "2023-01-01T12:00:00", "2023-01-01T15:30:00Z"),
         ] {
             assert_eq!(parsed("iso8601", text, &zone(name)), expected);
+        }
+    }
+
+    #[test]
+    fn fluentd_neither_shifts_a_count_by_the_local_zone_nor_knows_all_zones() {
+        let rules = |is_local| {
+            let zone = Zone { is_local, ..Zone::try_from("+01:00".to_owned()).unwrap() };
+            TimeRules { zone, like_fluentd: true, few_zone_names: true, ..TimeRules::default() }
+        };
+        for (format, text, is_local, expected) in [
+            ("%s", "1700000000", true, "2023-11-14T22:13:20Z"),
+            ("%s", "1700000000", false, "2023-11-14T21:13:20Z"),
+            ("%s %z", "1700000000 +0900", false, "2023-11-14T22:13:20Z"),
+            ("%F %T %Z", "2023-01-02 03:04:05 IST", true, "2023-01-02T02:04:05Z"),
+            ("%F %T %Z", "2023-01-02 03:04:05 PST", true, "2023-01-02T11:04:05Z"),
+        ] {
+            assert_eq!(parsed(format, text, &rules(is_local)), expected, "{text}");
         }
     }
 

@@ -98,6 +98,8 @@ pub struct Reading<'t> {
     second: i16,
     pub nanos: u32,
     pub offset: Option<i32>,
+    /// The text from its offset on.
+    pub from_offset: &'t [u8],
     pub epoch: Option<i64>,
     /// How many digits of `nanos` an [`Item::Epoch`] has filled.
     epoch_digits: u32,
@@ -165,7 +167,8 @@ impl<'t> Reading<'t> {
             b'S' => self.second = self.number(0, 60)?,
             b'L' | b'N' => self.fraction()?,
             b'z' | b'Z' => {
-                let (seconds, rest) = zone::offset(self.rest.trim_ascii_start())?;
+                self.from_offset = self.rest.trim_ascii_start();
+                let (seconds, rest) = zone::offset(self.from_offset)?;
                 (self.offset, self.rest) = (Some(seconds), rest);
             }
             // Weekdays and weeks say nothing that the date does not.

@@ -68,7 +68,7 @@ const ABBREVIATIONS: &[(i32, &str)] = &[
 ];
 
 /// Reads an offset or a zone's abbreviation. Gives the seconds east of UTC, and the rest.
-pub fn offset(text: &[u8]) -> Option<(i32, &[u8])> {
+pub(super) fn offset(text: &[u8]) -> Option<(i32, &[u8])> {
     let (name, rest) = text.split_at(text.iter().take_while(|c| c.is_ascii_alphabetic()).count());
     if name.is_empty() {
         return numeric_offset(text);
@@ -77,6 +77,13 @@ pub fn offset(text: &[u8]) -> Option<(i32, &[u8])> {
         |names: &str| names.split(' ').any(|known| known.as_bytes().eq_ignore_ascii_case(name));
     let (minutes, _) = ABBREVIATIONS.iter().find(|(_, names)| is_among(names))?;
     Some((minutes * 60, rest))
+}
+
+/// Whether `text` starts with an abbreviation that Ruby's `Time` does not know.
+pub(super) fn is_rare(text: &[u8]) -> bool {
+    const KNOWN: &str = "Z UT UTC GMT EST EDT CST CDT MST MDT PST PDT";
+    let name = &text[..text.iter().take_while(|c| c.is_ascii_alphabetic()).count()];
+    name.len() > 2 && !KNOWN.split(' ').any(|known| known.as_bytes().eq_ignore_ascii_case(name))
 }
 
 /// `+hh`, `+hhmm` or `+hh:mm`.

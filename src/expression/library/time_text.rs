@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use super::time::{as_date_time, midnight};
-use crate::event::{Time, TimeParser, TimeRules, Zone, zone_offset};
+use crate::event::{Time, TimeParser, TimeRules, Zone};
 use crate::expression::fault::{ARGUMENT, Outcome, raise, unsupported};
 use crate::expression::moment::{Clock, Kind, Moment};
 use crate::expression::value::Val;
@@ -26,9 +26,6 @@ const OTHERS: [&str; 6] = [
     "%a %b %e %T %Y", "%a %b %e %T.%N %Y", "%a %b %e %T %z %Y",
     "%Y%m%dT%H%M%S", "%Y%m%dT%H%M%S%z", "%FT%R%z",
 ];
-/// `Time` reads a time with any other name of a zone on the local clock.
-const ZONES_OF_TIME: [&str; 12] =
-    ["Z", "UT", "UTC", "GMT", "EST", "EDT", "CST", "CDT", "MST", "MDT", "PST", "PDT"];
 
 /// For times on the local clock, and for those in UTC.
 static PARSERS: LazyLock<[Vec<TimeParser>; 2]> = LazyLock::new(|| {
@@ -54,7 +51,7 @@ static TRACE_OF_TIME: LazyLock<Regex> = LazyLock::new(|| {
 
 fn parser(format: &str, is_local: bool) -> Result<TimeParser, String> {
     let zone = if is_local { LOCAL.clone() } else { Zone::default() };
-    TimeParser::new(format, TimeRules { zone, ..TimeRules::default() })
+    TimeParser::new(format, TimeRules { zone, few_zone_names: is_local, ..TimeRules::default() })
 }
 
 /// `class` is `Time`, `DateTime` or `Date`.
@@ -64,14 +61,10 @@ pub fn make(class: &str, function: &str, args: &[Val<'_>]) -> Outcome<Moment> {
         [text, format @ ..] => {
             let (text, is_local) = (text.text()?, class == "Time");
             let text = if function == "parse" { without_extras(text) } else { text };
-            let (mut time, mut offset) = match format {
+            let (time, offset) = match format {
                 [format] => by_format(text, format.text()?, is_local)?,
                 _ => by_form(text, function == "parse", is_local)?,
             };
-            if is_local && let Some(ahead) = offset.take_if(|_| has_foreign_zone(text)) {
-                let civil = Moment { clock: Clock::Fixed(ahead), ..Moment::local(time) }.civil()?;
-                time = Clock::Local.zone().to_timestamp(civil).or_else(unsupported)?.into();
-            }
             let names_utc =
                 ["Z", "z", "UTC", "-00:00", "-0000"].iter().any(|it| text.trim_end().ends_with(it));
             let clock = match offset {
@@ -103,12 +96,6 @@ fn without_extras(text: &str) -> &str {
         }
         _ => text,
     }
-}
-
-fn has_foreign_zone(text: &str) -> bool {
-    let is_known = |word: &str| ZONES_OF_TIME.iter().any(|it| it.eq_ignore_ascii_case(word));
-    let mut words = text.split(|c: char| !c.is_ascii_alphabetic());
-    words.any(|word| word.len() > 2 && !is_known(word) && zone_offset(word.as_bytes()).is_some())
 }
 
 type Reading = (Time, Option<i32>);

@@ -42,14 +42,12 @@ impl Reading<'_> {
         if self.pattern.is_some_and(|pattern| !pattern.contains(&key)) {
             return None;
         }
-        let has_offset = |format: &Text| {
-            format.value.starts_with("leading_")
-                || ["%z", "%Z"].iter().any(|it| format.value.contains(it))
-        };
+        let has_offset =
+            |format: &Text| format.value.starts_with("leading_") || format.value.contains("%z");
         let local = Text { value: "local".to_owned(), span: section.span.clone() };
         let zone = match &formats[..] {
             _ if formats.iter().all(has_offset) => None,
-            [format] if format.value == "%iso8601" => Some(local),
+            [format] if format.value == "%iso8601" || format.value.contains("%Z") => Some(local),
             _ => timezone.or((!is_utc).then_some(local)),
         };
         let time = section.map().maybe("field", (key != "time").then_some(key));
