@@ -132,7 +132,7 @@ pub fn method<'a>(m: &Machine<'a>, this: Val<'a>, call: Call<'a>) -> Answer<'a> 
             string_method(m, text, Call { args: m.bump.alloc([this]), ..call })
         }
         (Val::Regex(pattern), "source", _) => Ok(m.string(pattern.source.as_bytes())),
-        (Val::Match(found), "[]", [Val::Range(_)] | [_, _]) => {
+        (Val::Match(found), "[]", [Val::Range(_)]) => {
             super::method(m, found.groups_from(m, 0)?, call)
         }
         (Val::Match(found), "[]", &[group]) => found.picked(m, group),
