@@ -10,10 +10,7 @@ pub fn function<'a>(m: &Machine<'a>, name: &str, call: Call<'a>) -> Answer<'a> {
         ("basename", [_]) => base_name(path?, ""),
         ("basename", [_, suffix]) => base_name(path?, suffix.text()?),
         ("dirname", _) => folder(path?),
-        ("extname", _) => {
-            let name = base_name(path?, "").trim_start_matches('.');
-            name.rfind('.').map_or("", |dot| &name[dot..])
-        }
+        ("extname", _) => extension(base_name(path?, "")),
         (_, parts) if parts.iter().any(|part| part.is_a("Array")) => {
             return unsupported("`File.join` of an array");
         }
@@ -41,10 +38,15 @@ fn base_name<'a>(path: &'a str, suffix: &str) -> &'a str {
         .find(|part| !part.is_empty())
         .unwrap_or(&path[..path.floor_char_boundary(1)]);
     let stem = match suffix {
-        ".*" => name.rsplit_once('.').map(|(stem, _)| stem),
+        ".*" => name.strip_suffix(extension(name)),
         suffix => name.strip_suffix(suffix),
     };
     stem.filter(|stem| !stem.is_empty()).unwrap_or(name)
+}
+
+fn extension(name: &str) -> &str {
+    let name = name.trim_start_matches('.');
+    name.rfind('.').map_or("", |dot| &name[dot..])
 }
 
 fn folder(path: &str) -> &str {

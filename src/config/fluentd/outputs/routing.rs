@@ -31,17 +31,22 @@ pub fn retag(section: &mut Section<'_>, context: &mut Context) -> Vec<Map> {
 
 /// The first `<route>` that fits takes a record, unless it says `copy`.
 pub fn route(section: &mut Section<'_>, context: &mut Context) -> Vec<Map> {
-    let prefixes = |section: &mut Section<'_>| {
-        let [remove_prefix, add_prefix] =
-            ["remove_tag_prefix", "add_tag_prefix"].map(|key| section.text(key));
-        Retag { tag: None, remove_prefix, add_prefix }
+    // Changes of tag are limited in number, so none is made that changes nothing.
+    let onward = |section: &mut Section<'_>, route| match ["remove_tag_prefix", "add_tag_prefix"]
+        .map(|key| section.text(key))
+    {
+        [None, None] => section.map().with("to", route),
+        [remove_prefix, add_prefix] => {
+            Retag { tag: None, remove_prefix, add_prefix }.step(&section.span, route)
+        }
     };
     let (name, mut steps) = (format!("{}.route", context.route), Vec::new());
     let mut is_open = true;
     for Child { argument, mut section, .. } in section.children("route") {
         let route = context.emit_route(&mut section);
-        let retag = prefixes(&mut section).step(&section.span, route);
-        let way = context.add_route(&name, vec![retag, section.map().with("drop", true)]);
+        let mut way = vec![onward(&mut section, route)];
+        super::close(&mut way, &section.span);
+        let way = context.add_route(&name, way);
         let (pattern, copies) = (tag_pattern(argument, section.report), section.is_on("copy"));
         let takes_all = !copies && pattern.value == "**";
         if pattern.value.contains(' ') {
@@ -63,5 +68,5 @@ pub fn route(section: &mut Section<'_>, context: &mut Context) -> Vec<Map> {
     steps.extend(is_open.then(|| section.map().with("drop", true)));
     section.ignore(&["match_cache_size", "tag_cache_size"]);
     let choice = context.add_route(&name, steps);
-    vec![prefixes(section).step(&section.span, choice)]
+    vec![onward(section, choice)]
 }
