@@ -63,10 +63,15 @@ fn a_secondary_file_takes_what_no_server_does() {
         port_of(&down.address()),
         out.display()
     );
+    // An old dump may be on its way to being replayed and removed.
+    std::fs::create_dir(&out).unwrap();
+    let old = std::fs::File::create(out.join("dump.app.0")).unwrap();
+    old.set_modified(std::time::UNIX_EPOCH).unwrap();
     let server = Server::on_text(folder, &text);
     server.connect().send(&Frame::new("app", &numbered(0..3)));
-    let expected = entries(&numbered(0..3)).concat();
-    assert_becomes("the dump", vec![("dump.app.0".to_owned(), expected)], || files(&out));
+    let new = entries(&numbered(0..3)).concat();
+    let expected = vec![("dump.app.0".to_owned(), Vec::new()), ("dump.app.1".to_owned(), new)];
+    assert_becomes("the dumps", expected, || files(&out));
 }
 
 #[test]
@@ -78,6 +83,7 @@ fn what_cannot_be_honoured_is_an_error() {
         ("@type file\npath a\n<format>\n@type csv\n</format>", "needs `fields`"),
         ("@type stdout\nformat msgpack", "could take control of a terminal"),
         ("@type forward", "needs a <server>"),
+        ("@type loki\nurl http://127.0.0.1:1\ntime_as_integer true", "keep their fractions"),
         (
             "@type forward\n<service_discovery>\n@type srv\n</service_discovery>",
             "\"srv\" is not supported",

@@ -5,7 +5,8 @@
 //! - A plan without an outcome was cut short, and the files decide: an append that is whole counts,
 //!   and the start of one is cut off. Whole lines are never taken back, so a reader sees each once.
 //! - The queue offers all those records again, and the ones that count are passed over.
-//! - The journal is emptied only when its records have left the queue for good.
+//! - The journal is emptied only when its records have left the queue for good. A plan of which
+//!   nothing came is taken back at once, so retries do not add up.
 //!
 //! An entry is a length, a checksum and MessagePack. Reading stops at the first that is not sound.
 
@@ -38,6 +39,8 @@ pub struct Planned<'p> {
 pub struct Journal {
     file: Box<dyn File>,
     end: u64,
+    /// Where the last plan starts.
+    planned_at: u64,
     /// Records that an earlier run wrote.
     written: HashSet<RecordId>,
     leases: u32,
@@ -50,10 +53,12 @@ impl Journal {
         Disk.sync_dir(folder)?;
         let mut content = vec![0; file.size()? as usize];
         file.read_at(&mut content, 0)?;
-        let mut journal = Self { file, end: 0, written: HashSet::default(), leases: 0 };
+        let mut journal =
+            Self { file, end: 0, planned_at: 0, written: HashSet::default(), leases: 0 };
         let mut rest = &content[..];
         while let Some(plan) = next_entry(&mut rest) {
             let recorded = next_entry(&mut rest);
+            journal.planned_at = journal.end;
             journal.end = (content.len() - rest.len()) as u64;
             let appends: Vec<_> = plan.items().map(Append::read).collect();
             let outcome: Vec<_> = match recorded {
@@ -99,16 +104,22 @@ impl Journal {
                 &ids.iter().flat_map(|id| id.0.to_le_bytes()).collect::<Vec<_>>(),
             );
         }
+        self.planned_at = self.end;
         self.add(&plan, true)
     }
 
     /// Says which appends of the last plan were made.
     pub fn conclude(&mut self, outcome: &[bool]) {
-        let mut entry = Vec::new();
-        write::array(&mut entry, outcome.len());
-        outcome.iter().for_each(|&is_made| write::bool(&mut entry, is_made));
-        // Files can prove a success, but other lines may take the place of an append that failed.
-        if self.add(&entry, outcome.contains(&false)).is_err() {
+        let noted = if outcome.contains(&true) {
+            let mut entry = Vec::new();
+            write::array(&mut entry, outcome.len());
+            outcome.iter().for_each(|&is_made| write::bool(&mut entry, is_made));
+            // Files can prove a success, but other lines may take the place of an append that failed.
+            self.add(&entry, outcome.contains(&false))
+        } else {
+            self.take_back()
+        };
+        if noted.is_err() {
             // Forgetting can only double records, while a plan left open could cut later ones.
             self.clear();
         }
@@ -121,6 +132,12 @@ impl Journal {
             self.written = HashSet::default();
             self.clear();
         }
+    }
+
+    fn take_back(&mut self) -> io::Result<()> {
+        self.file.truncate(self.planned_at)?;
+        self.end = self.planned_at;
+        self.file.sync()
     }
 
     fn clear(&mut self) {

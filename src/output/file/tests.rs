@@ -2,6 +2,7 @@ use std::path::Path;
 
 use tempfile::TempDir;
 
+use super::journal::{Journal, Planned};
 use super::*;
 use crate::metrics::Metrics;
 use crate::output::{Answer, Verdict};
@@ -72,6 +73,22 @@ fn the_files_decide_about_an_append_that_was_cut_short() {
         commit(&mut second, 1..4);
         assert_eq!(rig.read("log"), "one\ntwo\nthree\nfour\n");
     }
+}
+
+#[test]
+fn failed_appends_do_not_add_up_in_the_journal() {
+    let rig = Rig::new();
+    commit(&mut rig.open("log", ""), 0..1);
+    let size = || rig.0.path().join("appends").metadata().unwrap().len();
+    let (before, mut journal) = (size(), Journal::open(rig.0.path(), SystemTime::now()).unwrap());
+    for _ in 0..3 {
+        let failing = Planned { path: "full".as_ref(), start: 0, bytes: b"two\n", ids: &[] };
+        journal.plan(&[failing]).unwrap();
+        journal.conclude(&[false]);
+    }
+    assert_eq!(size(), before);
+    commit(&mut rig.open("log", ""), 0..2);
+    assert_eq!(rig.read("log"), "one\ntwo\n");
 }
 
 #[test]

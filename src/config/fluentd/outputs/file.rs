@@ -100,11 +100,11 @@ fn files(section: &mut Section<'_>, path: Text, buffering: &Buffering, context: 
     };
     let path = template(section, &path.map(|path| path + ending), buffering);
     // By then Fluentd has flushed the slice, and gives what comes later a file of its own.
-    let finished = buffering.timekey.clone().map(|it| it.map(|slice| slice + USUAL_TIMEKEY_WAIT));
+    let slice = buffering.timekey.as_ref().map_or(Duration::ZERO, |slice| slice.value);
     let parts = section
         .map()
         .maybe("max_size", buffering.chunk_bytes.clone().map(|bytes| bytes.map(build::size)))
-        .maybe("max_idle", finished)
+        .with("max_idle", slice.saturating_add(USUAL_TIMEKEY_WAIT))
         .filled()
         .filter(|_| path.value.contains("${part}"));
     let [files, folders] = context.permissions.clone();

@@ -31,6 +31,7 @@ pub fn lower(
         .with("record", if is_json { "json" } else { "logfmt" })
         .maybe("single_field", section.is_on("drop_single_key").then_some("text"));
     section.ignore(&["include_thread_label"]);
+    section.refuse_if_on("time_as_integer", "times keep their fractions; remove the key");
     let settings = section
         .map()
         .with("url", url)
