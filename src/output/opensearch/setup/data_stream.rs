@@ -4,7 +4,7 @@
 use opensearch::http::Method;
 use serde_json::{Value, json};
 
-use super::{Obstacle, Outcome, ask};
+use super::{Obstacle, Outcome, ask, is_taken};
 use crate::output::Cause;
 use crate::output::opensearch::cluster::{Cluster, escaped};
 use crate::output::opensearch::reply::{Fault, request_failure};
@@ -15,6 +15,14 @@ pub fn path(name: &str) -> String {
 
 pub async fn ensure(cluster: &Cluster, name: &str) -> Outcome {
     let mut fault = create(cluster, &path(name), None).await?;
+    // Waiting would not make that index go away.
+    if fault.is_some() && is_taken(cluster, name).await? {
+        tracing::warn!(
+            name,
+            "an index or an alias has the data stream's name, and gets its records"
+        );
+        return Ok(());
+    }
     if fault.as_ref().is_some_and(|fault| fault.mentions("no matching index template")) {
         let template = json!({ "index_patterns": [name], "data_stream": {} });
         let template_path = format!("/_index_template/logweir-{}?create=true", escaped(name));
@@ -24,7 +32,7 @@ pub async fn ensure(cluster: &Cluster, name: &str) -> Outcome {
     }
     fault.map_or(Ok(()), |Fault { kind, .. }| {
         let detail = format!(
-            "cannot create the data stream ({kind}); an index, alias or template may be in its way"
+            "cannot create the data stream ({kind}); the index template that matches its name may lack `data_stream`"
         );
         Err(Obstacle::Name(Cause::new("no_data_stream", detail)))
     })

@@ -4,7 +4,7 @@ use opensearch::http::Method;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Outcome, ask, exists, put};
+use super::{Outcome, ask, exists, is_taken, put};
 use crate::output::opensearch::cluster::{Cluster, escaped};
 use crate::output::opensearch::reply::Fault;
 use crate::output::opensearch::target::{Kind, Slot, Target, Targets};
@@ -92,7 +92,7 @@ impl Rollover {
             return Ok(());
         }
         // Waiting would not make that index go away.
-        if exists(cluster, &format!("/{}/_alias", escaped(alias))).await? {
+        if is_taken(cluster, alias).await? {
             tracing::warn!(
                 alias,
                 "an index has the name of the rollover alias, and cannot roll over"

@@ -18,7 +18,7 @@ use serde_json::Value;
 use self::template::IndexTemplate;
 pub use self::template::Settings as TemplateSettings;
 use super::Settings;
-use super::cluster::{Cluster, Reply};
+use super::cluster::{Cluster, Reply, escaped};
 use super::reply::{Fault, request_failure};
 use super::site::Site;
 use super::target::{Target, Targets};
@@ -131,6 +131,11 @@ async fn ask(
 
 async fn exists(cluster: &Cluster, path: &str) -> Outcome<bool> {
     Ok(ask(cluster, Method::Get, path, None).await?.status.is_success())
+}
+
+/// Whether documents that are sent to this name already have somewhere to go.
+async fn is_taken(cluster: &Cluster, name: &str) -> Outcome<bool> {
+    exists(cluster, &format!("/{}/_alias", escaped(name))).await
 }
 
 /// `what` names the thing for the log.
