@@ -238,6 +238,13 @@ fn an_id_from_the_record_stands_unless_it_cannot_be_one() {
 }
 
 #[test]
+fn an_sts_endpoint_needs_no_scheme() {
+    let text = "[OUTPUT]\n  name es\n  match *\n  aws_auth on\n  aws_region eu-west-1
+  aws_role_arn role\n  aws_sts_endpoint sts.test\n";
+    assert!(on_classic("convert", text).expect_success().contains("https://sts.test"));
+}
+
+#[test]
 fn updates_and_cloud_credentials_reach_the_output() {
     let role = "AWS_Auth On\nAWS_Region eu-west-1\nAWS_Role_ARN arn:role\nHTTP_User unused";
     let cloud = "TLS On\nCloud_ID logs:Y2xvdWQudGVzdCRlcyRrYg==\nCloud_Auth elastic:hunter2";

@@ -67,6 +67,16 @@ fn data_streams_get_their_template_and_time() {
 }
 
 #[test]
+fn an_index_that_has_the_streams_name_goes_on_getting_its_records() {
+    let Some(cluster) = OpenSearch::find() else { return };
+    let OpenSearch { url, name } = &cluster;
+    cluster.call("PUT", name, json!({}));
+    let output = format!("@type opensearch_data_stream\nhosts {url}\ndata_stream_name {name}");
+    deliver(&output, "", &numbered(0..1));
+    assert_eq!(indices(&cluster), ["NAME"]);
+}
+
+#[test]
 fn documents_go_through_the_rollover_alias_also_after_a_restart() {
     let Some(cluster) = OpenSearch::find() else { return };
     let OpenSearch { url, name } = &cluster;
@@ -146,12 +156,22 @@ fn each_host_has_its_own_path_and_password_and_convert_prints_none() {
             "Basic aitkOnBAcy9z",
         ),
         (
+            format!("hosts http://u:hunter2%41@{address}\nindex_name a\ninclude_index_in_url true"),
+            "/a/",
+            "Basic dTpodW50ZXIyJTQx",
+        ),
+        (
+            format!("hosts {address},http://a:b@{address}\nuser u\npassword %{{hunter2}}"),
+            "/",
+            "Basic dTpodW50ZXIy",
+        ),
+        (
             format!("host {address}\npath /base\nuser u\npassword %{{hunter2}}"),
             "/base/",
             "Basic dTpodW50ZXIy",
         ),
         (
-            format!("hosts {address}\napi_key id:hunter2\ncustom_headers {{\"X-A\":\"hunter2\"}}"),
+            format!("hosts {address}\napi_key id:hunter2\ncustom_headers X-A:hunter2,Accept:old"),
             "/",
             "ApiKey aWQ6aHVudGVyMg==",
         ),
@@ -162,6 +182,7 @@ fn each_host_has_its_own_path_and_password_and_convert_prints_none() {
         assert_each_once(&requests[0].documents, 0..1);
         assert!(requests[0].headers[":request"].starts_with(&format!("POST {path}_bulk")));
         assert_eq!(requests[0].headers["authorization"], authorization);
+        assert_eq!(requests[0].headers["accept"], "application/json");
 
         let folder =
             folder_with(&[("fluent.conf", &format!("{SOURCE}<match **>\n{output}\n</match>"))]);
@@ -172,4 +193,12 @@ fn each_host_has_its_own_path_and_password_and_convert_prints_none() {
             "{printed}"
         );
     }
+}
+
+#[test]
+fn a_lifecycle_without_a_template_is_pointed_out() {
+    let text = format!("{SOURCE}<match **>\n@type elasticsearch\nenable_ilm true\n</match>");
+    let folder = folder_with(&[("fluent.conf", &text)]);
+    let said = run(logweir().current_dir(&folder).args(["check", "fluent.conf"]), "").stderr;
+    assert!(said.contains("`enable_ilm` has no effect without `template_name`"), "{said}");
 }

@@ -30,6 +30,39 @@ fn keys_and_headers_are_sent() {
 }
 
 #[test]
+fn username_replaces_the_user_of_a_url() {
+    for (mut settings, expected) in [
+        (json!({}), "Basic b2xkOnA="),
+        (json!({ "username": "id", "password": "key" }), "Basic aWQ6a2V5"),
+    ] {
+        let mock = MockBulk::start();
+        settings["urls"] = json!([mock.url.replace("//", "//old:p@")]);
+        let server = Server::with_output(mock.output(settings));
+        server.send("app", &numbered(0..1));
+        server.drain();
+        assert_eq!(mock.take_requests()[0].headers["authorization"], expected);
+    }
+}
+
+#[test]
+fn an_index_is_named_only_in_its_url_and_a_forbidden_one_holds_up_no_other() {
+    let mock = MockBulk::start();
+    mock.answer(|request| match request.headers[":request"].starts_with("POST /open/_bulk?") {
+        true => Reply::Accept,
+        false => Reply::Whole(403, ""),
+    });
+    let settings = json!({ "index": "${$.to}", "index_in_url": true });
+    let server = Server::with_output(mock.output(settings));
+    let record = |(n, to)| json!({ "n": n, "to": to });
+    let records: Vec<_> = ["shut", "open", "shut", "open"].iter().enumerate().map(record).collect();
+    server.send("app", &records);
+    server.await_metric("logweir_output_delivered_records_total", 2);
+    server.await_at_least("logweir_output_parked_records_total", 2);
+    assert_each_once(&mock.stored(), [1, 3]);
+    assert!(mock.take_requests().iter().all(|request| !request.body.contains("_index")));
+}
+
+#[test]
 fn a_record_picks_one_label_of_the_host_and_a_dead_host_holds_up_no_other() {
     let mock = MockBulk::start();
     let url = mock.url.replace("127.0.0.1", "127.0.0.${$.host}");

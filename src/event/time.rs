@@ -56,6 +56,11 @@ impl Time {
         self.seconds as f64 + f64::from(self.nanos) / 1e9
     }
 
+    /// Nanoseconds since 1970, for any time.
+    pub fn as_signed_nanos(self) -> i128 {
+        i128::from(self.seconds) * i128::from(NANOS_PER_SECOND) + i128::from(self.nanos)
+    }
+
     /// Nanoseconds since 1970, for times that this program took from the clock.
     pub fn as_nanos(self) -> u64 {
         self.seconds

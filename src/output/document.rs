@@ -205,7 +205,10 @@ impl<'a> Documents<'_, 'a> {
         }
         self.write_formatted(record.received(), None);
         self.free_key(document, "logweir_original_time");
-        json::write_string(self.out, format!("{}.{:09}", time.seconds(), time.nanos()).as_bytes());
+        let nanos = time.as_signed_nanos();
+        let (sign, size) = (if nanos < 0 { "-" } else { "" }, nanos.abs());
+        let text = format!("{sign}{}.{:09}", size / 1_000_000_000, size % 1_000_000_000);
+        json::write_string(self.out, text.as_bytes());
     }
 
     #[inline]
@@ -363,11 +366,14 @@ mod tests {
     #[test]
     fn a_time_that_no_index_can_hold_is_kept_beside_the_receive_time() {
         let mut record = batch("t", &["{}"]);
-        record.entries[0].time = Time::new(1_700_000_000_123, 0);
-        assert_eq!(
-            document(&record),
-            format!(r#"{{{NOW},"logweir_original_time":"1700000000123.000000000","tag":"t"}}"#)
-        );
+        for (time, text) in [
+            (Time::new(1_700_000_000_123, 0), "1700000000123.000000000"),
+            (Time::new(-1, 250_000_000), "-0.750000000"),
+        ] {
+            record.entries[0].time = time;
+            let expected = format!(r#"{{{NOW},"logweir_original_time":"{text}","tag":"t"}}"#);
+            assert_eq!(document(&record), expected);
+        }
     }
 
     proptest! {

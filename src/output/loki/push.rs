@@ -108,9 +108,8 @@ impl Sink for Push {
             lines.write_as(record, Value::trusted(&rest), &mut line);
 
             let (start, time) = (out.len(), record.entry.time);
-            let nanos = i128::from(time.seconds()) * 1_000_000_000 + i128::from(time.nanos());
             out.extend_from_slice(b"[\"");
-            out.extend_from_slice(itoa::Buffer::new().format(nanos).as_bytes());
+            out.extend_from_slice(itoa::Buffer::new().format(time.as_signed_nanos()).as_bytes());
             out.extend_from_slice(b"\",");
             json::write_string(out, &line);
             if metadata != b"{}" {

@@ -19,7 +19,6 @@ use crate::settings::{Error, Result};
 pub struct Access {
     tls: ClientTls,
     headers: HeaderMap,
-    has_password: bool,
     pub signer: Option<Signer>,
     pub timeout: Duration,
 }
@@ -38,7 +37,6 @@ impl Access {
         Ok(Self {
             tls,
             headers,
-            has_password: settings.password.is_some() || settings.basic_auth.is_some(),
             signer: settings.aws.as_ref().map(Signer::new).transpose()?,
             timeout: settings.timeout.map_or(Duration::from_secs(60), |timeout| timeout.0),
         })
@@ -57,17 +55,12 @@ impl Access {
             None if !self.tls.verify || url.scheme() == "http" => CertificateValidation::None,
             None => CertificateValidation::Default,
         };
-        // A URL's own user is for its node what `username` is for the others.
-        let mut headers = self.headers.clone();
-        if !url.username().is_empty() && self.has_password {
-            headers.remove(AUTHORIZATION);
-        }
         // The client takes one kind of credentials, so a password goes in as a header.
         let mut builder = TransportBuilder::new(SingleNodeConnectionPool::new(url.clone()))
             .disable_proxy()
             .timeout(self.timeout)
             .cert_validation(validation)
-            .headers(headers);
+            .headers(self.headers.clone());
         if let Some(pem) = self.tls.identity()? {
             builder = builder.auth(Credentials::Certificate(ClientCertificate::Pem(pem)));
         }

@@ -105,6 +105,22 @@ fn opening(shared: &Shared, action: Action, target: Target<'_>) -> Vec<u8> {
     line
 }
 
+/// The request for a URL that names its one index. A server may forbid naming it again.
+pub fn without_indices(request: &[u8]) -> Vec<u8> {
+    let mut out = Vec::with_capacity(request.len());
+    let mut lines = request.split_inclusive(|&byte| byte == b'\n');
+    while let Some((action, document)) = lines.next().zip(lines.next()) {
+        // The index comes first, as in `{"create":{"_index":"logs",`, and holds no quote.
+        let mut quotes = memchr::memchr_iter(b'"', action);
+        let (start, end) = quotes.nth(2).zip(quotes.nth(2)).expect("an action's index");
+        let rest = &action[end + 1..];
+        for piece in [&action[..start], rest.strip_prefix(b",").unwrap_or(rest), document] {
+            out.extend_from_slice(piece);
+        }
+    }
+    out
+}
+
 fn write_member(line: &mut Vec<u8>, key: &str, text: &str) {
     line.extend([",\"", key, "\":"].into_iter().flat_map(str::bytes));
     json::write_string(line, text.as_bytes());

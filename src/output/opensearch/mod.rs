@@ -52,6 +52,9 @@ pub struct Settings {
     timeout: Option<Period>,
     #[serde(default)]
     compression: RequestCompression,
+    /// For access rules that go by the path.
+    #[serde(default)]
+    index_in_url: bool,
 
     index: Option<Spanned<String>>,
     data_stream: Option<Spanned<String>>,

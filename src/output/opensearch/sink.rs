@@ -1,4 +1,5 @@
 //! One worker's requests: one for each cluster that its records go to, which is nearly always one.
+//! With `index_in_url` there is one for each index.
 
 use std::iter::repeat_n;
 use std::ops::Range;
@@ -32,6 +33,8 @@ pub struct Requests {
 
 struct Request {
     site: Arc<Site>,
+    /// The only index that it takes, if its URL names one.
+    only: Option<String>,
     body: Vec<u8>,
     /// The indices of the documents, in runs.
     indices: Vec<(String, usize)>,
@@ -62,10 +65,11 @@ impl Requests {
     /// The position of the request that takes the target's records, once its cluster is ready.
     fn request_for(&mut self, target: Target<'_>) -> Result<usize, Verdict> {
         let site = self.shared.sites.of(target)?;
-        let known = self.requests.iter().position(|request| Arc::ptr_eq(&request.site, &site));
-        let position = known.unwrap_or_else(|| {
-            let body = std::mem::take(&mut self.spare);
-            self.requests.push(Request { site, body, indices: Vec::new(), failure: None });
+        let only = self.shared.sites.has_index_in_url().then(|| target.index());
+        let fits = |it: &Request| Arc::ptr_eq(&it.site, &site) && it.only.as_deref() == only;
+        let position = self.requests.iter().position(fits).unwrap_or_else(|| {
+            let (body, only) = (std::mem::take(&mut self.spare), only.map(str::to_owned));
+            self.requests.push(Request { site, only, body, indices: Vec::new(), failure: None });
             self.requests.len() - 1
         });
         let Request { site, failure, .. } = &mut self.requests[position];
@@ -92,7 +96,7 @@ impl Requests {
     }
 
     /// Also gives the number of documents.
-    fn send(&mut self, Request { site, body, indices, failure }: Request) -> (Commit, usize) {
+    fn send(&mut self, Request { site, body, indices, failure, .. }: Request) -> (Commit, usize) {
         let (body, documents) = (Bytes::from(body), indices.iter().map(|(_, count)| count).sum());
         let commit = match (failure, &self.shared.repair) {
             (Some(cause), _) => Answer::Failed(cause).into(),
@@ -150,12 +154,18 @@ impl Sink for Requests {
             (self.shared.sites.is_fixed(), matches!(shares[..], [(Share::InRequest(_), _)]));
         let mut answers = Vec::new();
         for request in requests {
+            let names_index = request.only.is_some();
             let (commit, documents) = self.send(request);
             answers.push(match commit.answer {
-                // One host of many must not hold up the others.
-                Answer::Failed(cause) if !is_fixed => {
+                // One host or index of many must not hold up the others.
+                Answer::Failed(cause)
+                    if !is_fixed || (names_index && cause.reason == "forbidden") =>
+                {
                     if self.log.allows() {
-                        tracing::warn!(cause = cause.detail, "a host takes no records for now");
+                        tracing::warn!(
+                            cause = cause.detail,
+                            "a host or an index takes no records for now"
+                        );
                     }
                     vec![Verdict::Park(cause); documents].into_iter()
                 }

@@ -14,6 +14,7 @@ use serde::Deserialize;
 
 use super::Settings;
 use super::access::Access;
+use super::bulk::without_indices;
 use super::cluster::{Cluster, Reply, escaped};
 use super::repair::Knowledge;
 use super::reply::{self, Fault};
@@ -39,6 +40,7 @@ pub enum RequestCompression {
 struct Form {
     query: String,
     compression: RequestCompression,
+    index_in_url: bool,
     legacy_type: String,
     duplicates: Counter,
 }
@@ -88,6 +90,7 @@ impl Sites {
         let form = Arc::new(Form {
             query,
             compression: settings.compression,
+            index_in_url: settings.index_in_url,
             legacy_type: settings.legacy_type.clone().unwrap_or_else(|| "_doc".to_owned()),
             duplicates: context.metrics.counter(duplicates, help, &[("output", context.name)]),
         });
@@ -99,6 +102,11 @@ impl Sites {
 
     pub fn is_fixed(&self) -> bool {
         self.fixed.is_some()
+    }
+
+    /// Whether each index needs a request of its own.
+    pub fn has_index_in_url(&self) -> bool {
+        self.form.index_in_url
     }
 
     pub fn of(&self, target: Target<'_>) -> std::result::Result<Arc<Site>, Verdict> {
@@ -166,20 +174,19 @@ impl Site {
         request: &Bytes,
         with_type: bool,
     ) -> std::result::Result<Reply, Cause> {
-        let Form { query, compression, legacy_type, .. } = &*self.form;
-        let mut body = request.clone();
+        let Form { query, compression, index_in_url, legacy_type, .. } = &*self.form;
+        let mut body =
+            if *index_in_url { without_indices(request).into() } else { request.clone() };
         let mut headers = vec![(CONTENT_TYPE, "application/x-ndjson")];
         if *compression == RequestCompression::Gzip {
             body = crate::output::compression::gzip(&body, 1).into();
             headers.push((HeaderName::from_static("content-encoding"), "gzip"));
         }
         // The path's type holds for all items. It needs an index before it, which each overrides.
-        let path = match with_type.then(|| reply::first_index(request)).flatten() {
-            Some(index) => {
-                format!("/{}/{}/_bulk?{query}", escaped(&index), escaped(legacy_type))
-            }
-            None => format!("/_bulk?{query}"),
-        };
+        let index = (with_type || *index_in_url).then(|| reply::first_index(request)).flatten();
+        let segments = index.iter().chain(with_type.then_some(legacy_type));
+        let mut path: String = segments.map(|name| format!("/{}", escaped(name))).collect();
+        path.extend(["/_bulk?", query]);
         self.cluster.send(Method::Post, &path, &headers, Some(body)).await
     }
 }

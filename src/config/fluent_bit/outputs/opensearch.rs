@@ -86,7 +86,7 @@ fn credentials(section: &mut Section<'_>) -> Map {
             aws = aws
                 .with("role_arn", role)
                 .maybe("external_id", section.optional_secret("aws_external_id"))
-                .maybe("sts_endpoint", section.text("aws_sts_endpoint"));
+                .maybe("sts_endpoint", section.text("aws_sts_endpoint").map(with_scheme));
         }
         return aws.under("aws");
     }
@@ -101,6 +101,10 @@ fn credentials(section: &mut Section<'_>) -> Map {
         Some(pair) => section.map().with("basic_auth", pair),
         None => section.map().maybe("api_key", section.optional_secret("http_api_key")),
     }
+}
+
+fn with_scheme(endpoint: Text) -> Text {
+    endpoint.map(|it| if it.contains("://") { it } else { format!("https://{it}") })
 }
 
 /// The name's template, and which time it takes.

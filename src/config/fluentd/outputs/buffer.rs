@@ -211,8 +211,8 @@ fn old_form<'d>(output: &mut Section<'d>, slices: Option<&Text>) -> (Section<'d>
     let unit = units.iter().find(|(unit, _)| format.value.contains(unit));
     section.default_to("timekey", unit.map_or("86400", |(_, seconds)| seconds));
     let mut switches = output.clone();
-    if switches.flag("utc").or(switches.flag("localtime").map(|local| !local)) == Some(true) {
-        section.default_to("timekey_use_utc", "true");
+    if let Some(is_utc) = switches.flag("utc").or(switches.flag("localtime").map(|local| !local)) {
+        section.default_to("timekey_use_utc", &is_utc.to_string());
     }
     (section, keys.map(|_| "time".to_owned()))
 }

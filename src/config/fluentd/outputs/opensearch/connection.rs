@@ -16,7 +16,13 @@ use crate::settings::Node;
 /// Files say 2147483648 to mean no limit.
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(3600);
 const TLS_KEYS: &[&str] = &["ssl_*", "ca_file", "client_cert", "client_key", "client_key_pass"];
+/// They describe the requests of Fluentd's client library. Elasticsearch refuses a `compatible-with`
+/// in just one of the first two.
+const OWN_HEADERS: &[&str] = &["accept", "content-type", "accept-encoding", "content-encoding"];
 const CONTAINER_VARIABLE: &str = "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI";
+
+static LOGIN: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"//(?:%\{(.*?)\}:%\{(.*?)\}|[^/@]*)@").expect("a regex"));
 
 pub struct Connection {
     pub settings: Map,
@@ -32,18 +38,21 @@ pub fn lower(
 ) -> Connection {
     let endpoint = flavor.can_sign.then(|| section.child("endpoint")).flatten();
     let (signed_url, aws) = endpoint.map(|endpoint| aws(endpoint, context)).unzip();
-    let urls = urls(section, parameters, signed_url.flatten());
+    let mut urls = urls(section, parameters, signed_url.flatten());
+    if aws.is_none() {
+        spread_login(section, &mut urls);
+    }
     let (mut settings, mut hosts) = (section.map(), Vec::new());
     let mut is_secure = urls.iter().any(|url| url.value.starts_with("https:"));
     if let Some(id) = flavor.is_elastic.then(|| section.text("cloud_id")).flatten() {
         (hosts, is_secure) = (vec![id.value.clone()], true);
         settings.add("cloud_id", id);
     } else {
-        let mut nodes = Vec::new();
+        // A comma may have cut a password in two.
+        let (mut nodes, is_secret) = (Vec::new(), urls.iter().any(|url| url.value.contains('@')));
         for url in urls {
             let (_, host) = url.value.rsplit_once('@').unwrap_or(("", &url.value));
             hosts.push(host.to_owned());
-            let is_secret = host != url.value;
             nodes.push(if is_secret {
                 secret(section, "url", url.value)
             } else {
@@ -65,7 +74,8 @@ pub fn lower(
         .maybe("headers", headers(section))
         .maybe("tls", tls)
         .maybe("timeout", timeout.map(|timeout| timeout.map(|it| it.min(LONGEST_TIMEOUT))))
-        .maybe("compression", compresses.then_some("gzip"));
+        .maybe("compression", compresses.then_some("gzip"))
+        .maybe("index_in_url", section.is_on("include_index_in_url").then_some(true));
     section.ignore(TLS_KEYS);
     section.ignore(&["user", "password"]);
     Connection { settings, hosts: hosts.join(",") }
@@ -82,25 +92,16 @@ fn urls(
     parameters: &mut Parameters<'_>,
     signed: Option<Text>,
 ) -> Vec<Text> {
-    static ESCAPES: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r"//%\{(.*?)\}:%\{(.*?)\}@").expect("a regex"));
     let (list, host) = (section.text("hosts"), section.text_or("host", "localhost"));
     let scheme = section.choice("scheme", &["http", "https"]).unwrap_or("http");
     let port = section.integer("port").map_or(9200, |port| port.value);
     let path = section.text_or("path", "").value;
-    let list = signed.or(list).unwrap_or(host).map(|list| {
-        let escape = |found: &Captures<'_>| {
-            let [user, password] =
-                [&found[1], &found[2]].map(|it| utf8_percent_encode(it, NON_ALPHANUMERIC));
-            format!("//{user}:{password}@")
-        };
-        ESCAPES.replace_all(&list, escape).into_owned()
-    });
-    // A password is no template.
-    static USER: LazyLock<Regex> = LazyLock::new(|| Regex::new("//[^/@]*@").expect("a regex"));
-    let list = list.map(|list| {
-        USER.replace_all(&list, |user: &Captures<'_>| user[0].replace('$', "%24")).into_owned()
-    });
+    // The plugins send a password as it is written, `%41` too. Nor is it a template.
+    let escape = |found: &Captures<'_>| match found.get(1).zip(found.get(2)) {
+        Some((user, password)) => login(user.as_str(), password.as_str()),
+        None => found[0].replace('%', "%25").replace('$', "%24"),
+    };
+    let list = signed.or(list).unwrap_or(host).map(|it| LOGIN.replace_all(&it, escape).into());
     let list = parameters.timeless(section, &list);
     let nodes = list.value.split(',').map(str::trim).filter(|node| !node.is_empty());
     nodes.map(|node| list.clone().map(|_| url(node, scheme, port, &path))).collect()
@@ -126,6 +127,30 @@ fn url(node: &str, scheme: &str, port: u64, path: &str) -> String {
         .to_owned()
 }
 
+/// A URL's own user wins over `user`, whereas `username` would replace it. So if one URL has a user,
+/// `user` goes into the others.
+fn spread_login(section: &mut Section<'_>, urls: &mut [Text]) {
+    if !urls.iter().any(|url| LOGIN.is_match(&url.value)) {
+        return;
+    }
+    let (user, password) = (section.text("user"), section.text_or("password", ""));
+    let Some(user) = user else { return };
+    let [user, password] = [&user.value, &password.value].map(|it| in_braces(it).unwrap_or(it));
+    for url in urls.iter_mut().filter(|url| !LOGIN.is_match(&url.value)) {
+        url.value = url.value.replacen("//", &login(user, password), 1);
+    }
+}
+
+fn login(user: &str, password: &str) -> String {
+    let [user, password] = [user, password].map(|it| utf8_percent_encode(it, NON_ALPHANUMERIC));
+    format!("//{user}:{password}@")
+}
+
+/// The plugins' way to write a user or a password with characters that a URL cannot hold.
+fn in_braces(written: &str) -> Option<&str> {
+    written.strip_prefix("%{")?.strip_suffix('}')
+}
+
 fn credentials(section: &mut Section<'_>, flavor: Flavor) -> Map {
     let mut own = |key| flavor.is_elastic.then(|| section.optional_secret(key)).flatten();
     match (own("api_key"), own("cloud_auth")) {
@@ -146,7 +171,7 @@ fn credentials(section: &mut Section<'_>, flavor: Flavor) -> Map {
     }
     let mut unescaped = |key| {
         let written = section.peek(key)?.value;
-        let Some(inner) = written.strip_prefix("%{").and_then(|rest| rest.strip_suffix('}')) else {
+        let Some(inner) = in_braces(&written) else {
             return section.secret(key);
         };
         section.nodes(&[key]);
@@ -159,7 +184,7 @@ fn credentials(section: &mut Section<'_>, flavor: Flavor) -> Map {
 fn headers(section: &mut Section<'_>) -> Option<Map> {
     let mut headers = section.map();
     for (name, value) in section.hash("custom_headers")? {
-        if !value.value.is_empty() && !name.value.eq_ignore_ascii_case("content-encoding") {
+        if !value.value.is_empty() && !OWN_HEADERS.contains(&&*name.value.to_lowercase()) {
             headers.add(&name.value, secret(section, &name.value, value.value));
         }
     }

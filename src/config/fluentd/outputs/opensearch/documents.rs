@@ -19,7 +19,7 @@ pub fn lower(
     steps: &mut Vec<Map>,
     flavor: Flavor,
 ) -> Map {
-    let removed = comma_list(section, "remove_keys");
+    let removed = comma_list(section, "remove_keys", str::trim);
     let is_removed = |key: &str| removed.iter().any(|removed| removed.value == key);
     let tag_key =
         Some(section.text_or("tag_key", "tag")).filter(|_| section.is_on("include_tag_key"));
@@ -53,9 +53,9 @@ pub fn lower(
         )
 }
 
-fn comma_list(section: &mut Section<'_>, key: &str) -> Vec<Text> {
+fn comma_list(section: &mut Section<'_>, key: &str, trim: fn(&str) -> &str) -> Vec<Text> {
     let Some(list) = section.text(key) else { return Vec::new() };
-    let items = list.value.split(',').map(str::trim).filter(|item| !item.is_empty());
+    let items = list.value.split(',').map(trim).filter(|item| !item.is_empty());
     items.map(|item| list.clone().map(|_| item.to_owned())).collect()
 }
 
@@ -68,8 +68,12 @@ fn times(section: &mut Section<'_>, names: &Names, is_removed: bool, flavor: Fla
     if !(section.is_on("include_timestamp") || names.logstash.is_some() || is_stream) {
         return section.map().with("time_format", "none");
     }
+    if own_key.is_some() || is_stream {
+        section.refuse_if_on("time_as_integer", "remove the key, or set `time_precision 0`");
+    }
     let fraction = match digits {
         0 => String::new(),
+        _ if section.is_on("time_as_integer") => format!(".{}", "0".repeat(digits as usize)),
         1..9 => format!(".%{digits}N"),
         _ => format!(".%N{}", "0".repeat(digits as usize - 9)),
     };
@@ -87,7 +91,8 @@ fn times(section: &mut Section<'_>, names: &Names, is_removed: bool, flavor: Fla
             .skip(1)
             .all(|rest| rest.starts_with(|c| LOCAL_DIRECTIVES.contains(c)))
     });
-    let is_read = names.is_dated_by_fields || own_key.is_some() || write.is_some();
+    let is_read = (names.is_dated_by_fields || own_key.is_some() || write.is_some())
+        && format.as_ref().is_none_or(|format| can_fit(section, format));
     let first = Text { value: TIME_KEY.to_owned(), span: section.span.clone() };
     let time_from = section
         .map()
@@ -110,6 +115,16 @@ fn times(section: &mut Section<'_>, names: &Names, is_removed: bool, flavor: Fla
         .maybe("time_from", is_read.then_some(time_from))
 }
 
+/// Fluentd starts with a format in Java's letters too, and then reads no time with it.
+fn can_fit(section: &Section<'_>, format: &Text) -> bool {
+    let can_fit = format.value.contains('%');
+    if !can_fit {
+        let warning = "as in Fluentd, no time fits a `time_key_format` without `%`, so each record keeps its own";
+        section.report.warning(&format.span, warning);
+    }
+    can_fit
+}
+
 fn action(section: &mut Section<'_>, flavor: Flavor) -> Map {
     // Here `a.b` is nested too, except in the one form that has no record accessors.
     let accessor = |key: Text| match flavor.form {
@@ -125,7 +140,8 @@ fn action(section: &mut Section<'_>, flavor: Flavor) -> Map {
         .choice("write_operation", &["index", "create", "update", "upsert"])
         .unwrap_or(usual);
     let requires_id = section.is_on("emit_error_for_missing_id") && action != "index";
-    let except = comma_list(section, "remove_keys_on_update");
+    // Here a space after a comma belongs to the key.
+    let except = comma_list(section, "remove_keys_on_update", |key| key);
     let update = section
         .map()
         .maybe("except", (!except.is_empty()).then_some(except))

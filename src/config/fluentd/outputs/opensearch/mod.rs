@@ -43,7 +43,6 @@ const TUNING: &[&str] = &[
     "truncate_caches_interval",
     "time_parse_error_tag",
     "with_transporter_log",
-    "include_index_in_url",
     "http_backend",
     "http_backend_excon_nonblock",
     "validate_client_version",

@@ -1,6 +1,6 @@
 //! The name of the index or data stream.
 
-use super::parameters::{Parameters, literal};
+use super::parameters::{Parameters, USUAL_DATE, literal};
 use super::{Flavor, Form};
 use crate::config::build::{self, Map};
 use crate::config::fluentd::outputs::Buffering;
@@ -80,7 +80,7 @@ fn logstash(section: &mut Section<'_>, parameters: &mut Parameters<'_>) -> Optio
     };
     let prefix = part("logstash_prefix", "logstash");
     let separator = literal(&part("logstash_prefix_separator", "-").value);
-    let date = part("logstash_dateformat", "%Y.%m.%d");
+    let date = part("logstash_dateformat", USUAL_DATE);
     if !section.is_on("logstash_format") {
         return None;
     }

@@ -8,6 +8,9 @@ use crate::config::build::{self, Map};
 use crate::config::fluentd::outputs::Buffering;
 use crate::config::fluentd::section::{Section, Text};
 use crate::event::FieldPath;
+use crate::expression::quote;
+
+pub const USUAL_DATE: &str = "%Y.%m.%d";
 
 /// The dynamic form evaluates these too, but here they must be the same for every record.
 const FIXED: &[&str] = &[
@@ -24,6 +27,8 @@ pub struct Parameters<'b> {
     buffering: &'b Buffering,
     /// Between the `tag_parts` of the dynamic form.
     delimiter: Option<String>,
+    /// The plugin's manual has Ruby that reads it.
+    date_format: String,
     /// That of `flatten_hashes`, which is done before the output looks at a record.
     flattening: Option<Text>,
     /// Ruby that a step evaluates, each with the field in which it leaves the result.
@@ -46,6 +51,9 @@ impl<'b> Parameters<'b> {
         Self {
             buffering,
             delimiter: is_dynamic.then(|| section.text_or("delimiter", ".").value),
+            date_format: section
+                .peek("logstash_dateformat")
+                .map_or(USUAL_DATE.to_owned(), |format| format.value),
             flattening: section.is_on("flatten_hashes").then_some(separator),
             computed: Vec::new(),
         }
@@ -115,9 +123,10 @@ impl<'b> Parameters<'b> {
                     code.replace("tag_parts[", &format!("tag.split('{quoted}')["))
                 }
             };
+            let code = code.replace("@logstash_dateformat", &quote(&self.date_format));
             let key = format!("logweir_part_{}", self.computed.len() + 1);
             self.computed.push((key.clone(), written.clone().map(|_| format!("${{{code}}}"))));
-            format!("${{$.{key}}}")
+            format!("${{$.{key}:-}}")
         };
         written.clone().map(|text| CODE.replace_all(&text, replace).into_owned())
     }

@@ -72,6 +72,11 @@ pub fn lower(
     if is_stream {
         templates.push(for_stream(section, parameters, names, content, flavor));
     }
+    // Without a template, a reader of the file would wait in vain for indices to roll over.
+    if flavor.is_elastic && section.clone().is_on("enable_ilm") {
+        let when = "without `template_name` and `template_file`, or with a data stream";
+        warn_unused(section, &["enable_ilm"], when);
+    }
     section.ignore(TEMPLATE_KEYS);
     section.ignore(if flavor.is_elastic { LIFECYCLE_KEYS } else { &[] });
     templates
