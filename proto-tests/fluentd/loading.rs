@@ -239,3 +239,17 @@ fn a_root_dir_that_takes_the_buffer_off_its_volume_gets_a_warning() {
     };
     assert_eq!(["/dev/fluentd", "root"].map(warns), [true, false]);
 }
+
+#[test]
+fn refused_ruby_is_shown_unless_a_variable_is_in_it() {
+    let filter = |value: &str| {
+        let text = format!(
+            "<filter **>\n@type record_transformer\nenable_ruby\n<record>\na {value}\n</record>\n</filter>"
+        );
+        on_text("check", &text).expect_failure()
+    };
+    assert_has(&filter("${record['a'].crypt('salt')}"), &["record['a'].crypt('salt')", "`lua`"]);
+    let hidden = filter(r#""${record['a'].crypt('#{'hunter' + '2'}')}""#);
+    assert_has(&hidden, &[":10:3: cannot compile the Ruby in this line", "crypt"]);
+    assert!(!hidden.contains("hunter2"), "{hidden}");
+}

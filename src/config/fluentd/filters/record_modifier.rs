@@ -78,8 +78,11 @@ impl Modifier {
 /// Text is UTF-8 already, and outputs replace what is not.
 fn check_encoding(section: &mut Section<'_>) {
     let is_utf8 = |name: &str| name.eq_ignore_ascii_case("utf-8");
-    if let Some(text) = section.text("char_encoding").filter(|it| !it.value.split(':').all(is_utf8))
-    {
+    let Some(text) = section.text("char_encoding") else { return };
+    if text.value.eq_ignore_ascii_case("ascii-8bit:utf-8") {
+        let notice = "valid UTF-8 stays as it is; Fluentd replaces each byte that is not ASCII";
+        section.report.notice(&text.span, notice);
+    } else if !text.value.split(':').all(is_utf8) {
         let advice = "`char_encoding` can only be utf-8 here; convert the text at its sender";
         section.report.error(&text.span, advice);
     }

@@ -61,13 +61,22 @@ pub fn ruby_template(
     code: Option<&str>,
     [open, close]: [&str; 2],
 ) -> String {
+    let literal = [open, &text.value.replace("${", "#{"), close].concat();
     let template = match code {
         Some(code) => compiler.code(code).map(|_| text.value.clone()),
-        None => {
-            compiler.template_for_string(&[open, &text.value.replace("${", "#{"), close].concat())
-        }
+        None => compiler.template_for_string(&literal),
     };
-    section.checked(template.map_err(|cause| text.span.error(cause))).unwrap_or_default()
+    let error = |cause: String| {
+        let shown = code.unwrap_or(&literal).replace(char::is_control, " ");
+        // What `"#{...}"` has put in may be a salt or a key.
+        let may_hold_secret = section.report.document.origin(&text.span).is_some();
+        text.span.error(if may_hold_secret {
+            cause.replace(&format!("`{shown}`"), "this line")
+        } else {
+            cause
+        })
+    };
+    section.checked(template.map_err(error)).unwrap_or_default()
 }
 
 struct Values<'s, 'd> {
