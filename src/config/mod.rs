@@ -128,7 +128,7 @@ pub fn read_data<T: serde::de::DeserializeOwned>(path: &Path) -> Result<T> {
     yaml::deserialize(&read_text(path)?, path, Repeats::Refuse)
 }
 
-#[cfg(test)]
+#[cfg(any(test, feature = "fuzz"))]
 pub fn node_of(yaml: &str) -> Result<Node> {
     yaml::parse(yaml, Path::new("test.yaml"), Repeats::Refuse)
 }
