@@ -44,6 +44,8 @@ fn a_file_as_people_save_it_converts_like_a_clean_one() {
         format!("\u{feff}{}", clean.replace('\n', "\r\n")),
         clean.replace("  ", "\t").replace("type ", "type\t"),
         clean.replace('\n', " \t\n\n"),
+        clean.replace('\n', "\r\n").trim_end_matches('\n').to_owned(),
+        format!("# saved\r{}", clean.replace('\n', "\r")),
         format!("a comment that has lost its sign\n{clean}"),
         clean.replace("@type", "type").replace(">\n", "> # note\n").trim_end().to_owned(),
     ] {

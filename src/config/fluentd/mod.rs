@@ -30,8 +30,10 @@ use crate::settings::Result;
 
 /// `None` for a file of another dialect. Fluent Bit's may start with `@include` too.
 pub fn read(path: &Path, text: &str) -> Option<Document> {
-    let first =
-        text.lines().map(str::trim).find(|line| !line.is_empty() && !line.starts_with('#'))?;
+    let first = text
+        .split(['\n', '\r'])
+        .map(str::trim)
+        .find(|line| !line.is_empty() && !line.starts_with('#'))?;
     let has_yaml_key = first.split_whitespace().next().is_some_and(|word| word.ends_with(':'));
     if has_yaml_key || first.starts_with(['[', '{', '-', '%']) {
         return None;

@@ -34,7 +34,7 @@ impl Entries {
 
 /// `depth` counts the sections and includes around this text.
 pub fn read(path: &Path, text: &str, depth: usize, entries: &mut Entries, document: &mut Document) {
-    let text = text.replace("\r\n", "\n");
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
     let mut reader = Reader { file: path.into(), rest: &text, line: 1, column: 1, document };
     reader.body(None, depth, entries);
 }
