@@ -24,6 +24,20 @@ fn help_names_each_command_and_each_has_its_own() {
 }
 
 #[test]
+fn a_shell_completes_commands_and_flags() {
+    let script = |shell| run(logweir().args(["completions", shell]), "").expect_success();
+    for (typed, expected) in [("dead-letters rep", "replay\n"), ("drain --pat", "--patience\n")] {
+        let tab = format!(
+            "COMP_WORDS=(logweir {typed}) COMP_CWORD=2; _logweir logweir {}; echo ${{COMPREPLY[*]}}",
+            typed.split(' ').rev().collect::<Vec<_>>().join(" "),
+        );
+        let bash = run(&mut std::process::Command::new("bash"), &(script("bash") + &tab));
+        assert_eq!(bash.expect_success(), expected);
+    }
+    assert!(["zsh", "fish"].iter().all(|shell| script(shell).contains("dead-letters")));
+}
+
+#[test]
 fn version_is_the_packages() {
     let version = run(logweir().arg("--version"), "").expect_success();
     assert_eq!(version, concat!("logweir ", env!("CARGO_PKG_VERSION"), "\n"));

@@ -83,6 +83,8 @@ enum Command {
     Buffer(buffer::Command),
     /// Deliver what a data directory holds, and exit
     Drain(drain::Arguments),
+    /// Print a script that makes a shell complete commands and flags
+    Completions { shell: clap_complete::Shell },
 }
 
 impl Place {
@@ -182,6 +184,7 @@ fn carry_out(arguments: Arguments, ignored: &[String], registry: &Registry) -> R
         Some(Command::DeadLetters(command)) => dead_letters::run(command, &place, registry),
         Some(Command::Buffer(command)) => buffer::run(command, &place, registry),
         Some(Command::Drain(arguments)) => drain::run(arguments, &place, registry),
+        Some(Command::Completions { shell }) => completions(shell),
     }
 }
 
@@ -199,6 +202,13 @@ fn check(file: Option<PathBuf>, registry: &Registry) -> Result {
 
 fn convert(file: &Path) -> Result {
     Ok(io::stdout().write_all(crate::config::convert(file)?.as_bytes())?)
+}
+
+fn completions(shell: clap_complete::Shell) -> Result {
+    // The generator would panic at a closed pipe.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Arguments::command(), "logweir", &mut script);
+    Ok(io::stdout().write_all(&script)?)
 }
 
 fn status(place: &Place) -> Result {
