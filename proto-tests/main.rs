@@ -1,8 +1,8 @@
 //! Black-box tests of the binary, with real clients and services.
 //!
-//! `make test` provides `OPENSEARCH_URL`, `PROMETHEUS`, `TEST_PYTHON` and `NODE_PATH`. A test that
-//! lacks one says that it is skipped, or fails if `CI=true`. `FLUENT_BIT` and `FLUENTD` may name
-//! those programs, and `LOGWEIR` another binary to test.
+//! `make test` provides `OPENSEARCH_URL`, `PROMETHEUS`, `PROMTOOL`, `TEST_PYTHON` and `NODE_PATH`.
+//! A test that lacks one says that it is skipped, or fails if `CI=true`. `FLUENT_BIT` and `FLUENTD`
+//! may name those programs, and `LOGWEIR` another binary to test.
 
 mod accounting;
 mod backlog;
@@ -20,6 +20,7 @@ mod forward;
 mod idle;
 mod inputs;
 mod main_job;
+mod monitoring;
 mod opensearch;
 mod otlp;
 mod outputs;

@@ -24,6 +24,16 @@ provide_prometheus() {
   install_conda prometheus "prometheus>=2.34" && PROMETHEUS=$installed/bin/prometheus
 }
 
+# conda-forge's Prometheus lacks it. Debian has it in `prometheus` up to 12, and then on its own.
+provide_promtool() {
+  local package=prometheus
+  PROMTOOL=$(command -v "${PROMTOOL:-promtool}") && return
+  if apt-cache show promtool 2>/dev/null | grep -x 'Package: promtool' >/dev/null; then
+    package=promtool
+  fi
+  install_debian promtool "$package" && PROMTOOL=$installed/usr/bin/promtool
+}
+
 provide_python() {
   [[ -z ${TEST_PYTHON:-} ]] || return 0
   install_python python-clients "${python_clients[@]}" && TEST_PYTHON=$installed/bin/python
@@ -51,6 +61,7 @@ report_missing() { printf '%s' "$missing" >&2; }
 
 provide_test_environment() {
   provide PROMETHEUS Prometheus provide_prometheus
+  provide PROMTOOL promtool provide_promtool
   provide TEST_PYTHON "Python clients" provide_python
   provide NODE_PATH "Node.js client" provide_node
   provide OPENSEARCH_URL OpenSearch provide_opensearch

@@ -78,3 +78,15 @@ install_node() {
   install_with "$1" npm install --prefix "$installed" --no-package-lock \
     --ignore-scripts --no-audit --no-fund "${@:2}"
 }
+
+unpack_debian() {
+  mkdir "$installed" && cd "$installed" && apt-get download "$1" &&
+    dpkg-deb --extract ./*.deb . && rm ./*.deb
+}
+
+# install_debian NAME PACKAGE: only unpacks it, which needs no root and starts no service.
+install_debian() {
+  is_installed "$@" && return
+  have apt-get || unavailable "apt-get is not on PATH" || return
+  install_with "$1" unpack_debian "$2"
+}

@@ -26,7 +26,7 @@ pub enum Level {
     Failing,
 }
 
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 struct Usage {
     bytes: u64,
     quota: Option<u64>,
@@ -162,14 +162,25 @@ impl Account {
 
     /// Of the room that it can have now, the part that `used` bytes leave. A full one has none.
     pub fn free_part(&self, used: u64) -> f64 {
-        let (accounts, share) = (self.budget.accounts.lock(), self.budget.share());
-        let own = &accounts[self.index];
-        let others =
-            accounts.iter().map(|usage| usage.excess(share)).sum::<u64>() - own.excess(share);
-        let room =
-            (share + self.budget.pool().saturating_sub(others)).min(own.cap.unwrap_or(u64::MAX));
+        let (own, room) = self.room();
         let free = if own.level == Level::Open { room.saturating_sub(used) } else { 0 };
         free as f64 / room.max(1) as f64
+    }
+
+    /// What it can take before it is full, if the others stay as they are.
+    pub fn free_bytes(&self) -> u64 {
+        let (own, room) = self.room();
+        room.saturating_sub(own.bytes)
+    }
+
+    /// Its usage, and the most bytes that it can have now.
+    fn room(&self) -> (Usage, u64) {
+        let (accounts, share) = (self.budget.accounts.lock(), self.budget.share());
+        let own = accounts[self.index];
+        let others =
+            accounts.iter().map(|usage| usage.excess(share)).sum::<u64>() - own.excess(share);
+        let room = own.quota.unwrap_or(share + self.budget.pool().saturating_sub(others));
+        (own, room.min(own.cap.unwrap_or(u64::MAX)))
     }
 
     /// An exempt account is never full, and takes nothing from the others.
@@ -213,6 +224,7 @@ mod tests {
         let budget = Budget::new(8000, 2);
         let (greedy, modest) = (budget.open_account(), budget.open_account());
         greedy.charge(6599);
+        assert_eq!((greedy.free_bytes(), modest.free_bytes()), (1, 1001));
         assert!(!budget.under_pressure());
         greedy.charge(1);
         modest.charge(1000);
@@ -225,6 +237,7 @@ mod tests {
     fn a_quota_is_a_limit_of_its_own() {
         let budget = Budget::new(8000, 1);
         let (output, letters) = (budget.open_account(), budget.open_account_with_quota(500));
+        assert_eq!(letters.free_bytes(), 500);
         letters.charge(501);
         assert_eq!((output.level(), letters.level()), (Level::Open, Level::Full));
         letters.refund(1);

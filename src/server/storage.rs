@@ -147,6 +147,13 @@ impl Storage {
             labels,
             move || (filled.level() != crate::buffer::Level::Open).into(),
         );
+        let account = queue.account().clone();
+        self.metrics.reading(
+            "logweir_queue_free_bytes",
+            "Bytes that the queue can still take before it is full.",
+            labels,
+            move || account.free_bytes() as f64,
+        );
         self.queues
             .push((queue.clone(), crate::threads::spawn_essential("sync", || writer.run())?));
         Ok(queue)

@@ -1,0 +1,167 @@
+# promtool test rules config/monitoring/rules-test.yml
+rule_files: [rules.yml]
+evaluation_interval: 1m
+group_eval_order: [logweir-rates, logweir-baselines, logweir-streams, logweir-pipeline]
+
+tests:
+  - name: streams that change after seven steady hours
+    interval: 1m
+    input_series:
+      - { series: 'logweir_build_info{job="w", instance="a"}', values: 1x540 }
+      - { series: 'logweir_stream_bytes_total{job="w", namespace="flood"}', values: 0+6e6x420 2580e6+60e6x119 }
+      - { series: 'logweir_stream_bytes_total{job="w", namespace="loud"}', values: 0+60e6x540 }
+      - { series: 'logweir_stream_bytes_total{job="w", namespace="tiny"}', values: 0+60x420 85200+60e3x119 }
+      - { series: 'logweir_stream_bytes_total{job="w", namespace="new"}', values: _x420 0+12e6x119 }
+      - { series: 'logweir_stream_records_total{job="w", namespace="slump"}', values: 0+6000x420 2520060+60x119 }
+      - { series: 'logweir_stream_records_total{job="w", namespace="silent"}', values: 0+600x420 252000x60 stale }
+      - { series: 'logweir_stream_records_total{job="w", namespace="batch"}', values: _x300 0+600x120 72000x60 }
+      - { series: 'logweir_stream_records_total{job="w", overflow="true"}', values: 0+600x420 252000x119 }
+      # Its senders move to another replica, which is no change.
+      - { series: 'logweir_stream_records_total{job="w", instance="a", namespace="moved"}', values: 0+600x420 stale }
+      - { series: 'logweir_stream_records_total{job="w", instance="b", namespace="moved"}', values: _x420 0+600x120 }
+      # Nothing of this job is scraped any more, which says nothing about its streams.
+      - { series: 'logweir_stream_records_total{job="gone", namespace="shop"}', values: 0+600x420 stale }
+    promql_expr_test:
+      # Neither the start of the rules nor the steady hours raise anything.
+      - { expr: 'count_over_time(ALERTS{alertstate="firing"}[7h])', eval_time: 419m, exp_samples: [] }
+      # The alert outlasts the series.
+      - expr: ALERTS{alertname="LogweirStreamSilent"}
+        eval_time: 495m
+        exp_samples:
+          - value: 1
+            labels: ALERTS{alertname="LogweirStreamSilent", alertstate="firing", severity="warning", job="w", namespace="silent"}
+    alert_rule_test:
+      - alertname: LogweirStreamSurge
+        eval_time: 450m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: w, namespace: flood }
+            exp_annotations:
+              summary: A stream logs 1MB/s, over three times its usual high.
+              action: See what it logs, and tell its owner.
+          - exp_labels: { severity: warning, job: w, namespace: new }
+            exp_annotations:
+              summary: A stream logs 200kB/s, over three times its usual high.
+              action: See what it logs, and tell its owner.
+      - alertname: LogweirStreamSlump
+        eval_time: 450m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: w, namespace: slump }
+            exp_annotations:
+              summary: A stream logs 1 records/s, under a quarter of its usual low.
+              action: Look for pods that are gone, and for node agents that are stuck.
+      - alertname: LogweirStreamSilent
+        eval_time: 450m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: w, namespace: silent }
+            exp_annotations:
+              summary: A stream that always logs has gone silent.
+              action: Check that its pods run, and that their node agents reach logweir.
+
+  - name: a share of 5xx that rises, one that is always high, and one of few requests
+    interval: 1m
+    input_series:
+      - { series: 'http_responses_total{namespace="rising", code="200"}', values: 0+540x150 }
+      - { series: 'http_responses_total{namespace="rising", code="503"}', values: _x120 0+60x30 }
+      - { series: 'http_responses_total{namespace="always", code="200"}', values: 0+540x150 }
+      - { series: 'http_responses_total{namespace="always", code="500"}', values: 0+60x150 }
+      - { series: 'http_responses_total{namespace="few", code="200"}', values: 0+5x150 }
+      - { series: 'http_responses_total{namespace="few", code="500"}', values: _x120 0+5x30 }
+    alert_rule_test:
+      - { alertname: LogweirServerErrorsRising, eval_time: 2h, exp_alerts: [] }
+      - alertname: LogweirServerErrorsRising
+        eval_time: 150m
+        exp_alerts:
+          - exp_labels: { severity: warning, namespace: rising }
+            exp_annotations:
+              summary: 10% of the logged responses are 5xx.
+              action: Search the service's logs for the failing requests.
+
+  - name: an outage that fills the buffer in 150 minutes
+    interval: 1m
+    input_series:
+      - { series: 'logweir_output_up{output="logs"}', values: 0x160 }
+      - { series: 'logweir_output_up{output="blip"}', values: 1x20 0x5 1x130 }
+      - { series: 'logweir_queue_free_bytes{queue="output.logs"}', values: 9437184000-62914560x150 0x10 }
+      - { series: 'logweir_queue_free_bytes{queue="parked.logs"}', values: 9437184000-62914560x150 0x10 }
+      - { series: 'logweir_queue_free_bytes{queue="output.slow"}', values: 9e9-1e6x160 }
+      - { series: 'logweir_queue_free_bytes{queue="output.draining"}', values: 1e6+1e6x160 }
+      - { series: 'logweir_queue_full{queue="output.logs"}', values: 0x149 1x10 }
+      - { series: 'logweir_queue_oldest_record_age_seconds{queue="output.logs"}', values: 0+60x160 }
+      - { series: 'logweir_queue_oldest_record_age_seconds{queue="dead-letters"}', values: 0+60x160 }
+    alert_rule_test:
+      - alertname: LogweirOutputDown
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: { severity: warning, output: logs }
+            exp_annotations:
+              summary: The requests of the output logs fail.
+              action: The log has the cause. Records wait in the buffer meanwhile.
+      - alertname: LogweirBufferFillingUp
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: { severity: warning, queue: output.logs }
+            exp_annotations:
+              summary: output.logs will be full in 2h 0m 0s.
+              action: Mend what holds its records back, or raise buffer.max_size and reload.
+      - { alertname: LogweirOldQueuedData, eval_time: 15m, exp_alerts: [] }
+      - alertname: LogweirOldQueuedData
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: { severity: warning, queue: output.logs }
+            exp_annotations:
+              summary: A record has waited in output.logs for 30m 0s.
+              action: The log tells why. `logweir buffer ls --tag '**'` tells whose records wait.
+      - { alertname: LogweirBufferFull, eval_time: 149m, exp_alerts: [] }
+      - { alertname: LogweirBufferFillingUp, eval_time: 156m, exp_alerts: [] }
+      - alertname: LogweirBufferFull
+        eval_time: 156m
+        exp_alerts:
+          - exp_labels: { severity: critical, queue: output.logs }
+            exp_annotations:
+              summary: output.logs is full, or its disk refuses writes.
+              action: Raise buffer.max_size and reload, or remove junk with `logweir buffer purge`.
+
+  - name: faults that come at minute 10 and are mended at minute 20
+    interval: 1m
+    input_series:
+      - { series: 'logweir_queue_records{queue="dead-letters"}', values: 0x9 3x9 0x70 }
+      - { series: 'logweir_queue_records{queue="output.logs"}', values: 500x90 }
+      - { series: 'logweir_config_current{instance="a"}', values: 1x9 0x9 1x70 }
+      - { series: 'up{job="w", instance="b"}', values: 1x9 0x9 1x70 }
+      - { series: 'logweir_build_info{job="w", instance="b"}', values: 1x9 stale _x9 1x70 }
+      - { series: 'up{job="other", instance="c"}', values: 0x90 }
+      # One repair that starts the series, and another at minute 60.
+      - { series: 'logweir_opensearch_repaired_records_total{field="user"}', values: _x10 1x49 2x30 }
+    promql_expr_test:
+      - { expr: ALERTS, eval_time: 9m, exp_samples: [] }
+      - { expr: ALERTS, eval_time: 50m, exp_samples: [] }
+    alert_rule_test:
+      - alertname: LogweirDeadLetters
+        eval_time: 18m
+        exp_alerts:
+          - exp_labels: { severity: warning, queue: dead-letters }
+            exp_annotations:
+              summary: 3 records were refused and set aside.
+              action: See `logweir dead-letters ls`, mend the cause, and replay or purge them.
+      - alertname: LogweirReloadFailed
+        eval_time: 18m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: a }
+            exp_annotations:
+              summary: a has refused its new configuration, and runs the old one.
+              action: Mend it before the next restart. `logweir reload` gives the cause.
+      - alertname: LogweirDown
+        eval_time: 18m
+        exp_alerts:
+          - exp_labels: { severity: critical, job: w, instance: b }
+            exp_annotations:
+              summary: b does not answer.
+              action: Read the end of its log. Its buffer is delivered when it starts again.
+      - alertname: LogweirRepairs
+        eval_time: 18m
+        exp_alerts: &repaired
+          - exp_labels: { severity: info, field: user }
+            exp_annotations:
+              summary: OpenSearch refuses a field, which is indexed as text in logweir_repaired.
+              action: Rename or convert the field that the labels name, or map it in a template.
+      - { alertname: LogweirRepairs, eval_time: 65m, exp_alerts: *repaired }
