@@ -30,6 +30,10 @@ routes:
       volume:
         labels: { namespace: $.kubernetes.namespace_name }
 
+    # Limits nobody until it gets a `rate`, or you run `logweir throttle NAMESPACE 100/s`.
+    - match: app.**
+      quota: { key: $.kubernetes.namespace_name }
+
     - to: [logs]
 
 outputs:

@@ -6,6 +6,7 @@ mod lua_modules;
 mod multiline;
 mod parse;
 mod privacy;
+mod quota;
 mod rewrite_tag;
 mod steps;
 mod transform;

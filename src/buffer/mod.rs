@@ -26,6 +26,7 @@ mod model;
 mod queue;
 mod recovery;
 mod repeats;
+mod share;
 mod sieve;
 #[cfg(test)]
 mod tests;
@@ -43,6 +44,7 @@ use fs::FileSystem;
 pub use inspect::{Snapshot, Soundness};
 pub use lease::{Lease, Want};
 pub use queue::{Haste, Queue, Ticket};
+pub use share::{Claim, Share};
 pub use writer::Writer;
 
 use crate::metrics::Metrics;

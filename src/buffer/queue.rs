@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, VecDeque};
 use std::io;
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
@@ -61,6 +61,7 @@ pub struct Queue {
     pub(super) claiming: Mutex<Option<ChunkFile>>,
     pub(super) cursor: Mutex<Cursor>,
     pub(super) gauges: Gauges,
+    appended: AtomicU64,
     flowing: AtomicBool,
     pub(super) slow_disk: AtomicBool,
 }
@@ -182,6 +183,7 @@ impl Queue {
             synced: watch::Sender::new(0),
             claiming: Mutex::new(None),
             gauges,
+            appended: AtomicU64::new(0),
             flowing: AtomicBool::new(false),
             slow_disk: AtomicBool::new(false),
         };
@@ -249,6 +251,11 @@ impl Queue {
         self.gauges.records.get().max(0).cast_unsigned()
     }
 
+    /// Records that were appended since it was opened.
+    pub(super) fn appended(&self) -> u64 {
+        self.appended.load(Ordering::Acquire)
+    }
+
     /// Stops counting records that stay in the files a while longer. Their lease must be told, with
     /// [`Lease::skip_settling`](super::Lease::skip_settling).
     pub fn settle_early(&self, records: u64) {
@@ -290,7 +297,9 @@ impl Queue {
     pub fn append(self: &Arc<Self>, frames: Vec<Frame>, haste: Haste) -> Ticket {
         let bytes: u64 =
             frames.iter().map(|frame| FRAME_HEADER_BYTES + frame.payload.len() as u64).sum();
-        self.gauges.records.add(frames.iter().map(Frame::records).sum::<u64>() as i64);
+        let records = frames.iter().map(Frame::records).sum::<u64>();
+        self.gauges.records.add(records as i64);
+        self.appended.fetch_add(records, Ordering::Release);
         self.charge(bytes);
         let mut state = self.state.lock();
         self.progress.wait_while(&mut state, |state| state.pending_bytes > MAX_PENDING_BYTES);

@@ -11,6 +11,7 @@ mod run;
 mod send;
 mod signals;
 mod test;
+mod throttle;
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -75,6 +76,8 @@ enum Command {
     Status,
     /// Make a running server read its configuration again, and wait for the outcome
     Reload,
+    /// Limit a key's rate on a running server; without a key, list those that are limited
+    Throttle(throttle::Arguments),
     /// See, replay or delete the records that were refused
     #[command(subcommand)]
     DeadLetters(dead_letters::Command),
@@ -181,6 +184,7 @@ fn carry_out(arguments: Arguments, ignored: &[String], registry: &Registry) -> R
         Some(Command::Send(arguments)) => send::send(&arguments),
         Some(Command::Status) => status(&place),
         Some(Command::Reload) => reload(&place),
+        Some(Command::Throttle(arguments)) => throttle::run(arguments, &place),
         Some(Command::DeadLetters(command)) => dead_letters::run(command, &place, registry),
         Some(Command::Buffer(command)) => buffer::run(command, &place, registry),
         Some(Command::Drain(arguments)) => drain::run(arguments, &place, registry),

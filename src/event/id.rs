@@ -34,8 +34,13 @@ impl RecordId {
     /// their seconds and their position.
     #[inline]
     pub fn continues(self, before: Self) -> bool {
-        let (differences, position) = (self.0 ^ before.0, |id: Self| id.0 & ((1 << 24) - 1));
-        differences >> 96 == 0 && position(self) > position(before)
+        (self.0 ^ before.0) >> 96 == 0 && self.position() > before.position()
+    }
+
+    /// The record's place in its frame.
+    #[inline]
+    pub fn position(self) -> u32 {
+        self.0 as u32 & ((1 << 24) - 1)
     }
 
     /// Gives `entries` this id and the ones after it, and moves on past them.

@@ -87,8 +87,15 @@ impl Template {
         Self(vec![Part::Lookup { source: Source::Field(path), fallback: String::new() }])
     }
 
+    pub fn fields(&self) -> impl Iterator<Item = &FieldPath> {
+        self.0.iter().filter_map(|part| match part {
+            Part::Lookup { source: Source::Field(path), .. } => Some(path),
+            _ => None,
+        })
+    }
+
     pub fn uses_fields(&self) -> bool {
-        self.0.iter().any(|part| matches!(part, Part::Lookup { source: Source::Field(_), .. }))
+        self.fields().next().is_some()
     }
 
     /// Whether it is the same for every record.
@@ -110,13 +117,9 @@ impl Template {
 
     /// A renderer for the records of one batch.
     pub fn renderer<'t, 'a>(&'t self) -> Renderer<'t, 'a> {
-        let fields = self.0.iter().filter_map(|part| match part {
-            Part::Lookup { source: Source::Field(path), .. } => Some(path.reader()),
-            _ => None,
-        });
         Renderer {
             template: self,
-            fields: fields.collect(),
+            fields: self.fields().map(FieldPath::reader).collect(),
             times: Vec::new(),
             tag: None,
             capitalizes_groups: false,

@@ -10,6 +10,7 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
+use super::pauses::{self, Pauses};
 use super::{Feed, Hub, Inbox};
 use crate::buffer::Ticket;
 use crate::metrics::{Counter, Histogram, Metrics, Throttle};
@@ -41,6 +42,7 @@ pub(super) struct Entrance {
     /// A stopped input holds no sender back, so that what they have written can be stored.
     stop: CancellationToken,
     is_closed: AtomicBool,
+    pub pauses: Pauses,
     pub records: Counter,
     pub bytes: Counter,
     ack_seconds: Histogram,
@@ -76,6 +78,7 @@ impl Port {
             name: input.to_owned(),
             stop,
             is_closed: AtomicBool::new(false),
+            pauses: Pauses::default(),
             records: records_counter(metrics, input),
             bytes: metrics.counter(
                 "logweir_input_bytes_total",
@@ -127,11 +130,16 @@ impl Port {
 
     /// While this is false, every frame is admitted.
     pub fn under_pressure(&self) -> bool {
-        self.0.hub.budget.under_pressure() && !self.0.stop.is_cancelled()
+        (self.0.hub.budget.under_pressure() || self.0.pauses.has_any())
+            && !self.0.stop.is_cancelled()
     }
 
     pub fn admits(&self, tag: &str) -> bool {
-        !self.under_pressure() || {
+        !self.under_pressure() || (!self.0.pauses.holds(tag) && self.has_room_for(tag))
+    }
+
+    fn has_room_for(&self, tag: &str) -> bool {
+        !self.0.hub.budget.under_pressure() || {
             let shared = self.0.hub.current();
             shared.entrances.get(&self.0.id).is_none_or(|way| shared.gate.admits(way.route, tag))
         }
@@ -143,7 +151,9 @@ impl Port {
         let admitted = async {
             while !self.admits(tag) {
                 // A penalty ends without any change.
-                let _ = tokio::time::timeout(Duration::from_secs(1), changes.changed()).await;
+                let is_paused = self.0.pauses.has_any();
+                let patience = if is_paused { pauses::LOOK_EVERY } else { Duration::from_secs(1) };
+                let _ = tokio::time::timeout(patience, changes.changed()).await;
             }
         };
         self.0.stop.run_until_cancelled(admitted).await;

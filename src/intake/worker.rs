@@ -8,16 +8,17 @@ use std::time::Instant;
 use smallvec::SmallVec;
 
 use super::Shared;
+use super::claims::Claims;
 use super::gate::Fed;
 use super::holds::Replaced;
 use super::port::Entrance;
 use super::replay::Resumption;
-use crate::buffer::{DeadLetter, FrameBuilder, Haste, Level, Queue, Ticket};
+use crate::buffer::{Claim, DeadLetter, FrameBuilder, Haste, Level, Queue, Ticket};
 use crate::event::msgpack::{self, MAX_DEPTH, write};
 use crate::event::{Batch, Entry, RecordId, Slice, Store, Tag, Time};
 use crate::net::Peer;
 use crate::route::{Destination, RouteTable, Router, Start};
-use crate::stage::{Holding, Trail};
+use crate::stage::{Holding, Pause, Trail};
 
 pub struct Worker {
     router: Router,
@@ -44,6 +45,9 @@ struct Packer {
     holding: SmallVec<[Start; 2]>,
     held_builder: FrameBuilder,
     replaced: Replaced,
+    /// What the stages ask of the current batch's sender.
+    pause: Option<Pause>,
+    claims: Claims,
 }
 
 impl Worker {
@@ -63,6 +67,8 @@ impl Worker {
             holding: SmallVec::new(),
             held_builder: FrameBuilder::default(),
             replaced: Replaced::default(),
+            pause: None,
+            claims: Claims::default(),
         };
         Self { router, packer }
     }
@@ -123,6 +129,7 @@ impl Worker {
         note: &[u8],
     ) -> u64 {
         (self.packer.awaited, self.packer.moving, self.packer.dead_records) = (true, true, 0);
+        self.packer.claims.start_batch();
         match resumption {
             Some(Resumption::Step(step)) => self.router.run(batch, step, &mut self.packer),
             Some(Resumption::Held(step, trail)) => {
@@ -173,6 +180,8 @@ impl Worker {
             self.packer.shared.gate.is_watching().then(|| (batch.tag.clone(), batch.size()));
         self.packer.batch_fed.clear();
         self.packer.dead_bytes = 0;
+        self.packer.pause = None;
+        self.packer.claims.start_batch();
         place(self, batch);
         if let Some(((tag, size), route)) = watched.zip(route) {
             let Packer { shared, dead_bytes, batch_fed, .. } = &self.packer;
@@ -253,9 +262,11 @@ impl Packer {
         self.output_note.clear();
         tickets.extend(
             self.job_fed
-                .drain(..)
-                .map(|(target, queue)| queue.append(self.builders[target].finish(), haste)),
+                .iter()
+                .map(|(target, queue)| queue.append(self.builders[*target].finish(), haste)),
         );
+        self.claims.settle(&self.job_fed);
+        self.job_fed.clear();
         if !self.replaced.is_empty() {
             self.shared.joined.lock().push((tickets.clone(), std::mem::take(&mut self.replaced)));
         }
@@ -274,7 +285,10 @@ impl Destination for Packer {
             {
                 drops.inc_by(batch.len() as u64)
             }
-            _ => self.push(output, batch, &self.output_note.clone()),
+            _ => {
+                self.claims.note_queued(output, batch);
+                self.push(output, batch, &self.output_note.clone());
+            }
         }
     }
 
@@ -307,6 +321,14 @@ impl Destination for Packer {
         self.shared.holds[&step].remove_stored(batch, trail);
         // The first copies may not be synced yet.
         self.rely_on(step);
+    }
+
+    fn pause_sender(&mut self, pause: Pause) {
+        pause.extend(&mut self.pause);
+    }
+
+    fn claim(&mut self, id: RecordId, claim: Arc<Claim>) {
+        self.claims.add(id, claim);
     }
 
     fn is_crowded(&self, step: Start) -> bool {
@@ -371,7 +393,11 @@ impl Feed<'_> {
     fn receive(&mut self, batch: Batch, place: impl FnOnce(&mut Worker, Batch)) {
         self.entrance.records.inc_by(batch.len() as u64);
         self.entrance.bytes.inc_by(batch.size() as u64);
+        let tag = batch.tag.clone();
         self.worker.watched(self.route, batch, place);
+        if let Some(pause) = self.worker.packer.pause.take() {
+            self.entrance.pauses.add(tag, pause);
+        }
     }
 }
 

@@ -15,10 +15,10 @@ use foldhash::HashMap;
 use twox_hash::XxHash3_64;
 
 use super::{Action, OnError, RouteTable, StageStep, Target};
-use crate::buffer::DeadLetter;
-use crate::event::{Batch, Entry, Store, Tag};
+use crate::buffer::{Claim, DeadLetter};
+use crate::event::{Batch, Entry, RecordId, Store, Tag};
 use crate::metrics::{Counter, Metrics, Throttle};
-use crate::stage::{Emitted, Emitter, Failure, Holding, Resume, Stage, Trail};
+use crate::stage::{Emitted, Emitter, Failure, Holding, Pause, Resume, Stage, Trail};
 
 /// How often a record may be given a new tag.
 const MAX_HOPS: usize = 10;
@@ -46,6 +46,12 @@ pub trait Destination {
 
     /// Takes out of a resend what the step has stored already.
     fn remove_stored(&mut self, _step: Start, _batch: &mut Batch, _trail: Trail) {}
+
+    /// See [`Emitter::pause_sender`].
+    fn pause_sender(&mut self, _pause: Pause) {}
+
+    /// See [`Emitter::claim`].
+    fn claim(&mut self, _id: RecordId, _claim: Arc<Claim>) {}
 
     /// Whether the step should give up what it holds, to make room.
     fn is_crowded(&self, _step: Start) -> bool {
@@ -371,6 +377,8 @@ impl Router {
         for (reason, records) in emitted.dropped {
             self.count(DROPPED, at, reason, records);
         }
+        emitted.pause.into_iter().for_each(|pause| destination.pause_sender(pause));
+        emitted.claims.into_iter().for_each(|(id, claim)| destination.claim(id, claim));
         for join in emitted.joins {
             let journey = Journey::on_trail(at, join.trail).resumed(join.resume, stage);
             self.waiting.push_back((join.batch, journey));

@@ -11,9 +11,9 @@ use serde_json::{Map, Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio_util::sync::CancellationToken;
 
-use super::Desk;
 use super::fluentd::Monitor;
 use super::upkeep::{Chore, Upkeep};
+use super::{Desk, Throttling};
 use crate::buffer::Queue;
 use crate::net::{self, Address, Stream};
 use crate::route::RouteTable;
@@ -28,6 +28,7 @@ const PATIENCE: Duration = Duration::from_secs(10);
 pub enum Request {
     Status,
     Reload,
+    Throttle(Throttling),
     Perform { chore: Chore },
 }
 
@@ -78,6 +79,10 @@ async fn answer(mut stream: Stream, desk: Desk) -> io::Result<()> {
             Ok(Request::Status) => Ok(desk.status().to_json()),
             Ok(Request::Reload) => {
                 desk.reload().await.map(|done| json!(done)).map_err(io::Error::other)
+            }
+            Ok(Request::Throttle(throttling)) => {
+                let standings = throttling.apply(&desk.status().table);
+                standings.map(|standings| json!(standings)).map_err(io::Error::other)
             }
             Ok(Request::Perform { chore }) => {
                 let report = report.clone();

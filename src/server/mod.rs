@@ -15,6 +15,7 @@ mod stages;
 mod storage;
 #[cfg(test)]
 mod tests;
+mod throttles;
 mod upkeep;
 
 use std::io;
@@ -27,6 +28,7 @@ pub use pipeline::Pipeline;
 pub use registry::Registry;
 pub use rehearsal::Rehearsal;
 pub use reload::{Loader, Successor};
+pub use throttles::{Change, Throttling};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout_at};

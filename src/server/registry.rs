@@ -46,6 +46,7 @@ impl Registry {
             .stage("rename_keys", stage::edit::rename_keys::build)
             .stage("rewrite_tag", stage::rewrite_tag::build)
             .stage("fingerprint", stage::fingerprint::build)
+            .stage("quota", stage::quota::build)
             .stage("redact", stage::redact::build)
             .stage("sample", stage::sample::build)
             .stage("transform", stage::transform::build)

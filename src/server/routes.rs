@@ -264,7 +264,8 @@ impl Compiler<'_> {
             None => {
                 let build =
                     || self.registry.stages[kind](settings, &StageContext { name, metrics });
-                let (factory, origin) = Origin::trace(kind, settings, build)?;
+                let (mut factory, origin) = Origin::trace(kind, settings, build)?;
+                self.earlier.factory(name).into_iter().for_each(|earlier| factory.inherit(earlier));
                 stages::Built::new(Arc::from(factory), origin, self.workers)?
             }
         };

@@ -46,6 +46,10 @@ impl Lineage {
         self.0.insert(step.to_owned(), built);
     }
 
+    pub fn factory(&self, step: &str) -> Option<&dyn StageFactory> {
+        Some(&*self.0.get(step)?.factory)
+    }
+
     pub fn unchanged(
         &self,
         step: &str,

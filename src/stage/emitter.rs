@@ -10,7 +10,9 @@ use std::sync::atomic::Ordering;
 
 use twox_hash::XxHash3_64;
 
+use super::Pause;
 use super::held::{Held, HoldGroup, Join, Trail};
+use crate::buffer::Claim;
 use crate::event::{Batch, ByTag, Entry, Record, RecordId, Slice, Store, Tag, TagError};
 
 /// Where a record goes on.
@@ -78,6 +80,8 @@ pub struct Emitted {
     pub joined: u64,
     pub dropped: Vec<(&'static str, u64)>,
     pub created: u64,
+    pub pause: Option<Pause>,
+    pub claims: Vec<(RecordId, Arc<Claim>)>,
 }
 
 impl<'a> Emitter<'a> {
@@ -191,6 +195,17 @@ impl<'a> Emitter<'a> {
             .get_or_insert_with(|| (Vec::new(), HoldGroup::new(&self.source.tag, self.trail)));
         entries.push(Some(*record.entry));
         Held { id: record.entry.id, group: group.clone(), slot: entries.len() - 1 }
+    }
+
+    /// Makes the next frames wait that arrive as this batch's records did: by that input and tag.
+    pub fn pause_sender(&mut self, pause: Pause) {
+        pause.extend(&mut self.emitted.pause);
+    }
+
+    /// Has a record charged to the claim's share, in each output's queue that it reaches.
+    #[inline]
+    pub fn claim(&mut self, id: RecordId, claim: Arc<Claim>) {
+        self.emitted.claims.push((id, claim));
     }
 
     /// The id of one of several records made from `parent`. A script may split a resent record

@@ -77,7 +77,7 @@ impl Labels {
     }
 }
 
-fn template(text: &str) -> std::result::Result<Template, String> {
+pub fn template(text: &str) -> std::result::Result<Template, String> {
     match (text.contains("${"), text.starts_with('$')) {
         (true, _) => Template::parse(text, &Features::default()),
         (false, true) => text.parse().map(Template::field),

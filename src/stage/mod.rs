@@ -13,6 +13,8 @@ pub mod log_to_metrics;
 pub mod lua;
 pub mod multiline;
 pub mod parse;
+mod pause;
+pub mod quota;
 pub mod redact;
 pub mod rewrite_tag;
 pub mod sample;
@@ -24,6 +26,7 @@ use std::time::Instant;
 
 pub use emitter::{Emitted, Emitter, Failure, Resume, To};
 pub use held::{Held, HoldGroup, Holding, Join, Sighting, Trail, Visit};
+pub use pause::{Brake, Pause};
 
 use crate::event::Batch;
 use crate::metrics::Metrics;
@@ -64,6 +67,15 @@ pub trait StageFactory: Send + Sync {
     /// unchanged.
     fn is_outdated(&self) -> bool {
         false
+    }
+
+    /// Takes over from the stage of the same step that a reload replaces. The reload may still fail,
+    /// so `earlier` must stay as it is.
+    fn inherit(&mut self, _earlier: &dyn StageFactory) {}
+
+    /// Where `logweir throttle` reaches it.
+    fn quota(&self) -> Option<&quota::Quota> {
+        None
     }
 
     /// What `logweir check` says about it, a line each.

@@ -13,6 +13,7 @@ mod parser;
 mod record_modifier;
 mod rewrite_tag;
 mod stdout;
+mod throttle;
 mod type_converter;
 
 use super::document::Kind;
@@ -35,6 +36,7 @@ const PLUGINS: &[(&str, Lower)] = &[
     ("record_modifier", record_modifier::lower),
     ("rewrite_tag", rewrite_tag::lower),
     ("stdout", stdout::lower),
+    ("throttle", throttle::lower),
     ("type_converter", type_converter::lower),
 ];
 

@@ -11,6 +11,7 @@ pub(super) mod record_modifier;
 mod record_transformer;
 pub mod rename_key;
 mod stdout;
+mod throttle;
 
 use super::context::Context;
 use super::section::Section;
@@ -32,6 +33,7 @@ const PLUGINS: &[(&str, Lower)] = &[
     ("record_modifier", record_modifier::lower),
     ("record_transformer", record_transformer::lower),
     ("stdout", stdout::lower),
+    ("throttle", throttle::lower),
 ];
 
 pub fn lower(mut section: Section<'_>, context: &mut Context) -> Vec<Map> {

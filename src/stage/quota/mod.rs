@@ -1,0 +1,241 @@
+//! Limits the rate of each key, and its share of the buffer.
+//!
+//! All workers share one ledger, and lock it once for each run of neighbours with the same key.
+//! Nothing here waits: to slow a key, its records pass and the intake pauses their senders.
+
+mod bucket;
+mod ledger;
+mod rate;
+mod report;
+mod settings;
+mod throttles;
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Instant;
+
+use parking_lot::Mutex;
+pub use rate::Rate;
+pub use settings::Settings;
+pub use throttles::Standing;
+
+use self::ledger::{Account, Ledger};
+use self::report::{Cause, Report};
+use self::settings::{Excess, Policy, cut};
+use super::{Emitter, Resume, Stage, StageContext, StageFactory, To};
+use crate::event::{Batch, Record};
+use crate::metrics::{Counter, Gauge, Throttle};
+use crate::settings::{Period, Result, Spanned};
+
+/// The key of all records in a step without `key`.
+const EVERYTHING: &str = "all";
+
+#[derive(Clone)]
+pub struct Quota {
+    step: Arc<str>,
+    policy: Arc<Policy>,
+    ledger: Arc<Mutex<Ledger>>,
+    excess_records: Counter,
+    excess_bytes: Counter,
+    keys: Gauge,
+    log: Arc<Throttle>,
+}
+
+pub fn build(settings: Settings, context: &StageContext<'_>) -> Result<Quota> {
+    let (policy, metrics) = (Policy::new(settings)?, context.metrics);
+    let labels = [("step", context.name), ("action", policy.excess.name())];
+    Ok(Quota {
+        step: context.name.into(),
+        policy: policy.into(),
+        ledger: Arc::default(),
+        excess_records: metrics.counter(
+            "logweir_quota_excess_records_total",
+            "Records over a quota.",
+            &labels,
+        ),
+        excess_bytes: metrics.counter(
+            "logweir_quota_excess_bytes_total",
+            "Bytes of MessagePack in the records over a quota.",
+            &labels,
+        ),
+        keys: metrics.gauge("logweir_quota_keys", "Keys that a quota tracks.", &labels[..1]),
+        log: Arc::default(),
+    })
+}
+
+impl StageFactory for Quota {
+    fn instantiate(&self) -> Result<Box<dyn Stage>> {
+        Ok(Box::new(self.clone()))
+    }
+
+    fn retags(&self) -> bool {
+        matches!(self.policy.excess, Excess::Route(_))
+    }
+
+    fn routes(&self) -> Vec<Spanned<String>> {
+        match &self.policy.excess {
+            Excess::Route(route) => vec![route.clone()],
+            _ => Vec::new(),
+        }
+    }
+
+    fn inherit(&mut self, earlier: &dyn StageFactory) {
+        if let Some(earlier) = earlier.quota() {
+            self.ledger = earlier.ledger.clone();
+        }
+    }
+
+    fn quota(&self) -> Option<&Quota> {
+        Some(self)
+    }
+}
+
+impl Stage for Quota {
+    fn process(&mut self, batch: &Batch, out: &mut Emitter<'_>) {
+        let (now, Policy { key, usual, overrides, .. }) = (Instant::now(), &*self.policy);
+        let is_idle =
+            usual.is_free() && overrides.is_empty() && self.ledger.lock().throttles.is_empty();
+        let Some(template) = key.as_ref().filter(|_| !is_idle) else {
+            return self.judge(EVERYTHING, batch, 0..batch.len(), now, out);
+        };
+        let keyed = if template.uses_fields() { batch.len() } else { 1 };
+        let (mut renderer, mut start) = (template.renderer(), 0);
+        let (mut key, mut next) = (String::new(), String::new());
+        for (position, record) in batch.records().take(keyed).enumerate() {
+            next.clear();
+            renderer.render(record, record.entry.time, None, &mut next);
+            if next != key {
+                self.judge(cut(&key), batch, start..position, now, out);
+                std::mem::swap(&mut key, &mut next);
+                start = position;
+            }
+        }
+        self.judge(cut(&key), batch, start..batch.len(), now, out);
+    }
+
+    fn tick(&mut self, now: Instant, out: &mut Emitter<'_>) {
+        let every = self.policy.report_every;
+        self.review(now, |report| now.saturating_duration_since(report.since) >= every, out);
+    }
+
+    fn close(&mut self, out: &mut Emitter<'_>) {
+        self.review(Instant::now(), |_| true, out);
+        // A successor that still slows them will do so again at their next frame.
+        for account in self.ledger.lock().accounts.values_mut() {
+            account.rate_brake.release();
+            account.share_brake.release();
+        }
+        self.keys.set(0);
+    }
+}
+
+impl Quota {
+    /// Settles neighbours that have the same key.
+    fn judge(
+        &self,
+        key: &str,
+        batch: &Batch,
+        run: Range<usize>,
+        now: Instant,
+        out: &mut Emitter<'_>,
+    ) {
+        if run.is_empty() {
+            return;
+        }
+        let (records, mut ledger) = (run.map(|at| batch.record(at)), self.ledger.lock());
+        let Some(account) = ledger.account(key, &self.policy, now) else {
+            drop(ledger);
+            return records.for_each(|record| out.pass(*record.entry));
+        };
+        let slows = matches!(self.policy.excess, Excess::Slow);
+        let mut room = account.terms.max_buffered.map(|most| {
+            (most.saturating_sub(account.share.bytes()), Arc::new(account.share.claim()))
+        });
+        let (mut excess_records, mut excess_bytes) = (0, 0);
+        for record in records {
+            let size = record.size() as u64;
+            let is_full = room.as_ref().is_some_and(|(left, _)| *left == 0);
+            let is_in_rate = account.bucket.as_mut().is_none_or(|bucket| {
+                let cost = bucket.limit.amount.1.cost(record);
+                if slows { bucket.borrow(cost) } else { is_full || bucket.take(cost) }
+            });
+            if is_full || !is_in_rate {
+                (excess_records, excess_bytes) = (excess_records + 1, excess_bytes + size);
+                let cause = if is_full { Cause::Buffer } else { Cause::Rate };
+                if self.divert(record, cause, account, now, out) {
+                    continue;
+                }
+            }
+            if let Some((left, claim)) = &mut room {
+                *left = left.saturating_sub(size);
+                claim.add(size);
+                out.claim(record.entry.id, claim.clone());
+            }
+            out.pass(*record.entry);
+        }
+        if let Some(bucket) = account.bucket.as_ref().filter(|_| slows && account.is_in_debt()) {
+            out.pause_sender(account.rate_brake.until(now + bucket.debt()));
+        }
+        if slows && matches!(room, Some((0, _))) {
+            out.pause_sender(account.share_brake.until(now + Period::LONGEST));
+        }
+        if excess_records > 0 {
+            self.excess_records.inc_by(excess_records);
+            self.excess_bytes.inc_by(excess_bytes);
+        }
+    }
+
+    /// Notes a record in excess, and settles it unless it is to go on.
+    fn divert(
+        &self,
+        record: Record<'_>,
+        cause: Cause,
+        account: &mut Account,
+        now: Instant,
+        out: &mut Emitter<'_>,
+    ) -> bool {
+        let report =
+            account.report.get_or_insert_with(|| Report::new(record, &self.policy, now).into());
+        (report.cause, report.terms) = (cause, account.terms);
+        report.records += 1;
+        report.bytes += record.size() as u64;
+        account.skipped += 1;
+        match self.policy.excess {
+            Excess::Slow | Excess::Pass => return false,
+            // Samples would make a full share grow without end.
+            Excess::Sample(one_in) if cause == Cause::Rate && account.skipped % one_in == 0 => {
+                return false;
+            }
+            Excess::Drop | Excess::Sample(_) => {
+                report.dropped += 1;
+                out.discard(cause.name());
+            }
+            Excess::Route(_) => out
+                .send(*record.entry, To::Tag(record.tag(), Resume::Route(0)))
+                .expect("it was a tag before"),
+        }
+        true
+    }
+
+    fn review(&self, now: Instant, is_due: impl Fn(&Report) -> bool, out: &mut Emitter<'_>) {
+        let mut ledger = self.ledger.lock();
+        let reports = ledger.review(&self.policy, now, is_due);
+        self.keys.set(ledger.accounts.len() as i64);
+        drop(ledger);
+        for (key, report) in reports {
+            if self.log.allows() {
+                tracing::warn!(
+                    step = &*self.step,
+                    ?key,
+                    limit = report.limit(),
+                    records = report.records,
+                    action = self.policy.excess.name(),
+                    "a key is over its quota; `logweir throttle` lists all that are"
+                );
+            }
+            if self.policy.summary_fields.is_some() {
+                report.summarize(&self.step, &key, &self.policy.excess, out);
+            }
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! The settings, and the terms that they give each key.
+
+use std::collections::BTreeMap;
+use std::num::{NonZeroU64, NonZeroUsize};
+use std::time::Duration;
+
+use foldhash::HashMap;
+use serde::Deserialize;
+
+use super::rate::{Amount, Limit, Rate};
+use crate::event::{FieldPath, Template};
+use crate::settings::{Period, Result, Size, Spanned, TextOr};
+use crate::stage::labels;
+
+/// Longer keys are cut, so that the count of keys also bounds memory.
+const MAX_KEY_BYTES: usize = 512;
+const DEFAULT_MAX_KEYS: usize = 10_000;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Settings {
+    /// Without it, all records share one quota.
+    key: Option<Spanned<String>>,
+    rate: Option<Rate>,
+    burst: Option<Spanned<Amount>>,
+    max_buffered: Option<Size>,
+    #[serde(default)]
+    overrides: BTreeMap<String, Spanned<TextOr<Override>>>,
+    #[serde(default)]
+    excess: Excess,
+    max_keys: Option<NonZeroUsize>,
+    report_every: Option<Period>,
+    summary: Option<bool>,
+    #[serde(default)]
+    summary_fields: Vec<FieldPath>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Override {
+    rate: Option<Rate>,
+    burst: Option<Spanned<Amount>>,
+    max_buffered: Option<Size>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Excess {
+    #[default]
+    Drop,
+    /// Keeps one in so many.
+    Sample(NonZeroU64),
+    Route(Spanned<String>),
+    Slow,
+    Pass,
+}
+
+impl Excess {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Drop => "drop",
+            Self::Sample(_) => "sample",
+            Self::Route(_) => "route",
+            Self::Slow => "slow",
+            Self::Pass => "pass",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct Terms {
+    pub limit: Option<Limit>,
+    pub max_buffered: Option<u64>,
+}
+
+impl Terms {
+    pub fn is_free(self) -> bool {
+        self == Self::default()
+    }
+
+    fn with(self, Override { rate, burst, max_buffered }: Override) -> Result<Self> {
+        let mut limit = rate.map_or(self.limit, |rate| rate.0);
+        if let Some(Spanned { value: Amount(burst, unit), span }) = burst {
+            let fitting = limit.as_mut().filter(|limit| limit.amount.1 == unit);
+            let wrong = "`burst` needs a `rate` of the same kind: both numbers, or both sizes";
+            fitting.ok_or_else(|| span.error(wrong))?.burst = burst;
+        }
+        Ok(Self { limit, max_buffered: max_buffered.map(|size| size.0).or(self.max_buffered) })
+    }
+}
+
+pub struct Policy {
+    pub key: Option<Template>,
+    pub usual: Terms,
+    pub overrides: HashMap<Box<str>, Terms>,
+    pub excess: Excess,
+    pub max_keys: usize,
+    pub report_every: Duration,
+    /// What a summary takes over from a record. `None` if there are no summaries.
+    pub summary_fields: Option<Vec<FieldPath>>,
+}
+
+impl Policy {
+    pub fn new(settings: Settings) -> Result<Self> {
+        let Settings { key, rate, burst, max_buffered, mut summary_fields, .. } = settings;
+        let key = key.map(|key| labels::template(&key.value).map_err(|e| key.span.error(e)));
+        let key = key.transpose()?;
+        let usual = Terms::default().with(Override { rate, burst, max_buffered })?;
+        let overrides = settings.overrides.into_iter().map(|(name, Spanned { value, span })| {
+            let changes = match value {
+                _ if key.is_none() => return Err(span.error("`overrides` needs a `key`")),
+                TextOr::Map(changes) => changes,
+                TextOr::Text(rate) => {
+                    let rate = Rate::try_from(rate).map_err(|cause| span.error(cause))?;
+                    Override { rate: Some(rate), ..Override::default() }
+                }
+            };
+            Ok((cut(&name).into(), usual.with(changes)?))
+        });
+        let overrides = overrides.collect::<Result<_>>()?;
+        summary_fields.extend(key.iter().flat_map(Template::fields).cloned());
+        Ok(Self {
+            key,
+            usual,
+            overrides,
+            excess: settings.excess,
+            max_keys: settings.max_keys.map_or(DEFAULT_MAX_KEYS, NonZeroUsize::get),
+            report_every: settings.report_every.unwrap_or(Period::seconds(10)).0,
+            summary_fields: (settings.summary != Some(false)).then_some(summary_fields),
+        })
+    }
+}
+
+pub fn cut(key: &str) -> &str {
+    &key[..key.floor_char_boundary(MAX_KEY_BYTES)]
+}
