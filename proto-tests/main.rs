@@ -28,4 +28,5 @@ mod reload;
 mod routes;
 mod shutdown;
 mod soak;
+mod streams;
 mod support;

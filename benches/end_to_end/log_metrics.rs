@@ -2,6 +2,23 @@
 
 use crate::workload::{SHIP, Workload};
 
+/// `ship`, and the counting of streams alone.
+pub const VOLUME: Workload = Workload {
+    name: "volume",
+    logweir_steps: "
+    - volume: { labels: { namespace: $.kubernetes.namespace_name } }",
+    fluent_bit_filters: "
+    - name: log_to_metrics
+      match: kube.*
+      tag: metrics
+      metric_name: stream_records_total
+      metric_description: Records by namespace
+      add_label: namespace $kubernetes['namespace_name']
+      flush_interval_sec: 1",
+    counts_streams: true,
+    ..SHIP
+};
+
 pub const LOG_TO_METRICS: Workload = Workload {
     name: "metrics",
     logweir_steps: "

@@ -86,6 +86,7 @@ pub const MISSION: Workload = Workload {
 
 pub static WORKLOADS: &[Workload] = &[
     SHIP,
+    crate::log_metrics::VOLUME,
     MISSION,
     crate::fluentd::WORKLOAD,
     Workload {

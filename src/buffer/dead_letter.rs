@@ -4,6 +4,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::Parcel;
+use crate::event::Batch;
+use crate::metrics::{Fate, Metrics};
 
 /// The name of their queue.
 pub const DEAD_LETTERS: &str = "dead-letters";
@@ -49,8 +51,10 @@ impl DeadLetter {
         serde_json::to_vec(self).expect("strings and a time")
     }
 
-    pub fn counter(&self, metrics: &crate::metrics::Metrics) -> crate::metrics::Counter {
+    pub fn count(&self, batch: &Batch, metrics: &Metrics) {
+        metrics.count_streams(Fate::DeadLetter, &batch.shares());
         let labels = &[("kind", self.kind.as_str()), ("at", &self.at), ("reason", &self.reason)];
-        metrics.counter("logweir_dead_letters_total", "Records that became dead letters.", labels)
+        let help = "Records that became dead letters.";
+        metrics.counter("logweir_dead_letters_total", help, labels).inc_by(batch.len() as u64);
     }
 }

@@ -12,6 +12,7 @@ mod send;
 mod signals;
 mod test;
 mod throttle;
+mod top;
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -74,6 +75,8 @@ enum Command {
     Send(send::Arguments),
     /// Ask a running server where it listens and what it has queued
     Status,
+    /// Watch a running server's loudest streams, and the lag of its outputs
+    Top(top::Arguments),
     /// Make a running server read its configuration again, and wait for the outcome
     Reload,
     /// Limit a key's rate on a running server; without a key, list those that are limited
@@ -183,6 +186,7 @@ fn carry_out(arguments: Arguments, ignored: &[String], registry: &Registry) -> R
         Some(Command::Test { files }) => test::run(&files, registry),
         Some(Command::Send(arguments)) => send::send(&arguments),
         Some(Command::Status) => status(&place),
+        Some(Command::Top(arguments)) => top::run(&arguments, &place),
         Some(Command::Reload) => reload(&place),
         Some(Command::Throttle(arguments)) => throttle::run(arguments, &place),
         Some(Command::DeadLetters(command)) => dead_letters::run(command, &place, registry),

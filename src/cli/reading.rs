@@ -125,7 +125,7 @@ pub fn print_rows(rows: &[Value], as_json: bool) -> Result {
     Ok(stdout.flush()?)
 }
 
-fn in_columns(rows: &[Value]) -> Vec<String> {
+pub fn in_columns(rows: &[Value]) -> Vec<String> {
     let Some(first) = rows.first().and_then(Value::as_object) else { return Vec::new() };
     let text = |value: &Value| match value {
         Value::Null => "-".to_owned(),

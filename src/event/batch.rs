@@ -9,6 +9,7 @@ use smallvec::SmallVec;
 
 use super::msgpack::Value;
 use super::{RecordId, Tag, TagError, Time};
+use crate::metrics::{Shares, Volume};
 
 /// A group is repeated in each frame and each document of its records, so it must stay small.
 pub const MAX_GROUP_BYTES: usize = 256 << 10;
@@ -81,7 +82,7 @@ pub struct Entry {
     pub metadata: Slice,
     /// The OTLP resource and scope as a map, or none. Records of one group share the slice.
     pub group: Slice,
-    /// The labels of the stream that a `volume` step counted the record in, or none. Records of
+    /// The marks of the streams that `volume` steps counted the record in, or none. Neighbours of
     /// one stream share the slice.
     pub stream: Slice,
 }
@@ -103,6 +104,12 @@ impl Entry {
 
     pub fn new(id: RecordId, time: Time, received: Time, body: Slice) -> Self {
         Self { id, time, received: received.as_nanos(), body, ..Self::BLANK }
+    }
+
+    /// The MessagePack bytes of body and metadata, which is what volume is measured in.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.body.len as usize + self.metadata.len as usize
     }
 }
 
@@ -135,6 +142,21 @@ impl Batch {
     /// The sum of [`Record::size`].
     pub fn size(&self) -> usize {
         self.records().map(Record::size).sum()
+    }
+
+    /// What each stream has in the batch.
+    pub fn shares(&self) -> Shares {
+        self.shares_of(0..self.len())
+    }
+
+    pub fn shares_of(&self, records: std::ops::Range<usize>) -> Shares {
+        let mut shares = Shares::default();
+        let runs = self.entries[records].chunk_by(|a, b| a.stream == b.stream);
+        for run in runs.filter(|run| !run[0].stream.is_empty()) {
+            let bytes = run.iter().map(Entry::size).sum::<usize>() as u64;
+            shares.add(self.store.get(run[0].stream), Volume { records: run.len() as u64, bytes });
+        }
+        shares
     }
 
     /// Some neighbouring records.
@@ -188,10 +210,9 @@ impl<'a> Record<'a> {
         self.batch.store.get(self.entry.stream)
     }
 
-    /// The MessagePack bytes of body and metadata, which is what volume is measured in.
     #[inline]
     pub fn size(self) -> usize {
-        self.entry.body.len as usize + self.entry.metadata.len as usize
+        self.entry.size()
     }
 
     #[inline]

@@ -7,6 +7,7 @@ use crate::intake::Feed;
 pub trait Consumer {
     fn now(&self) -> Time;
     fn sender_waits(&mut self);
+    fn no_ack_follows(&mut self) {}
     fn push(&mut self, batch: Batch);
     fn reject(&mut self, tag: &Tag, raw: &[u8], reason: &'static str, detail: impl ToString);
 }
@@ -19,6 +20,10 @@ impl Consumer for Feed<'_> {
 
     fn sender_waits(&mut self) {
         Feed::sender_waits(self);
+    }
+
+    fn no_ack_follows(&mut self) {
+        Feed::no_ack_follows(self);
     }
 
     fn push(&mut self, batch: Batch) {

@@ -44,6 +44,7 @@ pub(super) struct Entrance {
     is_closed: AtomicBool,
     pub pauses: Pauses,
     pub records: Counter,
+    pub unacked: Counter,
     pub bytes: Counter,
     ack_seconds: Histogram,
     /// By reason, so that a frequent one does not hide the others.
@@ -80,6 +81,11 @@ impl Port {
             is_closed: AtomicBool::new(false),
             pauses: Pauses::default(),
             records: records_counter(metrics, input),
+            unacked: metrics.counter(
+                "logweir_input_unacked_records_total",
+                "Records received that asked for no ack.",
+                labels,
+            ),
             bytes: metrics.counter(
                 "logweir_input_bytes_total",
                 "Bytes of MessagePack in the records received.",

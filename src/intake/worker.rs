@@ -16,6 +16,7 @@ use super::replay::Resumption;
 use crate::buffer::{Claim, DeadLetter, FrameBuilder, Haste, Level, Queue, Ticket};
 use crate::event::msgpack::{self, MAX_DEPTH, write};
 use crate::event::{Batch, Entry, RecordId, Slice, Store, Tag, Time};
+use crate::metrics::Fate;
 use crate::net::Peer;
 use crate::route::{Destination, RouteTable, Router, Start};
 use crate::stage::{Holding, Pause, Trail};
@@ -91,7 +92,14 @@ impl Worker {
         decode: impl FnOnce(&mut Feed<'_>) -> T,
     ) -> (T, Vec<Ticket>) {
         let route = self.packer.shared.entrances.get(&entrance.id).map(|way| way.route);
-        let result = decode(&mut Feed { worker: self, entrance, route, peer, now: Time::now() });
+        let result = decode(&mut Feed {
+            worker: self,
+            entrance,
+            route,
+            peer,
+            now: Time::now(),
+            is_acked: false,
+        });
         (result, self.packer.finish())
     }
 
@@ -283,6 +291,7 @@ impl Destination for Packer {
                     && self.shared.outputs[output].queues().main.account().level()
                         != Level::Open =>
             {
+                self.shared.metrics.count_streams(Fate::Dropped("full"), &batch.shares());
                 drops.inc_by(batch.len() as u64)
             }
             _ => {
@@ -293,7 +302,7 @@ impl Destination for Packer {
     }
 
     fn dead_letter(&mut self, letter: &DeadLetter, batch: &Batch) {
-        letter.counter(&self.shared.metrics).inc_by(batch.len() as u64);
+        letter.count(batch, &self.shared.metrics);
         self.dead_bytes += batch.size();
         self.dead_records += batch.len() as u64;
         self.push(self.builders.len() - 1, batch, &letter.to_note());
@@ -344,6 +353,7 @@ pub struct Feed<'w> {
     route: Option<usize>,
     peer: Peer,
     now: Time,
+    is_acked: bool,
 }
 
 impl Feed<'_> {
@@ -359,7 +369,12 @@ impl Feed<'_> {
 
     /// Asks for the sync at once, because a sender is waiting. Call it before feeding its records.
     pub fn sender_waits(&mut self) {
-        self.worker.packer.awaited = true;
+        (self.worker.packer.awaited, self.is_acked) = (true, true);
+    }
+
+    /// Says that no sender waits for the next records, as at first.
+    pub fn no_ack_follows(&mut self) {
+        self.is_acked = false;
     }
 
     pub fn push(&mut self, batch: Batch) {
@@ -392,6 +407,9 @@ impl Feed<'_> {
 
     fn receive(&mut self, batch: Batch, place: impl FnOnce(&mut Worker, Batch)) {
         self.entrance.records.inc_by(batch.len() as u64);
+        if !self.is_acked {
+            self.entrance.unacked.inc_by(batch.len() as u64);
+        }
         self.entrance.bytes.inc_by(batch.size() as u64);
         let tag = batch.tag.clone();
         self.worker.watched(self.route, batch, place);

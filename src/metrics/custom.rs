@@ -164,7 +164,18 @@ impl CustomMetric {
 
 /// A label in the Prometheus text format.
 pub fn label_text(name: &str, value: &str) -> String {
-    format!("{name}=\"{}\"", escaped(value).replace('"', "\\\""))
+    let mut text = String::new();
+    push_label(&mut text, name, value);
+    text
+}
+
+pub(super) fn push_label(out: &mut String, name: &str, value: &str) {
+    out.extend([name, "=\""]);
+    match memchr::memchr3(b'\\', b'\n', b'"', value.as_bytes()) {
+        Some(_) => out.push_str(&escaped(value).replace('"', "\\\"")),
+        None => out.push_str(value),
+    }
+    out.push('"');
 }
 
 fn escaped(text: &str) -> String {

@@ -57,7 +57,7 @@ impl Metrics {
     }
 
     pub fn publish(&self) {
-        self.registered.lock().published = self.defined.clone();
+        *self.published.write() = self.defined.clone();
     }
 
     /// Notes what is defined through it as that of `step`.
@@ -67,8 +67,7 @@ impl Metrics {
     }
 
     pub(super) fn published(&self) -> Defined {
-        let published = self.registered.lock().published.clone();
-        published.lock().clone()
+        self.published.read().lock().clone()
     }
 
     /// Takes over what the step has defined in the published pipeline.

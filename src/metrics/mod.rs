@@ -9,16 +9,16 @@ mod throttle;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use prometheus::core::Collector;
-use prometheus::proto::{LabelPair, MetricFamily};
+use prometheus::proto::MetricFamily;
 pub use prometheus::{Histogram, IntCounter as Counter, IntGauge as Gauge};
 use prometheus::{HistogramOpts, Opts, TextEncoder};
 
 use self::defined::Defined;
 pub use custom::{CustomMetric, Definition, Kind, label_text};
 pub use series::{LabelName, LabelValues, Limits};
-pub use streams::StreamTable;
+pub use streams::{Fate, Shares, StreamFigures, StreamTable, Volume, seconds_since_1970};
 pub use throttle::Throttle;
 
 pub type Labels<'a> = &'a [(&'static str, &'a str)];
@@ -35,14 +35,16 @@ const LATENCY_BUCKETS: [f64; 13] =
 pub struct Metrics {
     registered: Arc<Mutex<Registered>>,
     defined: Arc<Mutex<Defined>>,
+    /// Apart from `registered`, which a scrape holds while it reads the disk.
+    published: Arc<RwLock<Arc<Mutex<Defined>>>>,
     step: Arc<str>,
 }
 
 impl Default for Metrics {
     fn default() -> Self {
-        let registered = Registered::default();
-        let defined = registered.published.clone();
-        Self { registered: Arc::new(registered.into()), defined, step: Arc::default() }
+        let defined = Arc::<Mutex<Defined>>::default();
+        let published = Arc::new(defined.clone().into());
+        Self { registered: Arc::default(), defined, published, step: Arc::default() }
     }
 }
 
@@ -56,7 +58,6 @@ struct Registered {
     gauges: BTreeMap<Key, Gauge>,
     histograms: BTreeMap<Key, Histogram>,
     readings: BTreeMap<Key, (prometheus::Gauge, Reading)>,
-    published: Arc<Mutex<Defined>>,
 }
 
 pub const RECOVERED_RECORDS: &str = "logweir_queue_recovered_records";
@@ -82,6 +83,12 @@ impl Metrics {
     fn sum(&self, is_chosen: impl Fn(&Key) -> bool) -> u64 {
         let counters = &self.registered.lock().counters;
         counters.iter().filter(|(key, _)| is_chosen(key)).map(|(_, counter)| counter.get()).sum()
+    }
+
+    /// The sum of a gauge over all its labels.
+    pub fn level(&self, name: &str) -> u64 {
+        let gauges = &self.registered.lock().gauges;
+        gauges.iter().filter(|(key, _)| key.0 == name).map(|(_, it)| it.get().max(0) as u64).sum()
     }
 
     pub fn tally(&self, [records, batches]: [&'static str; 2], labels: Labels<'_>) -> Tally {
@@ -152,14 +159,12 @@ impl Metrics {
                 merge(gauge.collect());
             }
         }
-        let Defined { streams, custom } = self.published();
-        for table in streams.values() {
-            merge(table.collect());
-        }
         let families: Vec<_> =
             families.into_values().filter(|family| !family.get_metric().is_empty()).collect();
         let mut text =
             TextEncoder::new().encode_to_string(&families).expect("every family has a series");
+        let Defined { streams, custom } = self.published();
+        streams::render(streams.values(), &mut text);
         for (metric, _) in custom {
             metric.render(&mut text).expect("writing to a string cannot fail");
         }
@@ -197,11 +202,4 @@ fn options(name: &str, help: &str, labels: Labels<'_>) -> Opts {
     labels
         .iter()
         .fold(Opts::new(name, help), |options, &(name, value)| options.const_label(name, value))
-}
-
-fn label_pair(name: &str, value: &str) -> LabelPair {
-    let mut pair = LabelPair::default();
-    pair.set_name(name.to_owned());
-    pair.set_value(value.to_owned());
-    pair
 }

@@ -97,7 +97,7 @@ pub(super) struct SeriesTable<T> {
 }
 
 /// A copy of a table, to be written out without its lock. The overflow series has no key.
-pub(super) struct Snapshot<T>(Vec<(Option<Arc<[u8]>>, T)>);
+pub(super) struct Snapshot<T>(pub Vec<(Option<Arc<[u8]>>, T)>);
 
 impl<T: Clone + Default> SeriesTable<T> {
     pub fn new(limits: Limits) -> Self {
@@ -105,18 +105,49 @@ impl<T: Clone + Default> SeriesTable<T> {
     }
 
     pub fn update(&mut self, labels: &LabelValues, now: Instant, change: impl FnOnce(&mut T)) {
-        if let Some((value, last_seen)) = self.series.get_mut(labels.as_bytes()) {
-            *last_seen = now;
-            return change(value);
+        match self.find_or_add(labels.as_bytes(), now) {
+            Some(value) => change(value),
+            None => change(self.overflow()),
         }
-        // Sweeps visit every series, so they are spaced out.
-        if self.is_full() && now.duration_since(self.swept) >= self.limits.expire_after / 10 {
-            self.sweep(now);
+    }
+
+    /// `None` if the table is full.
+    pub fn find_or_add(&mut self, key: &[u8], now: Instant) -> Option<&mut T> {
+        if !self.series.contains_key(key) {
+            // Sweeps visit every series, so they are spaced out.
+            if self.is_full() && now.duration_since(self.swept) >= self.limits.expire_after / 10 {
+                self.sweep(now);
+            }
+            if self.is_full() {
+                return None;
+            }
+            self.series.insert(key.into(), (T::default(), now));
         }
-        if self.is_full() {
-            return change(self.overflow.get_or_insert_default());
-        }
-        change(&mut self.series.entry(labels.as_bytes().into()).or_insert((T::default(), now)).0);
+        let (value, last_seen) = self.series.get_mut(key)?;
+        *last_seen = now;
+        Some(value)
+    }
+
+    pub fn overflow(&mut self) -> &mut T {
+        self.overflow.get_or_insert_default()
+    }
+
+    pub fn get(&self, key: &[u8]) -> Option<&T> {
+        self.series.get(key).map(|(value, _)| value)
+    }
+
+    pub fn remove(&mut self, key: &[u8]) -> Option<T> {
+        self.series.remove(key).map(|(value, _)| value)
+    }
+
+    /// Without the overflow series.
+    pub fn iter(&self) -> impl Iterator<Item = (&Arc<[u8]>, &T)> {
+        self.series.iter().map(|(key, (value, _))| (key, value))
+    }
+
+    /// With the overflow series.
+    pub fn values_mut(&mut self) -> impl Iterator<Item = &mut T> {
+        self.series.values_mut().map(|(value, _)| value).chain(&mut self.overflow)
     }
 
     pub fn snapshot(&mut self, now: Instant) -> Snapshot<T> {
@@ -145,13 +176,22 @@ impl<T> Snapshot<T> {
         names: &'s [LabelName],
     ) -> impl Iterator<Item = (Vec<(&'s str, &'s str)>, &'s T)> {
         self.0.sort_unstable_by(|a, b| a.0.cmp(&b.0));
-        self.0.iter().map(|(key, value)| {
-            let Some(key) = key else { return (vec![OVERFLOW], value) };
-            let values = key.split(|&byte| byte == END);
-            let values = values.map(|value| str::from_utf8(value).expect("pushed as text"));
-            (names.iter().map(LabelName::as_str).zip(values).collect(), value)
-        })
+        self.0.iter().map(|(key, value)| (values_of(names, key.as_deref()).collect(), value))
     }
+}
+
+/// The labels of the series with this key, or of the overflow series.
+pub(super) fn values_of<'s>(
+    names: &'s [LabelName],
+    key: Option<&'s [u8]>,
+) -> impl Iterator<Item = (&'s str, &'s str)> + Clone {
+    let values = key.into_iter().flat_map(|key| key.split(|&byte| byte == END));
+    let values = values.map(|value| str::from_utf8(value).unwrap_or_default());
+    names.iter().map(LabelName::as_str).zip(values).chain(key.is_none().then_some(OVERFLOW))
+}
+
+pub(super) fn count_values(key: &[u8]) -> usize {
+    key.iter().filter(|&&byte| byte == END).count()
 }
 
 #[cfg(test)]

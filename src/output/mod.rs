@@ -15,7 +15,9 @@ use std::ops::Range;
 use std::time::Duration;
 
 pub use compression::Compress;
-pub use delivery::{Delivery, Detours, Fallbacks, Figures, Queues, Sinks};
+pub use delivery::{
+    Delivery, Detours, Fallbacks, Figures, LastError, Queues, Sinks, Standing, State,
+};
 pub use document::{DocumentShape, DocumentWriter, TimeFormat};
 use serde::Deserialize;
 

@@ -17,7 +17,7 @@ use twox_hash::XxHash3_64;
 use super::{Action, OnError, RouteTable, StageStep, Target};
 use crate::buffer::{Claim, DeadLetter};
 use crate::event::{Batch, Entry, RecordId, Store, Tag};
-use crate::metrics::{Counter, Metrics, Throttle};
+use crate::metrics::{Counter, Fate, Metrics, Shares, Throttle};
 use crate::stage::{Emitted, Emitter, Failure, Holding, Pause, Resume, Stage, Trail};
 
 /// How often a record may be given a new tag.
@@ -285,7 +285,14 @@ impl Router {
                     self.copy(&batch, others, journey, destination);
                     return self.send(batch, *first, journey, destination);
                 }
-                Action::Drop => return self.count(DROPPED, journey.at, "drop", batch.len() as u64),
+                Action::Drop => {
+                    return self.count_drop(
+                        journey.at,
+                        "drop",
+                        batch.len() as u64,
+                        &batch.shares(),
+                    );
+                }
             }
         }
         unreachable!("a route's last step takes every record");
@@ -374,8 +381,8 @@ impl Router {
         let at = journey.at;
         self.count(CREATED, at, "", emitted.created);
         self.count(JOINED, at, "", emitted.joined);
-        for (reason, records) in emitted.dropped {
-            self.count(DROPPED, at, reason, records);
+        for ((reason, records), shares) in emitted.dropped.into_iter().zip(emitted.dropped_shares) {
+            self.count_drop(at, reason, records, &shares);
         }
         emitted.pause.into_iter().for_each(|pause| destination.pause_sender(pause));
         emitted.claims.into_iter().for_each(|(id, claim)| destination.claim(id, claim));
@@ -418,6 +425,11 @@ impl Router {
             },
             batch,
         );
+    }
+
+    fn count_drop(&mut self, at: Start, reason: &'static str, records: u64, shares: &Shares) {
+        self.metrics.count_streams(Fate::Dropped(reason), shares);
+        self.count(DROPPED, at, reason, records);
     }
 
     fn count(&mut self, count: Count, at: Start, reason: &'static str, records: u64) {

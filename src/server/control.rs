@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::fluentd::Monitor;
 use super::upkeep::{Chore, Upkeep};
-use super::{Desk, Throttling};
+use super::{Desk, Overview, Throttling};
 use crate::buffer::Queue;
 use crate::net::{self, Address, Stream};
 use crate::route::RouteTable;
@@ -27,9 +27,15 @@ const PATIENCE: Duration = Duration::from_secs(10);
 #[serde(tag = "command", rename_all = "snake_case")]
 pub enum Request {
     Status,
+    /// Answered by an [`Overview`].
+    Overview {
+        streams: usize,
+    },
     Reload,
     Throttle(Throttling),
-    Perform { chore: Chore },
+    Perform {
+        chore: Chore,
+    },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -77,6 +83,10 @@ async fn answer(mut stream: Stream, desk: Desk) -> io::Result<()> {
     let work = async move {
         let result = match serde_json::from_str(&line) {
             Ok(Request::Status) => Ok(desk.status().to_json()),
+            Ok(Request::Overview { streams }) => {
+                let overview = move || json!(Overview::of(&desk.status(), streams));
+                tokio::task::spawn_blocking(overview).await.map_err(io::Error::other)
+            }
             Ok(Request::Reload) => {
                 desk.reload().await.map(|done| json!(done)).map_err(io::Error::other)
             }
@@ -138,7 +148,8 @@ pub fn ask(
         io::Error::other(format!("no server answers in {}: {error}", data_dir.display()))
     };
     let mut socket = net::connect_unix(&data_dir.join(SOCKET)).map_err(unreachable)?;
-    socket.set_read_timeout(matches!(request, Request::Status).then_some(PATIENCE))?;
+    let is_quick = matches!(request, Request::Status | Request::Overview { .. });
+    socket.set_read_timeout(is_quick.then_some(PATIENCE))?;
     socket
         .write_all(format!("{}\n", serde_json::to_string(request)?).as_bytes())
         .map_err(unreachable)?;

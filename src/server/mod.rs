@@ -6,6 +6,7 @@ mod endpoints;
 mod fluentd;
 mod inputs;
 mod outputs;
+mod overview;
 mod pipeline;
 mod registry;
 mod rehearsal;
@@ -24,6 +25,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use desk::{Desk, Order, Reloaded};
+pub use overview::Overview;
 pub use pipeline::Pipeline;
 pub use registry::Registry;
 pub use rehearsal::Rehearsal;

@@ -117,6 +117,8 @@ impl Server {
         let is_named = |queue: &Arc<Queue>| held.iter().any(|(_, own)| Arc::ptr_eq(own, queue));
         let mut orphaned_held = self.storage.queues();
         orphaned_held.retain(|queue| is_journal(queue, &pipeline) && !is_named(queue));
+        // Before the outputs start, since they count streams by what is published.
+        pipeline.metrics.publish();
         let wiring = Wiring {
             table: pipeline.table.clone(),
             workers: pipeline.workers,
@@ -126,7 +128,6 @@ impl Server {
             orphaned_held,
         };
         self.intake.switch_to(wiring).await?;
-        pipeline.metrics.publish();
         pipeline.monitor.report_to(&self.desk);
         self.pipeline = pipeline;
         self.inputs.commit(inputs);

@@ -14,6 +14,7 @@ use super::Pause;
 use super::held::{Held, HoldGroup, Join, Trail};
 use crate::buffer::Claim;
 use crate::event::{Batch, ByTag, Entry, Record, RecordId, Slice, Store, Tag, TagError};
+use crate::metrics::{Shares, Volume};
 
 /// Where a record goes on.
 #[derive(Debug, Clone, Copy)]
@@ -79,6 +80,8 @@ pub struct Emitted {
     pub replaced: Vec<Held>,
     pub joined: u64,
     pub dropped: Vec<(&'static str, u64)>,
+    /// What the streams have in each of `dropped`.
+    pub dropped_shares: Vec<Shares>,
     pub created: u64,
     pub pause: Option<Pause>,
     pub claims: Vec<(RecordId, Arc<Claim>)>,
@@ -169,12 +172,18 @@ impl<'a> Emitter<'a> {
         self.push(entry, to).map(|()| self.settled += 1)
     }
 
-    pub fn discard(&mut self, reason: &'static str) {
+    pub fn discard(&mut self, entry: &Entry, reason: &'static str) {
         self.settled += 1;
-        match self.emitted.dropped.iter_mut().find(|(known, _)| *known == reason) {
-            Some((_, count)) => *count += 1,
-            None => self.emitted.dropped.push((reason, 1)),
-        }
+        let Emitted { dropped, dropped_shares, .. } = &mut self.emitted;
+        let position =
+            dropped.iter().position(|(known, _)| *known == reason).unwrap_or_else(|| {
+                dropped.push((reason, 0));
+                dropped_shares.push(Shares::default());
+                dropped.len() - 1
+            });
+        dropped[position].1 += 1;
+        let marks = self.source.store.get(entry.stream);
+        dropped_shares[position].add(marks, Volume::of_record(entry.size()));
     }
 
     pub fn fail(&mut self, record: Record<'_>, failure: Failure) {

@@ -48,7 +48,7 @@ impl Stage for Grep {
         };
         for record in batch.records() {
             match is_dropped(record) {
-                Ok(true) => out.discard("filtered"),
+                Ok(true) => out.discard(record.entry, "filtered"),
                 Ok(false) => out.pass(*record.entry),
                 Err(failure) => out.fail(record, failure),
             }

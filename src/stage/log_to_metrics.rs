@@ -169,7 +169,11 @@ impl Stage for LogToMetrics {
                     continue;
                 }
             }
-            if self.discard { out.discard("discard") } else { out.pass(*record.entry) }
+            if self.discard {
+                out.discard(record.entry, "discard")
+            } else {
+                out.pass(*record.entry)
+            }
         }
         self.metric.observe(&labels.current, &run, now);
         self.skipped.inc_by(skipped);

@@ -66,7 +66,7 @@ impl Fate {
     fn settle(self, entry: Entry, reason: &'static str, out: &mut Emitter<'_>) {
         match self {
             Self::Pass => out.pass(entry),
-            Self::Drop => out.discard(reason),
+            Self::Drop => out.discard(&entry, reason),
         }
     }
 }

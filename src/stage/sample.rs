@@ -49,7 +49,7 @@ impl Stage for Sample {
             if hash % self.one_in == 0 {
                 out.pass(*record.entry);
             } else {
-                out.discard("sampled");
+                out.discard(record.entry, "sampled");
             }
         }
     }

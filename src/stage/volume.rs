@@ -2,15 +2,13 @@
 
 use std::num::NonZeroUsize;
 use std::sync::Arc;
-use std::time::Instant;
 
 use serde::Deserialize;
 
 use super::labels::{self, Labels};
 use super::{Emitter, Stage, StageContext, StageFactory};
-use crate::event::msgpack::write;
 use crate::event::{Batch, Entry, Slice};
-use crate::metrics::{LabelName, Limits, StreamTable};
+use crate::metrics::{self, LabelName, Limits, Shares, StreamTable};
 use crate::settings::{Period, Result};
 
 #[derive(Deserialize)]
@@ -50,21 +48,24 @@ impl StageFactory for Volume {
 
 impl Stage for Volume {
     fn process(&mut self, batch: &Batch, out: &mut Emitter<'_>) {
-        let (now, mut labels) = (Instant::now(), self.labels.reader());
-        let (mut stream, mut records, mut bytes) = (Slice::default(), 0, 0);
+        let (mut labels, mut shares) = (self.labels.reader(), Shares::default());
+        let (mut mark, mut run) = (Vec::new(), metrics::Volume::default());
+        let (mut earlier_marks, mut stream) = (Slice::default(), Slice::default());
         for record in batch.records() {
-            if labels.starts_run(record) {
-                self.table.count(&labels.previous, records, bytes, now);
-                stream = out.write(|mark| {
-                    write::str(mark, self.table.step());
-                    write::bin(mark, labels.current.as_bytes());
+            if labels.starts_run(record) || record.entry.stream != earlier_marks {
+                shares.add(&mark, std::mem::take(&mut run));
+                mark.clear();
+                self.table.write_mark(&labels.current, &mut mark);
+                earlier_marks = record.entry.stream;
+                stream = out.write(|marks| {
+                    marks.extend_from_slice(record.stream());
+                    marks.extend_from_slice(&mark);
                 });
-                (records, bytes) = (0, 0);
             }
-            records += 1;
-            bytes += record.size() as u64;
+            run.add(metrics::Volume::of_record(record.size()));
             out.pass(Entry { stream, ..*record.entry });
         }
-        self.table.count(&labels.current, records, bytes, now);
+        shares.add(&mark, run);
+        self.table.count_seen(&shares);
     }
 }

@@ -6,6 +6,7 @@ mod connections;
 mod isolation;
 mod lag;
 mod live;
+mod scrape;
 mod tags;
 
 use std::path::Path;
@@ -27,6 +28,7 @@ pub static SCENARIOS: &[(&str, Scenario)] = &[
     ("connections", connections::run),
     ("tags", tags::run),
     ("isolation", isolation::run),
+    ("scrape", scrape::run),
 ];
 
 #[derive(clap::Args)]
@@ -43,6 +45,9 @@ pub struct Sizes {
     /// tags: how many distinct ones are sent
     #[arg(long, default_value_t = 100_000, value_parser = value_parser!(u32).range(1..))]
     tags: u32,
+    /// scrape: how many have series; each has five
+    #[arg(long, default_value_t = 100_000, value_parser = value_parser!(u32).range(1..))]
+    streams: u32,
     /// backlog, isolation: records a second in each stream of live traffic
     #[arg(long, default_value_t = 10_000, value_parser = value_parser!(u32).range(100..))]
     rate: u32,

@@ -39,6 +39,10 @@ impl<C: Consumer> Consumer for Amending<'_, C> {
         self.feed.sender_waits();
     }
 
+    fn no_ack_follows(&mut self) {
+        self.feed.no_ack_follows();
+    }
+
     fn push(&mut self, mut batch: Batch) {
         let Amendments { tag, tag_prefix, zero_time_is_now, .. } = self.amendments;
         if tag.is_some() || !tag_prefix.is_empty() {

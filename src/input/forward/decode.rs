@@ -52,6 +52,7 @@ pub fn run(job: Job, feed: &mut impl Consumer) -> Outcome {
         encoding: job.encoding,
         limits: job.limits,
         fresh: None,
+        is_acked: false,
         outcome: Outcome::default(),
     };
     let decoded = match job.encoding {
@@ -67,6 +68,8 @@ struct Decoder<'d, C> {
     limits: Limits,
     /// The next of the job's fresh ids.
     fresh: Option<RecordId>,
+    /// Whether the last frame asked for an ack.
+    is_acked: bool,
     outcome: Outcome,
 }
 
@@ -176,8 +179,11 @@ impl<C: Consumer> Decoder<'_, C> {
         let options = options
             .as_deref()
             .map_or(Ok(Options::default()), |options| Options::read(Value::trusted(options)))?;
-        if options.chunk.is_some() {
-            self.feed.sender_waits();
+        if options.chunk.is_some() != self.is_acked {
+            // The feed counts the two kinds apart, so they share no batch.
+            self.flush(source, lists);
+            self.is_acked = options.chunk.is_some();
+            if self.is_acked { self.feed.sender_waits() } else { self.feed.no_ack_follows() }
         }
 
         let mut frame = Frame {

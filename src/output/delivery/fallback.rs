@@ -12,7 +12,7 @@ use super::refusals::Strikes;
 use super::{Cause, Count, Delivery, Lane};
 use crate::buffer::{DeadLetter, FrameBuilder, Haste, Lease, Level, Parcel};
 use crate::event::Batch;
-use crate::metrics::Counter;
+use crate::metrics::{Counter, Fate};
 
 const REROUTED: Count =
     ("logweir_output_rerouted_records_total", "Refused records that went to a route.");
@@ -88,8 +88,14 @@ impl Delivery {
             && lease.is_in_the_way()
     }
 
-    pub(super) fn drop_rest(&self, lease: &Lease) {
-        self.dropped().inc_by(lease.unsettled());
+    pub(super) fn drop_rest(&self, outbox: &mut Outbox) {
+        // Only the streams' counts need the records read, and they are not worth keeping a queue full.
+        if self.metrics.has_streams() {
+            let _ = outbox.visit_rest(|batch, _| {
+                self.metrics.count_streams(Fate::Dropped("full"), &batch.shares());
+            });
+        }
+        self.dropped().inc_by(outbox.lease.unsettled());
         self.warn(&Cause::new("full", ""), "the queue is full, so its oldest records are dropped");
     }
 
@@ -133,7 +139,7 @@ impl Delivery {
 
     pub(super) fn bury(&self, batch: &Batch, cause: &Cause, frames: &mut FrameBuilder) {
         let letter = DeadLetter::new("output", &self.name, cause.reason, &cause.detail);
-        letter.counter(&self.metrics).inc_by(batch.len() as u64);
+        letter.count(batch, &self.metrics);
         self.warn(
             cause,
             "records became dead letters; `logweir dead-letters show` has the details",

@@ -4,9 +4,12 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use prometheus::core::Metric;
+use serde::{Deserialize, Serialize};
 
-use super::{BEHIND, Delivery, FAILED};
+use super::{BEHIND, Cause, Delivery, FAILED};
+use crate::buffer::Level;
 use crate::event::{Batch, Time};
+use crate::metrics::seconds_since_1970;
 
 pub struct Figures {
     /// Records and batches.
@@ -34,7 +37,70 @@ pub struct Retrying {
     pub next_within: Duration,
 }
 
+/// An output at a glance.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Standing {
+    pub name: String,
+    pub state: State,
+    /// Whether its queue takes no more.
+    pub is_full: bool,
+    pub received_records: u64,
+    pub delivered_records: u64,
+    pub queued_records: u64,
+    /// As they are on disk.
+    pub queued_bytes: u64,
+    /// Since the oldest queued record arrived.
+    pub lag_seconds: f64,
+    pub last_error: Option<LastError>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    Ok,
+    /// Records wait for more than their batch to fill.
+    Behind,
+    /// The last request has failed as a whole.
+    Failing,
+}
+
+/// Without its text, which may quote a record.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct LastError {
+    /// As the `reason` in metrics.
+    pub kind: String,
+    /// In seconds since 1970.
+    pub time: f64,
+}
+
 impl Delivery {
+    pub(super) fn note_error(&self, cause: &Cause) {
+        let (kind, time) = (cause.reason.to_owned(), seconds_since_1970());
+        *self.last_error.lock() = Some(LastError { kind, time });
+    }
+
+    /// This reads the disk.
+    pub fn standing(&self) -> Standing {
+        let Figures { received, bytes, is_backed_up, arrivals, retrying, .. } =
+            self.figures(Duration::ZERO);
+        Standing {
+            name: self.name.clone(),
+            state: match (retrying, is_backed_up) {
+                (Some(_), _) => State::Failing,
+                (None, true) => State::Behind,
+                (None, false) => State::Ok,
+            },
+            is_full: self.queues.main.account().level() != Level::Open,
+            received_records: received.0,
+            delivered_records: self.delivered.get(),
+            queued_records: self.queues.own().iter().map(|queue| queue.records()).sum(),
+            queued_bytes: bytes,
+            lag_seconds: arrivals
+                .map_or(0.0, |(oldest, _)| Time::now().since(oldest).as_secs_f64()),
+            last_error: self.last_error.lock().clone(),
+        }
+    }
+
     pub fn note_received(&self, batch: &Batch) {
         self.received.add(batch.len());
         let arrival = batch.records().next().map_or(0, |record| record.received().as_nanos());

@@ -26,7 +26,7 @@ use tokio_util::task::TaskTracker;
 
 use self::fallback::Outage;
 pub use self::fallback::{Detours, Fallbacks};
-pub use self::figures::Figures;
+pub use self::figures::{Figures, LastError, Standing, State};
 use self::partitions::PartitionHealth;
 pub use self::staffing::Sinks;
 use self::window::Window;
@@ -85,6 +85,7 @@ pub struct Delivery {
     fallbacks: Fallbacks,
     detours: Arc<dyn Detours>,
     outage: Mutex<Option<Outage>>,
+    last_error: Mutex<Option<LastError>>,
     /// When it took its queues over, or last got records that had waited elsewhere.
     last_move: Mutex<Instant>,
     metrics: Metrics,
@@ -131,6 +132,7 @@ impl Delivery {
             fallbacks,
             detours,
             outage: Mutex::default(),
+            last_error: Mutex::default(),
             last_move: Instant::now().into(),
             metrics: metrics.clone(),
             wakeups: Mutex::new(0),
@@ -256,6 +258,7 @@ impl Delivery {
 
     /// The detail of a single record's cause may quote it, and so is left out.
     fn warn(&self, cause: &Cause, what: &str) {
+        self.note_error(cause);
         if self.log.allows() {
             tracing::warn!(output = self.name, reason = cause.reason, "{what}");
         }
@@ -269,6 +272,7 @@ impl Delivery {
     }
 
     fn report_setback(&self, cause: &Cause) {
+        self.note_error(cause);
         self.count(FAILED, cause.reason, 1);
         self.setbacks.fetch_add(1, Ordering::Relaxed);
         self.set_up(false);

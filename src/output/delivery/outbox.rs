@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use crate::buffer::{Frame, FrameBuilder, Lease, Parcel};
 use crate::event::Batch;
+use crate::metrics::Shares;
 use crate::output::{Cause, Output, Partitions, Sink, Verdict};
 
 /// Records go to a sink in pieces of this size, and its size is checked between them.
@@ -22,16 +23,19 @@ pub struct Run {
     pub records: Range<usize>,
     /// Known once the run has been written.
     pub partition: Arc<str>,
+    /// The same. It spares reading the frame again to count what was delivered.
+    shares: Option<Arc<Shares>>,
 }
 
 impl Run {
     #[cfg(test)]
     pub fn of_partition(key: &str) -> Self {
-        Self { frame: 0, batch: 0, records: 0..1, partition: key.into() }
+        Self { frame: 0, batch: 0, records: 0..1, partition: key.into(), shares: None }
     }
 
     pub fn part(&self, records: Range<usize>) -> Self {
-        Self { records, ..self.clone() }
+        let shares = self.shares.clone().filter(|_| records == self.records);
+        Self { records, shares, partition: self.partition.clone(), ..*self }
     }
 }
 
@@ -73,6 +77,19 @@ impl Outbox {
         Ok(self.frame(run.frame)?.get(run.batch))
     }
 
+    /// What the streams have in `runs`. Only a run that was cut since it was written is read again.
+    pub fn shares<'r>(&mut self, runs: impl Iterator<Item = &'r Run>) -> Shares {
+        let mut shares = Shares::default();
+        for run in runs {
+            if let Some(known) = &run.shares {
+                shares.extend(known);
+            } else if let Ok(Some(parcel)) = self.parcel(run) {
+                shares.extend(&parcel.batch.shares_of(run.records.clone()));
+            }
+        }
+        shares
+    }
+
     /// The records that are not sent yet.
     pub fn rest(&mut self) -> io::Result<Vec<Parcel>> {
         let mut rest = Vec::new();
@@ -89,7 +106,7 @@ impl Outbox {
         Ok(builder.finish())
     }
 
-    fn visit_rest(&mut self, mut visit: impl FnMut(&Batch, &[u8])) -> io::Result<()> {
+    pub fn visit_rest(&mut self, mut visit: impl FnMut(&Batch, &[u8])) -> io::Result<()> {
         for run in self.runs.clone() {
             if let Some(Parcel { batch, note }) = self.parcel(&run)? {
                 visit(&batch.part(run.records), note);
@@ -121,6 +138,7 @@ impl Outbox {
                     batch,
                     records: 0..len,
                     partition: Arc::default(),
+                    shares: None,
                 }));
                 self.unread.start += 1;
                 continue;
@@ -138,7 +156,7 @@ impl Outbox {
                 None => run.records.end,
             };
             if end < run.records.end {
-                self.runs[0].records.start = end;
+                self.runs[0] = run.part(end..run.records.end);
                 return Ok(());
             }
             self.runs.pop_front();
@@ -171,6 +189,7 @@ fn write_records(sink: &mut dyn Sink, batch: &Batch, run: &Run, load: &mut Load<
         let part = |from: usize, to: usize| Run {
             records: run.records.start + from..run.records.start + to,
             partition: partition.clone(),
+            shares: None,
             ..*run
         };
         if let Some(cause) = (load.block)(&partition) {
@@ -189,7 +208,8 @@ fn write_records(sink: &mut dyn Sink, batch: &Batch, run: &Run, load: &mut Load<
             };
             let end = next + (next..key_end).take_while(fits).count().max(1);
             sink.write(&partition, batch, next..end);
-            load.written.push(part(next, end));
+            let shares = Some(batch.shares_of(next..end).into());
+            load.written.push(Run { shares, ..part(next, end) });
             next = end;
         }
     }

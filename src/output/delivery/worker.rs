@@ -11,6 +11,7 @@ use super::refusals::{self, Fate, History, RETRIES_BEFORE_PARKING, Strikes};
 use super::{Delivery, FAILED, Lane, PARKED, Queues, RETRIED};
 use crate::buffer::{FrameBuilder, Haste, Level, Parcel, Queue, Want};
 use crate::event::Time;
+use crate::metrics;
 use crate::net::Backoff;
 use crate::output::{Cause, Sink, Verdict};
 
@@ -179,7 +180,7 @@ impl Worker {
             }
         }
         let drops = delivery.must_drop(self.lane, &outbox.lease);
-        drops.then(|| delivery.drop_rest(&outbox.lease)).is_some()
+        drops.then(|| delivery.drop_rest(outbox)).is_some()
     }
 
     /// A pause with a lease in hand, which ends when that is to be dropped, or due for its last try.
@@ -259,6 +260,10 @@ impl Worker {
         let (taken, refused): (Vec<_>, Vec<_>) =
             judged.into_iter().partition(|(_, verdict)| *verdict == Verdict::Delivered);
         let delivered: usize = taken.iter().map(|(run, _)| run.records.len()).sum();
+        if delivery.metrics.has_streams() {
+            let shares = outbox.shares(taken.iter().map(|(run, _)| run));
+            delivery.metrics.count_streams(metrics::Fate::Delivered, &shares);
+        }
         delivery.delivered.inc_by(delivered as u64);
         outbox.lease.settle(delivered as u64);
         if delivered > 0 {

@@ -3,7 +3,7 @@
 //! What such a stage holds and joins is stored while the stage is still locked. So its queue has the
 //! order in which it saw the records, whichever workers brought them.
 
-use super::{DROPPED, Destination, Journey, Router, Start};
+use super::{Destination, Journey, Router, Start};
 use crate::event::Batch;
 use crate::route::{Action, StageStep};
 use crate::stage::{Emitted, Holding, Resume, Trail};
@@ -56,9 +56,11 @@ impl Router {
         // What is left of a resend was complete within its batch. An instance of its own joins it
         // as before, with the same ids, and it does not break into the records that are open now.
         let resend = resend.map(|(mut rest, mut apart)| {
-            let resent = rest.len();
+            let mut stored = rest.clone();
             destination.remove_stored(journey.at, &mut rest, journey.trail());
-            self.count(DROPPED, journey.at, "resend", (resent - rest.len()) as u64);
+            let mut kept = rest.entries.iter().peekable();
+            stored.entries.retain(|entry| kept.next_if(|kept| kept.id == entry.id).is_none());
+            self.count_drop(journey.at, "resend", stored.len() as u64, &stored.shares());
             let mut emitted = self.guard(stage, &rest, journey, |out| {
                 apart.process(&rest, out);
                 apart.close(out);

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{LOOK_EVERY, Meter, Selection, Upkeep};
 use crate::buffer::{DeadLetter, Parcel, Queue};
+use crate::metrics::Fate;
 
 /// Counts of records.
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -51,7 +52,15 @@ impl Upkeep {
         }
         meter.progress.total = count();
         for (queue, _suspension) in queues.iter().zip(suspensions) {
-            queue.sieve(queue, &selects, |examined, deleted| {
+            let deletes = |parcel: &Parcel| {
+                let is_selected = selects(parcel);
+                // Dead letters have met their fate already.
+                if is_selected && !Arc::ptr_eq(queue, &self.dead_letters) {
+                    self.metrics.count_streams(Fate::Dropped("purged"), &parcel.batch.shares());
+                }
+                is_selected
+            };
+            queue.sieve(queue, deletes, |examined, deleted| {
                 purged += deleted;
                 self.count_purge(queue, "request", deleted);
                 meter.advance(examined)

@@ -106,7 +106,7 @@ impl<E: Edit> Stage for Editing<E> {
             });
             match outcome {
                 Ok(Some(entry)) => out.pass(entry),
-                Ok(None) => out.discard("empty"),
+                Ok(None) => out.discard(record.entry, "empty"),
                 Err(failure) => out.fail(record, failure),
             }
         }

@@ -303,7 +303,7 @@ impl Plan {
                 &mut Exit { out: exit.out, resume: overflow.resume, ..*exit },
             );
             if overflow.drops_line {
-                exit.out.discard("overflow");
+                exit.out.discard(record.entry, "overflow");
                 return false;
             }
         }

@@ -219,7 +219,7 @@ impl Parse {
         const OWN_TAG: &str = "the record has this tag already";
         let route = self.unmatched_route.as_ref().map(|_| To::Tag(record.tag(), Resume::Route(0)));
         match (self.unmatched, route) {
-            (Unmatched::Drop, None) => out.discard("unmatched"),
+            (Unmatched::Drop, None) => out.discard(record.entry, "unmatched"),
             (Unmatched::Drop, Some(route)) => out.send(entry, route).expect(OWN_TAG),
             (_, None) => out.pass(entry),
             (_, Some(route)) => {

@@ -208,7 +208,7 @@ impl Quota {
             }
             Excess::Drop | Excess::Sample(_) => {
                 report.dropped += 1;
-                out.discard(cause.name());
+                out.discard(record.entry, cause.name());
             }
             Excess::Route(_) => out
                 .send(*record.entry, To::Tag(record.tag(), Resume::Route(0)))

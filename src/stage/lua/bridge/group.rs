@@ -77,7 +77,7 @@ impl<'a> Bridge<'_, 'a> {
                 let edited = Entry { group: *group, ..entry };
                 out.send(edited, destination(new_tag.as_ref())).unwrap_or_default();
             }
-            Some(Outcome::Drop) => out.discard("script"),
+            Some(Outcome::Drop) => out.discard(record.entry, "script"),
             Some(Outcome::Fail(failure)) => out.fail(record, failure.clone()),
         }
         true

@@ -183,7 +183,7 @@ impl<'a> Bridge<'_, 'a> {
         let to = destination(new_tag.as_ref());
         match called {
             Ok(Verdict::Keep) => out.send(*record.entry, to).unwrap_or_default(),
-            Ok(Verdict::Drop) => out.discard("script"),
+            Ok(Verdict::Drop) => out.discard(record.entry, "script"),
             Ok(Verdict::Replace(time)) => self.emit(Entry { time, ..*record.entry }, to, out),
             Err(fault) => match self.failure(fault, record.tag()) {
                 Some(failure) => out.fail(record, failure),
@@ -330,7 +330,7 @@ impl<'a> Bridge<'_, 'a> {
     fn emit(&self, original: Entry, to: To<'_>, out: &mut Emitter<'_>) {
         let Scratch { out: written, results, .. } = &*self.scratch;
         if results.is_empty() {
-            return out.discard("script");
+            return out.discard(&original, "script");
         }
         for (position, (metadata, body)) in results.iter().enumerate() {
             let mut store = |bytes: &[u8]| {

@@ -1,0 +1,68 @@
+//! `logweir top`. [`watch`] keeps the state, and [`picture`] draws it.
+
+mod picture;
+mod watch;
+
+use std::io::{self, IsTerminal, Write};
+use std::num::NonZeroUsize;
+use std::time::Duration;
+
+use self::watch::{Order, Watch};
+use super::{Place, Result};
+use crate::server::Overview;
+use crate::server::control::{self, Request};
+
+/// The server ranks by the last minute, so more are followed than shown.
+const SPARE_STREAMS: usize = 200;
+
+// Each picture turns wrapping off and on again, so an interruption leaves nothing to restore.
+const CLEAR: &str = "\x1b[2J";
+const BEGIN_PICTURE: &str = "\x1b[H\x1b[?7l";
+const END_LINE: &str = "\x1b[K\n";
+const END_PICTURE: &str = "\x1b[J\x1b[?7h";
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Print one picture as plain text, as when the output is not a terminal
+    #[arg(long)]
+    once: bool,
+    /// How many streams to show
+    #[arg(short = 'n', long, default_value = "15", value_name = "COUNT")]
+    streams: NonZeroUsize,
+    /// What makes a stream loud
+    #[arg(long, value_enum, default_value_t)]
+    by: Order,
+    /// The seconds between pictures, over which rates are measured
+    #[arg(long, default_value = "2", value_name = "SECONDS", value_parser = interval)]
+    interval: Duration,
+}
+
+fn interval(text: &str) -> std::result::Result<Duration, &'static str> {
+    let seconds = text.parse().ok().filter(|seconds| (0.1..=3600.0).contains(seconds));
+    seconds.map(Duration::from_secs_f64).ok_or("give a number from 0.1 to 3600")
+}
+
+pub fn run(arguments: &Arguments, place: &Place) -> Result {
+    let data_dir = place.find_data_dir()?;
+    let streams = arguments.streams.get();
+    let request = Request::Overview { streams: streams.saturating_add(SPARE_STREAMS) };
+    let ask = || -> Result<Overview> {
+        Ok(serde_json::from_value(control::ask(&data_dir, &request, drop)?)?)
+    };
+    let draw = |watch: &Watch| picture::draw(watch, arguments.by, streams);
+    let (mut watch, mut stdout) = (Watch::new(ask()?), io::stdout().lock());
+    let is_dumb = std::env::var_os("TERM").is_some_and(|kind| kind == "dumb");
+    if arguments.once || is_dumb || !stdout.is_terminal() {
+        std::thread::sleep(arguments.interval);
+        watch.advance(ask()?);
+        return Ok(writeln!(stdout, "{}", draw(&watch).join("\n"))?);
+    }
+    write!(stdout, "{CLEAR}")?;
+    loop {
+        let picture = draw(&watch).join(END_LINE);
+        stdout.write_all(format!("{BEGIN_PICTURE}{picture}{END_LINE}{END_PICTURE}").as_bytes())?;
+        stdout.flush()?;
+        std::thread::sleep(arguments.interval);
+        watch.advance(ask()?);
+    }
+}
