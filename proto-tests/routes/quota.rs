@@ -59,6 +59,20 @@ fn each_key_has_its_own_rate_and_the_excess_is_counted() {
 }
 
 #[test]
+fn a_volume_step_tells_whose_records_were_dropped() {
+    let volume = json!({ "volume": { "labels": { "ns": "$.k8s.ns" } } });
+    let server =
+        Server::with_route(json!([volume, step(json!({ "rate": "3/d" })), { "to": ["out"] }]));
+    server.send("app", &[of("a", 0..9), of("b", 0..4), of("c", 0..3)].concat());
+    let dropped = |name| {
+        server.metric(&format!(
+            r#"logweir_stream_dropped_records_total{{ns="{name}",reason="quota"}}"#
+        ))
+    };
+    assert_eq!(["a", "b", "c"].map(dropped), [6, 1, 0]);
+}
+
+#[test]
 fn the_excess_can_be_sampled_or_routed() {
     let mut server = limiting(json!({ "rate": "10/d", "excess": { "sample": 20 } }));
     assert_eq!(passed(&mut server, "a", 110), 15);
