@@ -30,3 +30,4 @@ mod shutdown;
 mod soak;
 mod streams;
 mod support;
+mod tap;

@@ -10,6 +10,7 @@ mod reading;
 mod run;
 mod send;
 mod signals;
+mod tap;
 mod test;
 mod throttle;
 mod top;
@@ -81,6 +82,8 @@ enum Command {
     Reload,
     /// Limit a key's rate on a running server; without a key, list those that are limited
     Throttle(throttle::Arguments),
+    /// Show the records that pass a running server, on arrival or at any step
+    Tap(tap::Arguments),
     /// See, replay or delete the records that were refused
     #[command(subcommand)]
     DeadLetters(dead_letters::Command),
@@ -189,6 +192,7 @@ fn carry_out(arguments: Arguments, ignored: &[String], registry: &Registry) -> R
         Some(Command::Top(arguments)) => top::run(&arguments, &place),
         Some(Command::Reload) => reload(&place),
         Some(Command::Throttle(arguments)) => throttle::run(arguments, &place),
+        Some(Command::Tap(arguments)) => tap::run(arguments, &place),
         Some(Command::DeadLetters(command)) => dead_letters::run(command, &place, registry),
         Some(Command::Buffer(command)) => buffer::run(command, &place, registry),
         Some(Command::Drain(arguments)) => drain::run(arguments, &place, registry),

@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 use super::{Place, Result, chores};
 use crate::buffer::fs::Disk;
 use crate::buffer::{DeadLetter, Parcel, Snapshot, Soundness};
-use crate::codec::json::{self, Encoder, TimeWriter};
+use crate::codec::json::{self, RecordWriter};
 use crate::server::{Progress, Selection};
 
 pub fn existing_data_dir(place: &Place) -> Result<PathBuf> {
@@ -73,8 +73,7 @@ pub fn expect_sound(read: &[Soundness]) -> Result {
 /// Prints each selected record as a line of JSON, with its queue or with why it was refused.
 pub fn print_records(queues: &[Snapshot], selection: &Selection) -> Result {
     let mut stdout = io::BufWriter::new(io::stdout().lock());
-    let (mut encoder, mut times, mut line) =
-        (Encoder::default(), TimeWriter::default(), Vec::new());
+    let (mut writer, mut line) = (RecordWriter::default(), Vec::new());
     let with_progress = !io::IsTerminal::is_terminal(&io::stdout());
     let read = read(queues, selection, with_progress, |queue, parcel| {
         let mut start = Map::from_iter([("queue".to_owned(), queue.into())]);
@@ -84,28 +83,10 @@ pub fn print_records(queues: &[Snapshot], selection: &Selection) -> Result {
         let mut start = serde_json::to_vec(&start)?;
         // The record's members go into the same object.
         start.pop();
+        start.push(b',');
         for record in parcel.batch.records() {
             line.clone_from(&start);
-            line.extend_from_slice(br#","id":"#);
-            json::write_string(&mut line, &record.entry.id.text());
-            line.extend_from_slice(br#","tag":"#);
-            json::write_string(&mut line, parcel.batch.tag.as_bytes());
-            for (key, time) in [("time", record.entry.time), ("received", record.received())] {
-                write!(line, r#","{key}":"#)?;
-                times.write(&mut line, time);
-            }
-            let maps = [
-                ("group", record.group()),
-                ("metadata", record.metadata()),
-                ("record", Some(record.body())),
-            ];
-            for (key, map) in maps {
-                if let Some(map) = map {
-                    write!(line, r#","{key}":"#)?;
-                    encoder.value(&mut line, map);
-                }
-            }
-            line.extend_from_slice(b"}\n");
+            writer.finish_line(&mut line, record);
             json::write_for_terminal(&mut stdout, &line)?;
         }
         Ok(())

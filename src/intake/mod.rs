@@ -108,7 +108,7 @@ impl Intake {
         limits: Limits,
         metrics: &Metrics,
     ) -> Self {
-        let (table, jobs) = (Arc::new(RouteTable { routes: Vec::new() }), Arc::<Jobs>::default());
+        let (table, jobs) = (Arc::<RouteTable>::default(), Arc::<Jobs>::default());
         let idle = Shared {
             gate: Gate::new(
                 table.clone(),

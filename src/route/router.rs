@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 use foldhash::HashMap;
 use twox_hash::XxHash3_64;
 
-use super::{Action, OnError, RouteTable, StageStep, Target};
+use super::{Action, OnError, Point, RouteTable, StageStep, Target};
 use crate::buffer::{Claim, DeadLetter};
 use crate::event::{Batch, Entry, RecordId, Store, Tag};
 use crate::metrics::{Counter, Fate, Metrics, Shares, Throttle};
@@ -157,6 +157,7 @@ impl Router {
     }
 
     pub fn run(&mut self, batch: Batch, start: Start, destination: &mut dyn Destination) {
+        self.table.taps.show(Point::Entrance, &batch);
         self.waiting.push_back((batch, Journey::new(start)));
         self.run_waiting(destination);
     }
@@ -260,6 +261,10 @@ impl Router {
         while let Some(position) = ahead.next() {
             journey.at.step = position;
             steps[position].entered.iter().for_each(|tally| tally.add(batch.len()));
+            table.taps.show(Point::Before(&steps[position].name), &batch);
+            if matches!(steps[position].action, Action::To(_) | Action::CopyTo(_)) {
+                table.taps.show(Point::After(&steps[position].name), &batch);
+            }
             // An original that would only be dropped goes in place of the last copy. So a final
             // `drop` counts just the records that went nowhere.
             let is_last =
@@ -355,7 +360,7 @@ impl Router {
         };
         let mut out = emitter();
         let returned = catch_unwind(AssertUnwindSafe(|| call(&mut out))).is_ok();
-        out.finish().filter(|_| returned).unwrap_or_else(|| {
+        let emitted = out.finish().filter(|_| returned).unwrap_or_else(|| {
             let mut out = emitter();
             batch.records().for_each(|record| {
                 out.fail(
@@ -367,7 +372,9 @@ impl Router {
                 )
             });
             out.finish().expect("each record has failed once")
-        })
+        });
+        self.table.taps.show_emitted(&self.table.step(journey.at).name, batch, &emitted);
+        emitted
     }
 
     fn dispatch(

@@ -5,12 +5,14 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use twox_hash::XxHash3_64;
 
-use super::{Start, TagPattern};
+use super::{Start, TagPattern, Taps};
 use crate::metrics::{Metrics, Tally};
 use crate::stage::{Stage, StageFactory};
 
+#[derive(Default)]
 pub struct RouteTable {
     pub routes: Vec<Route>,
+    pub taps: Arc<Taps>,
 }
 
 pub struct Route {

@@ -2,6 +2,7 @@
 //! sends one line of JSON. It gets any number of `progress` lines, and then a `result` or an `error`.
 
 use std::io::{self, BufRead, Write};
+use std::ops::ControlFlow;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,6 +13,7 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio_util::sync::CancellationToken;
 
 use super::fluentd::Monitor;
+use super::tapping::{self, TapRequest};
 use super::upkeep::{Chore, Upkeep};
 use super::{Desk, Overview, Throttling};
 use crate::buffer::Queue;
@@ -36,18 +38,23 @@ pub enum Request {
     Perform {
         chore: Chore,
     },
+    Tap(TapRequest),
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum Line {
+pub(super) enum Line {
     Progress(Value),
     Result(Value),
     Error(String),
 }
 
 impl Line {
-    fn encode(&self) -> String {
+    fn last(result: io::Result<Value>) -> Self {
+        result.map_or_else(|error| Self::Error(error.to_string()), Self::Result)
+    }
+
+    pub fn encode(&self) -> String {
         format!("{}\n", json!(self))
     }
 }
@@ -78,10 +85,15 @@ async fn answer(mut stream: Stream, desk: Desk) -> io::Result<()> {
     let mut line = String::new();
     let mut request = BufReader::new((&mut stream).take(MAX_REQUEST_BYTES));
     tokio::time::timeout(PATIENCE, request.read_line(&mut line)).await??;
+    let request = serde_json::from_str(&line);
+    if let Ok(Request::Tap(request)) = request {
+        let ended = tapping::serve(request, &desk, &mut stream).await;
+        return stream.write_all(Line::last(ended.map(Value::from)).encode().as_bytes()).await;
+    }
     let (report, mut reports) = tokio::sync::mpsc::unbounded_channel();
     // The work goes on to its end, even if the client leaves.
     let work = async move {
-        let result = match serde_json::from_str(&line) {
+        let result = match request {
             Ok(Request::Status) => Ok(desk.status().to_json()),
             Ok(Request::Overview { streams }) => {
                 let overview = move || json!(Overview::of(&desk.status(), streams));
@@ -99,10 +111,10 @@ async fn answer(mut stream: Stream, desk: Desk) -> io::Result<()> {
                 let progress = move |progress| drop(report.send(Line::Progress(json!(progress))));
                 desk.perform(chore, progress).await
             }
+            Ok(Request::Tap(_)) => unreachable!("a tap ends with its client"),
             Err(error) => Err(error.into()),
         };
-        let _ =
-            report.send(result.map_or_else(|error| Line::Error(error.to_string()), Line::Result));
+        let _ = report.send(Line::last(result));
     };
     let replies = async {
         while let Some(line) = reports.recv().await {
@@ -144,6 +156,19 @@ pub fn ask(
     request: &Request,
     mut progress: impl FnMut(Value),
 ) -> io::Result<Value> {
+    let go_on = |value| {
+        progress(value);
+        Ok(ControlFlow::Continue(()))
+    };
+    follow(data_dir, request, go_on).map(Option::unwrap_or_default)
+}
+
+/// The same for a caller that may leave early, and then gets no result.
+pub fn follow(
+    data_dir: &Path,
+    request: &Request,
+    mut progress: impl FnMut(Value) -> io::Result<ControlFlow<()>>,
+) -> io::Result<Option<Value>> {
     let unreachable = |error: io::Error| {
         io::Error::other(format!("no server answers in {}: {error}", data_dir.display()))
     };
@@ -155,8 +180,12 @@ pub fn ask(
         .map_err(unreachable)?;
     for line in io::BufReader::new(socket).lines() {
         match serde_json::from_str(&line.map_err(unreachable)?)? {
-            Line::Progress(value) => progress(value),
-            Line::Result(value) => return Ok(value),
+            Line::Progress(value) => {
+                if progress(value)?.is_break() {
+                    return Ok(None);
+                }
+            }
+            Line::Result(value) => return Ok(Some(value)),
             Line::Error(message) => return Err(io::Error::other(message)),
         }
     }

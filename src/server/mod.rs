@@ -14,6 +14,7 @@ mod reload;
 mod routes;
 mod stages;
 mod storage;
+mod tapping;
 #[cfg(test)]
 mod tests;
 mod throttles;
@@ -30,6 +31,7 @@ pub use pipeline::Pipeline;
 pub use registry::Registry;
 pub use rehearsal::Rehearsal;
 pub use reload::{Loader, Successor};
+pub use tapping::{TapNews, TapRequest};
 pub use throttles::{Change, Throttling};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;

@@ -147,7 +147,7 @@ impl Pipeline {
     pub fn empty() -> Self {
         Self {
             inputs: Vec::new(),
-            table: Arc::new(RouteTable { routes: Vec::new() }),
+            table: Arc::default(),
             lineage: Lineage::default(),
             outputs: Vec::new(),
             metrics: Metrics::default(),

@@ -109,7 +109,7 @@ pub fn compile(
         kinds: registry.stages.keys().copied().chain(MOVES).collect(),
         step_names: HashSet::default(),
         earlier,
-        lineage: Lineage::default(),
+        lineage: earlier.next(),
     };
     let mut routes = Error::gather(config.routes.iter().map(|route| compiler.route(route)))?;
     refuse_circles(config, &routes)?;
@@ -124,7 +124,7 @@ pub fn compile(
             );
         }
     }
-    Ok((RouteTable { routes }, compiler.lineage))
+    Ok((RouteTable { routes, taps: earlier.taps.clone() }, compiler.lineage))
 }
 
 /// A circle of steps without `match` takes every record round it, copying as it goes. Circles that

@@ -11,7 +11,7 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 
 use crate::config::Config;
-use crate::route::{Action, OnError, Route, Start, Step, Target};
+use crate::route::{Action, OnError, Route, Start, Step, Taps, Target};
 use crate::settings::{Node, Origin, Result};
 use crate::stage::{Stage, StageFactory};
 
@@ -37,17 +37,26 @@ impl Built {
     }
 }
 
-/// A pipeline's stages, by the names of their steps.
+/// What a pipeline's routes can pass on to their successors.
 #[derive(Default)]
-pub struct Lineage(HashMap<String, Built>);
+pub struct Lineage {
+    /// By the names of their steps.
+    stages: HashMap<String, Built>,
+    pub taps: Arc<Taps>,
+}
 
 impl Lineage {
+    /// The successor's, before it has any stage.
+    pub fn next(&self) -> Self {
+        Self { stages: HashMap::default(), taps: self.taps.clone() }
+    }
+
     pub fn add(&mut self, step: &str, built: Built) {
-        self.0.insert(step.to_owned(), built);
+        self.stages.insert(step.to_owned(), built);
     }
 
     pub fn factory(&self, step: &str) -> Option<&dyn StageFactory> {
-        Some(&*self.0.get(step)?.factory)
+        Some(&*self.stages.get(step)?.factory)
     }
 
     pub fn unchanged(
@@ -57,7 +66,7 @@ impl Lineage {
         settings: &Node,
         workers: usize,
     ) -> Option<Built> {
-        let built = self.0.get(step)?;
+        let built = self.stages.get(step)?;
         let is_unchanged = built.instances.len() == instances_wanted(&*built.factory, workers)
             && built.origin.is_that_of(kind, settings)
             && !built.factory.is_outdated();
@@ -68,7 +77,7 @@ impl Lineage {
     pub fn renew_moved_holders(&mut self, config: &Config, routes: &mut [Route]) -> Result<()> {
         for route in 0..routes.len() {
             for step in 0..routes[route].steps.len() {
-                let built = self.0.get_mut(&routes[route].steps[step].name);
+                let built = self.stages.get_mut(&routes[route].steps[step].name);
                 let Some(built) = built.filter(|built| built.factory.holds()) else { continue };
                 let approach = approach(config, routes, Start { route, step });
                 if built.approach.is_some_and(|earlier| earlier != approach) {

@@ -2,10 +2,12 @@
 
 mod decode;
 mod encode;
+mod record;
 #[cfg(test)]
 mod tests;
 mod time;
 
 pub use decode::to_msgpack;
 pub use encode::{Encoder, Object, Written, write_for_terminal, write_string};
+pub use record::RecordWriter;
 pub use time::TimeWriter;
