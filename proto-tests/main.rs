@@ -19,6 +19,7 @@ mod fluentd;
 mod forward;
 mod idle;
 mod inputs;
+mod itinerary;
 mod main_job;
 mod monitoring;
 mod opensearch;

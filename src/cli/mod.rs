@@ -6,6 +6,7 @@ mod daemon;
 mod dead_letters;
 mod drain;
 mod fluentd;
+mod itinerary;
 mod reading;
 mod run;
 mod send;
@@ -23,9 +24,10 @@ use clap::{ArgAction, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::config::Config;
+use crate::event::Tag;
 use crate::logging::{self, Level};
 use crate::metrics::Metrics;
-use crate::server::{Pipeline, Registry, Reloaded, control};
+use crate::server::{Itinerary, Pipeline, Registry, Reloaded, control};
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 
@@ -64,7 +66,12 @@ struct Place {
 #[derive(Subcommand)]
 enum Command {
     /// Load and compile a configuration, without opening any port or the data directory
-    Check { file: Option<PathBuf> },
+    Check {
+        file: Option<PathBuf>,
+        /// Also print the steps and outputs that records with this tag can meet
+        #[arg(long, value_parser = tag)]
+        tag: Option<Tag>,
+    },
     /// Print a Fluent Bit configuration as logweir's YAML
     Convert { file: PathBuf },
     /// Run a configuration's own tests, without any network
@@ -182,9 +189,9 @@ fn carry_out(arguments: Arguments, ignored: &[String], registry: &Registry) -> R
     let limit = getrlimit(Resource::Nofile);
     let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
     match command {
-        None if server.dry_run => check(place.config, registry),
+        None if server.dry_run => check(place.config, None, registry),
         None => run::run(&server, &place, log, registry),
-        Some(Command::Check { file }) => check(file.or(place.config), registry),
+        Some(Command::Check { file, tag }) => check(file.or(place.config), tag, registry),
         Some(Command::Convert { file }) => convert(&file),
         Some(Command::Test { files }) => test::run(&files, registry),
         Some(Command::Send(arguments)) => send::send(&arguments),
@@ -204,11 +211,22 @@ fn wrong_usage(message: &str) -> ! {
     Arguments::command().error(clap::error::ErrorKind::InvalidValue, message).exit()
 }
 
-fn check(file: Option<PathBuf>, registry: &Registry) -> Result {
+fn tag(text: &str) -> std::result::Result<Tag, String> {
+    if text.contains('*') {
+        return Err("expected one tag, such as app.shop, and not a pattern".to_owned());
+    }
+    Tag::new(text).map_err(|error| error.to_string())
+}
+
+fn check(file: Option<PathBuf>, tag: Option<Tag>, registry: &Registry) -> Result {
     let file = file.unwrap_or_else(|| wrong_usage("name the file to check: logweir check FILE"));
-    let pipeline = Pipeline::compile(&Config::load(&file)?, registry, &Metrics::default())?;
+    let config = Config::load(&file)?;
+    let pipeline = Pipeline::compile(&config, registry, &Metrics::default())?;
     pipeline.remarks().try_for_each(|remark| writeln!(io::stdout(), "{remark}"))?;
     println!("{} is valid", file.display());
+    if let Some(tag) = tag {
+        itinerary::print(&Itinerary::of(&tag, &pipeline, &config))?;
+    }
     Ok(())
 }
 

@@ -115,6 +115,23 @@ impl Template {
         })
     }
 
+    /// The text up to the first placeholder that needs more than `tag`, and whether that is all.
+    pub fn beginning(&self, tag: Option<&str>) -> (String, bool) {
+        let mut text = String::new();
+        for part in &self.0 {
+            let (value, fallback) = match (part, tag) {
+                (Part::Text(own), _) => (None, own),
+                (Part::Lookup { source: Source::Tag, fallback }, Some(_)) => (tag, fallback),
+                (Part::Lookup { source: Source::TagPart(position), fallback }, Some(tag)) => {
+                    (tag_part(tag, *position), fallback)
+                }
+                _ => return (text, false),
+            };
+            text.push_str(value.filter(|value| !value.is_empty()).unwrap_or(fallback));
+        }
+        (text, true)
+    }
+
     /// A renderer for the records of one batch.
     pub fn renderer<'t, 'a>(&'t self) -> Renderer<'t, 'a> {
         Renderer {

@@ -6,6 +6,6 @@ mod table;
 mod tap;
 
 pub use pattern::TagPattern;
-pub use router::{DROPPED_RECORDS, Destination, Router, Start, count_dropped};
+pub use router::{DROPPED_RECORDS, Destination, MAX_HOPS, Router, Start, count_dropped};
 pub use table::{Action, OnError, Reach, Route, RouteTable, StageStep, Step, Target};
 pub use tap::{Point, Tap, Taps};

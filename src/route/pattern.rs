@@ -1,8 +1,11 @@
 //! Fluentd's tag patterns.
 
+use std::fmt::{self, Display};
+
 use serde::Deserialize;
 
 use crate::event::Regex;
+use crate::stage::TagSketch;
 
 /// Alternatives with spaces between them. In each, `*` matches within one part of the tag, `**`
 /// any number of parts, and `{a,b}` either. An alternative between slashes is a regex.
@@ -11,7 +14,7 @@ use crate::event::Regex;
 pub struct TagPattern {
     /// Each with the text that a matching tag starts with, which rules most tags out cheaply.
     alternatives: Vec<(String, Regex)>,
-    matches_all: bool,
+    text: String,
 }
 
 impl TagPattern {
@@ -21,7 +24,7 @@ impl TagPattern {
         if alternatives.is_empty() {
             return Err("the pattern is empty; `**` matches every tag".to_owned());
         }
-        Ok(Self { alternatives, matches_all: text.split_whitespace().any(|part| part == "**") })
+        Ok(Self { alternatives, text: text.to_owned() })
     }
 
     /// Only a regex with look-around or back-references can fail, by exceeding its budget.
@@ -35,7 +38,28 @@ impl TagPattern {
     }
 
     pub fn matches_all(&self) -> bool {
-        self.matches_all
+        self.text.split_whitespace().any(|part| part == "**")
+    }
+
+    /// `None` if it depends on what is not known of the tag.
+    pub fn fits(&self, tag: &TagSketch) -> Option<bool> {
+        if let Some(tag) = tag.known() {
+            return self.matches(tag).ok();
+        }
+        let start = &tag.start;
+        let mut heads = self.text.split_whitespace().filter_map(|part| part.strip_suffix("**"));
+        if heads.any(|head| !head.contains(['*', '{', '\\']) && start.starts_with(head)) {
+            return Some(true);
+        }
+        let mut prefixes = self.alternatives.iter().map(|(prefix, _)| prefix);
+        let may_fit = prefixes.any(|it| start.starts_with(it) || it.starts_with(start));
+        (!may_fit).then_some(false)
+    }
+}
+
+impl Display for TagPattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.text)
     }
 }
 

@@ -21,7 +21,7 @@ use crate::metrics::{Counter, Fate, Metrics, Shares, Throttle};
 use crate::stage::{Emitted, Emitter, Failure, Holding, Pause, Resume, Stage, Trail};
 
 /// How often a record may be given a new tag.
-const MAX_HOPS: usize = 10;
+pub const MAX_HOPS: usize = 10;
 /// The cache of plans starts over at this size, which bounds it whatever the tag count.
 const MAX_PLANS: usize = 16_384;
 

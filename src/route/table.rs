@@ -26,6 +26,8 @@ pub struct Route {
 pub struct Step {
     /// Unique among all routes.
     pub name: String,
+    /// The key that it was written with.
+    pub kind: String,
     pub pattern: Option<TagPattern>,
     pub action: Action,
     /// Only where it was asked for.

@@ -5,6 +5,7 @@ mod desk;
 mod endpoints;
 mod fluentd;
 mod inputs;
+mod itinerary;
 mod outputs;
 mod overview;
 mod pipeline;
@@ -26,6 +27,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use desk::{Desk, Order, Reloaded};
+pub use itinerary::{Itinerary, Leg, Stop};
 pub use overview::Overview;
 pub use pipeline::Pipeline;
 pub use registry::Registry;

@@ -220,7 +220,13 @@ impl Compiler<'_> {
                     .map_err(|error| error.at(&kind.span))?,
             ),
         };
-        Ok(Step { name, pattern: options.pattern.clone(), action, entered: None })
+        Ok(Step {
+            name,
+            kind: kind.value.clone(),
+            pattern: options.pattern.clone(),
+            action,
+            entered: None,
+        })
     }
 
     /// Unnamed steps are named by route and kind, so that adding a step of another kind renames

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use serde::Deserialize;
 
 use super::condition::Conditions;
-use super::{Emitter, Failure, Resume, Stage, StageContext, StageFactory, To};
+use super::{Emitter, Failure, Forecast, Resume, Stage, StageContext, StageFactory, TagSketch, To};
 use crate::event::{Batch, Entry, Record, Tag};
 use crate::settings::{Error, Result, Spanned};
 
@@ -59,6 +59,14 @@ impl StageFactory for Branch {
 
     fn routes(&self) -> Vec<Spanned<String>> {
         self.cases.iter().map(|case| case.route.clone()).collect()
+    }
+
+    fn forecast(&self, tag: &TagSketch, _: bool) -> Forecast {
+        let exits = self.cases.iter().enumerate().map(|(position, case)| {
+            let own = case.tag.as_ref().map(|own| TagSketch::whole(&own.value));
+            (own.unwrap_or_else(|| tag.clone()), Resume::Route(position))
+        });
+        Forecast { exits: exits.collect(), passes: true }
     }
 }
 

@@ -6,6 +6,7 @@ mod digest;
 pub mod edit;
 mod emitter;
 pub mod fingerprint;
+mod forecast;
 pub mod grep;
 mod held;
 mod labels;
@@ -25,6 +26,7 @@ pub mod volume;
 use std::time::Instant;
 
 pub use emitter::{Emitted, Emitter, Failure, Resume, To};
+pub use forecast::{Forecast, TagSketch};
 pub use held::{Held, HoldGroup, Holding, Join, Sighting, Trail, Visit};
 pub use pause::{Brake, Pause};
 
@@ -61,6 +63,16 @@ pub trait StageFactory: Send + Sync {
     /// The routes that it may send records to. [`Resume::Route`] counts in this list.
     fn routes(&self) -> Vec<Spanned<String>> {
         Vec::new()
+    }
+
+    /// For `logweir check --tag`. It may list too much, and never too little. `is_own_output` is
+    /// as in [`Emitter::is_own_output`].
+    fn forecast(&self, _tag: &TagSketch, _is_own_output: bool) -> Forecast {
+        let mut forecast = Forecast::to_routes(self.routes().len(), &TagSketch::default());
+        if self.retags() && forecast.exits.is_empty() {
+            forecast.exits.push((TagSketch::default(), Resume::Top));
+        }
+        forecast
     }
 
     /// Whether a reload must build it anew, although its settings and the files that they name are

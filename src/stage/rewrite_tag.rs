@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
-use super::{Emitter, Failure, Resume, Stage, StageContext, StageFactory, To};
+use super::{Emitter, Failure, Forecast, Resume, Stage, StageContext, StageFactory, TagSketch, To};
 use crate::codec::scalar::ruby;
 use crate::event::msgpack::Value;
 use crate::event::{
@@ -154,6 +154,39 @@ impl StageFactory for RewriteTag {
 
     fn routes(&self) -> Vec<Spanned<String>> {
         self.routes.clone()
+    }
+
+    fn forecast(&self, tag: &TagSketch, is_own_output: bool) -> Forecast {
+        let mut forecast = Forecast { exits: Vec::new(), passes: self.once && is_own_output };
+        if forecast.passes {
+            return forecast;
+        }
+        let read = tag.known().and_then(|tag| {
+            self.stripped(tag).ok().map(|stripped| stripped.unwrap_or_else(|| tag.to_owned()))
+        });
+        for rule in self.rules.iter() {
+            let (mut start, is_whole) = rule.tag.beginning(read.as_deref());
+            if self.trim_dots {
+                start = start.trim_matches('.').to_owned();
+            }
+            let new = TagSketch { start, is_whole };
+            let is_known = is_whole && tag.is_whole;
+            let may_stay = match is_known {
+                true => new == *tag,
+                false => tag.start.starts_with(&new.start) || new.start.starts_with(&tag.start),
+            };
+            let unchanged = rule.unchanged.filter(|_| may_stay);
+            forecast.passes |= matches!(unchanged, Some(Fate::Pass));
+            if unchanged.is_none() || !is_known {
+                forecast.passes |= rule.keep;
+                forecast.exits.push((new, rule.resume));
+            }
+            if rule.test.is_none() {
+                return forecast;
+            }
+        }
+        forecast.passes |= matches!(self.unmatched, Fate::Pass);
+        forecast
     }
 }
 

@@ -23,7 +23,7 @@ use self::overflow::Overflow;
 use self::parser::{Parser, Text};
 use self::streams::{Stream, Streams};
 use super::condition::Conditions;
-use super::{Emitter, Failure, Resume, Stage, StageContext, StageFactory};
+use super::{Emitter, Failure, Forecast, Resume, Stage, StageContext, StageFactory, TagSketch};
 use crate::event::{Batch, FieldPath, Record};
 use crate::metrics::Counter;
 use crate::settings::{Error, Node, Period, Result, Size, Spanned};
@@ -171,6 +171,10 @@ impl StageFactory for Multiline {
 
     fn routes(&self) -> Vec<Spanned<String>> {
         self.0.routes.clone()
+    }
+
+    fn forecast(&self, tag: &TagSketch, _: bool) -> Forecast {
+        Forecast::to_routes(self.0.routes.len(), tag)
     }
 }
 

@@ -7,7 +7,7 @@ mod tests;
 use serde::Deserialize;
 
 use self::merge::{Merge, OnClash};
-use super::{Emitter, Failure, Resume, Stage, StageContext, StageFactory, To};
+use super::{Emitter, Failure, Forecast, Resume, Stage, StageContext, StageFactory, TagSketch, To};
 use crate::codec::text::{ParserSettings, Parsers, Scratch};
 use crate::event::msgpack::{MAX_DEPTH, Token, Value};
 use crate::event::{Batch, Draft, EditError, Entry, FieldPath, Member, Record, Slice, Time};
@@ -138,6 +138,10 @@ impl StageFactory for Parse {
 
     fn routes(&self) -> Vec<Spanned<String>> {
         self.unmatched_route.iter().cloned().collect()
+    }
+
+    fn forecast(&self, tag: &TagSketch, _: bool) -> Forecast {
+        Forecast::to_routes(self.routes().len(), tag)
     }
 }
 

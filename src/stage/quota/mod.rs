@@ -22,7 +22,7 @@ pub use throttles::Standing;
 use self::ledger::{Account, Ledger};
 use self::report::{Cause, Report};
 use self::settings::{Excess, Policy, cut};
-use super::{Emitter, Resume, Stage, StageContext, StageFactory, To};
+use super::{Emitter, Forecast, Resume, Stage, StageContext, StageFactory, TagSketch, To};
 use crate::event::{Batch, Record};
 use crate::metrics::{Counter, Gauge, Throttle};
 use crate::settings::{Period, Result, Spanned};
@@ -70,6 +70,10 @@ impl StageFactory for Quota {
 
     fn retags(&self) -> bool {
         matches!(self.policy.excess, Excess::Route(_))
+    }
+
+    fn forecast(&self, tag: &TagSketch, _: bool) -> Forecast {
+        Forecast::to_routes(self.routes().len(), tag)
     }
 
     fn routes(&self) -> Vec<Spanned<String>> {

@@ -1,0 +1,163 @@
+//! `logweir check --tag`: the steps and outputs that a tag can meet, found without any record.
+//!
+//! Where the way depends on the records, every possibility is followed. So an output that is not
+//! listed gets nothing of that tag, short of what another output hands back.
+
+use std::collections::{BTreeSet, VecDeque};
+
+use foldhash::HashSet;
+
+use super::Pipeline;
+use crate::config::Config;
+use crate::route::{Action, MAX_HOPS, OnError, StageStep, Start, Target};
+use crate::settings::Span;
+use crate::stage::{Resume, TagSketch};
+
+/// Steps that lead back to each other with ever new tags make very many.
+const MAX_LEGS: usize = 5_000;
+
+#[derive(Default)]
+pub struct Itinerary {
+    pub legs: Vec<Leg>,
+    pub outputs: BTreeSet<String>,
+    pub is_cut_short: bool,
+}
+
+/// One tag's way through one route.
+pub struct Leg {
+    pub tag: TagSketch,
+    pub route: String,
+    /// Those that enter here.
+    pub inputs: Vec<String>,
+    pub stops: Vec<Stop>,
+}
+
+pub struct Stop {
+    pub step: String,
+    pub span: Span,
+    /// What happens there, in words.
+    pub effects: Vec<String>,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Arrival {
+    route: usize,
+    tag: TagSketch,
+    retagged_by: Option<Start>,
+}
+
+struct Walker<'p> {
+    pipeline: &'p Pipeline,
+    config: &'p Config,
+    /// Each with the number of its new tags.
+    ahead: VecDeque<(Arrival, usize)>,
+    itinerary: Itinerary,
+}
+
+impl Itinerary {
+    /// `pipeline` is compiled from `config`.
+    pub fn of(tag: &str, pipeline: &Pipeline, config: &Config) -> Self {
+        let arrival = |route| Arrival { route, tag: TagSketch::whole(tag), retagged_by: None };
+        let ahead = pipeline.inputs.iter().map(|input| (arrival(input.route), 0)).collect();
+        let mut walker = Walker { pipeline, config, ahead, itinerary: Self::default() };
+        let (mut walked, mut listed) = (HashSet::default(), HashSet::default());
+        while let Some((arrival, hops)) = walker.ahead.pop_front() {
+            if hops > MAX_HOPS || !walked.insert(arrival.clone()) {
+                continue;
+            }
+            if walked.len() > MAX_LEGS {
+                walker.itinerary.is_cut_short = true;
+                break;
+            }
+            let leg = walker.walk(&arrival, hops);
+            let effects: Vec<_> = leg.stops.iter().map(|stop| stop.effects.clone()).collect();
+            if listed.insert((arrival.route, arrival.tag, effects)) {
+                walker.itinerary.legs.push(leg);
+            }
+        }
+        walker.itinerary
+    }
+}
+
+impl Walker<'_> {
+    fn walk(&mut self, arrival: &Arrival, hops: usize) -> Leg {
+        let (route, tag) = (&self.pipeline.table.routes[arrival.route], &arrival.tag);
+        let mut stops = Vec::new();
+        for (position, step) in route.steps.iter().enumerate() {
+            let fits = step.pattern.as_ref().map_or(Some(true), |pattern| pattern.fits(tag));
+            if fits == Some(false) {
+                continue;
+            }
+            let doubt = step.pattern.iter().filter(|_| fits.is_none());
+            let mut effects: Vec<_> = doubt.map(|it| format!("if the tag fits {it}")).collect();
+            let mut send = |verb: &str, targets: &[Target]| {
+                let names: Vec<_> =
+                    targets.iter().map(|&target| self.send(target, arrival, hops)).collect();
+                effects.push(format!("{verb} {}", names.join(", ")));
+            };
+            let mut passes = !step.consumes();
+            match &step.action {
+                Action::To(targets) => send("to", targets),
+                Action::CopyTo(targets) => send("a copy to", targets),
+                Action::Drop => effects.push("dropped".to_owned()),
+                Action::Stage(stage) => {
+                    effects.push(step.kind.clone());
+                    let at = Start { route: arrival.route, step: position };
+                    passes = self.visit(stage, at, arrival, hops, &mut effects);
+                }
+            }
+            let span = self.config.routes[arrival.route].value[position].component.span.clone();
+            stops.push(Stop { step: step.name.clone(), span, effects });
+            if !passes && fits == Some(true) {
+                break;
+            }
+        }
+        let entering = self.pipeline.inputs.iter().filter(|it| it.route == arrival.route);
+        let inputs = entering.filter(|_| hops == 0).map(|input| input.name.clone()).collect();
+        Leg { tag: tag.clone(), route: route.name.clone(), inputs, stops }
+    }
+
+    /// Tells whether a record can go on to the next step.
+    fn visit(
+        &mut self,
+        stage: &StageStep,
+        at: Start,
+        arrival: &Arrival,
+        hops: usize,
+        effects: &mut Vec<String>,
+    ) -> bool {
+        let forecast = stage.factory.forecast(&arrival.tag, arrival.retagged_by == Some(at));
+        let how_many = if forecast.passes || forecast.exits.len() > 1 { "some " } else { "" };
+        let mut listed = HashSet::default();
+        for (tag, resume) in forecast.exits {
+            let route = if let Resume::Route(own) = resume { stage.routes[own] } else { at.route };
+            if listed.insert((route, tag.clone())) {
+                let name = &self.pipeline.table.routes[route].name;
+                effects.push(format!("{how_many}as {tag} to route {name}"));
+                self.ahead.push_back((Arrival { route, tag, retagged_by: Some(at) }, hops + 1));
+            }
+        }
+        if hops == MAX_HOPS && !listed.is_empty() {
+            effects.push("those are dead letters, for too many new tags".to_owned());
+        }
+        if let OnError::Route(route) = stage.on_error {
+            effects.push(format!("on error to {}", self.send(Target::Route(route), arrival, hops)));
+        }
+        forecast.passes || stage.on_error == OnError::Pass
+    }
+
+    /// Gives the target in words.
+    fn send(&mut self, target: Target, arrival: &Arrival, hops: usize) -> String {
+        match target {
+            Target::Output(output) => {
+                let name = &self.pipeline.outputs[output].name;
+                self.itinerary.outputs.insert(name.clone());
+                format!("output {name}")
+            }
+            Target::Route(route) => {
+                self.ahead.push_back((Arrival { route, ..arrival.clone() }, hops));
+                format!("route {}", self.pipeline.table.routes[route].name)
+            }
+        }
+    }
+}
