@@ -42,3 +42,5 @@ outputs:
       urls: [{ env: OPENSEARCH_URL, default: "http://127.0.0.1:9200" }]
       index: "logs-%Y.%m.%d"
       tag_key: tag
+      # Cheaper indexing. It stays out if the cluster has a template for these indices.
+      templates: [{ name: logweir-logs, built_in: logs }]

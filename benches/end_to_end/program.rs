@@ -84,6 +84,7 @@ fn logweir(workload: &Workload, addresses: Addresses) -> String {
     };
     let more = if workload.protocol == Protocol::Syslog { ", protocol: tcp" } else { "" };
     let (steps, index) = (workload.logweir_steps, workload.logweir_index);
+    let output = workload.logweir_output;
     format!(
         r#"data_dir: data
 http: {{ listen: "{metrics}" }}
@@ -95,7 +96,7 @@ routes:
     - to: [logs]
 outputs:
   logs:
-    opensearch: {{ urls: ["http://{sink}"], index: "{index}", tag_key: tag }}
+    opensearch: {{ urls: ["http://{sink}"], index: "{index}", tag_key: tag{output} }}
 "#
     )
 }

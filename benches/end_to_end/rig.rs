@@ -1,6 +1,6 @@
 //! A server between its senders and a sink, watched for a failure of any of the three.
 
-use std::net::{Ipv4Addr, TcpListener};
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::path::Path;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread;
@@ -32,7 +32,7 @@ impl Rig {
         test: impl FnOnce(&mut Self) -> Result<T>,
     ) -> Result<T> {
         let sink = Sink::closed(workload.protocol.seq_marker())?;
-        let addresses = free_addresses(&sink)?;
+        let addresses = free_addresses(sink.address)?;
         let server = Server::start(program, binary, workload, addresses)?;
         let (report_failure, failures) = mpsc::channel();
         let mut rig = Self { server, sink, addresses, report_failure, failures };
@@ -97,8 +97,8 @@ impl Rig {
     }
 }
 
-fn free_addresses(sink: &Sink) -> Result<Addresses> {
+pub fn free_addresses(sink: SocketAddr) -> Result<Addresses> {
     let bind = || TcpListener::bind((Ipv4Addr::LOCALHOST, 0));
     let (input, metrics) = (bind()?, bind()?);
-    Ok(Addresses { input: input.local_addr()?, metrics: metrics.local_addr()?, sink: sink.address })
+    Ok(Addresses { input: input.local_addr()?, metrics: metrics.local_addr()?, sink })
 }

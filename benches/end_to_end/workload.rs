@@ -21,6 +21,8 @@ pub struct Workload {
     pub logweir_steps: &'static str,
     /// The name of logweir's index, as a template.
     pub logweir_index: &'static str,
+    /// Further settings of logweir's output, each after a comma.
+    pub logweir_output: &'static str,
     /// The same work as a YAML list of Fluent Bit's filters.
     pub fluent_bit_filters: &'static str,
     /// One more line for Fluent Bit's output.
@@ -42,6 +44,7 @@ pub const SHIP: Workload = Workload {
     script: None,
     logweir_steps: "",
     logweir_index: "logs-%Y.%m.%d",
+    logweir_output: "",
     fluent_bit_filters: "",
     fluent_bit_output: "",
     fluent_conf: None,

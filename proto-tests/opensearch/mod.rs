@@ -4,6 +4,7 @@
 mod access;
 mod actions;
 mod answers;
+mod built_in;
 mod failures;
 mod ids;
 mod indexing;

@@ -81,7 +81,7 @@ impl OpenSearch {
 
 impl Drop for OpenSearch {
     fn drop(&mut self) {
-        for kind in ["_data_stream/", "_index_template/", ""] {
+        for kind in ["_data_stream/", "_index_template/", "_template/", ""] {
             let _ = self.try_call("DELETE", &format!("{kind}*{}*", self.name), &Value::Null);
         }
     }

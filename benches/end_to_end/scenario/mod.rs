@@ -3,6 +3,7 @@
 
 mod backlog;
 mod connections;
+mod indexing;
 mod isolation;
 mod lag;
 mod live;
@@ -29,6 +30,7 @@ pub static SCENARIOS: &[(&str, Scenario)] = &[
     ("tags", tags::run),
     ("isolation", isolation::run),
     ("scrape", scrape::run),
+    ("indexing", indexing::run),
 ];
 
 #[derive(clap::Args)]
@@ -54,6 +56,12 @@ pub struct Sizes {
     /// backlog, isolation: how long live traffic is sent
     #[arg(long, default_value_t = 60, value_parser = value_parser!(u32).range(1..))]
     seconds: u32,
+    /// indexing: the documents in each of its eight indices
+    #[arg(long, default_value_t = 400_000, value_parser = value_parser!(u64).range(1..))]
+    documents: u64,
+    /// indexing: an idle OpenSearch, as http://HOST:PORT
+    #[arg(long, env = "OPENSEARCH_URL", hide_env_values = true)]
+    opensearch: Option<String>,
 }
 
 fn report_run(measurement: &Measurement) {

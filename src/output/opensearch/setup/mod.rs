@@ -4,6 +4,7 @@
 //! A worker does this when it first writes to a partition, so start-up never waits for it. Until it
 //! has succeeded, nothing of that partition is sent: an index keeps the mapping that it was made with.
 
+mod built_in;
 mod data_stream;
 mod lifecycle;
 mod template;
@@ -55,13 +56,14 @@ type Outcome<T = ()> = std::result::Result<T, Obstacle>;
 
 impl Setup {
     pub fn new(settings: &Settings, targets: &mut Targets) -> Result<Self> {
-        let is_data_stream = settings.data_stream.is_some();
         let templates = settings.templates.iter();
-        let templates =
-            templates.map(|written| IndexTemplate::new(written, is_data_stream, targets));
+        let templates = templates.map(|written| IndexTemplate::new(written, settings, targets));
+        let mut templates: Vec<_> = templates.collect::<Result<_>>()?;
+        // The built-in one gives way to those that are there, so it comes last.
+        templates.sort_by_key(|template| template.is_built_in);
         Ok(Self {
-            templates: templates.collect::<Result<_>>()?,
-            is_data_stream,
+            templates,
+            is_data_stream: settings.data_stream.is_some(),
             log: Throttle::default(),
         })
     }
@@ -100,7 +102,13 @@ impl Setup {
             }
             match template.install(&site.cluster, target).await {
                 Err(Obstacle::Name(cause)) if template.is_optional => {
-                    tracing::warn!(index = target.index(), "{}; going on without it", cause.detail);
+                    if !template.is_built_in || self.log.allows() {
+                        tracing::warn!(
+                            index = target.index(),
+                            "{}; going on without it",
+                            cause.detail
+                        );
+                    }
                 }
                 outcome => outcome?,
             }

@@ -3,8 +3,10 @@
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::built_in::{self, BuiltIn};
 use super::lifecycle::{Policy, PolicySettings, Rollover, RolloverSettings};
 use super::{Outcome, data_stream, exists, put, refusal};
+use crate::output::opensearch::Settings as OutputSettings;
 use crate::output::opensearch::cluster::{Cluster, escaped};
 use crate::output::opensearch::target::{Kind, Slot, Target, Targets};
 use crate::settings::{FilePath, Pairs, Result, Spanned, read_text};
@@ -15,6 +17,8 @@ pub struct Settings {
     name: Spanned<String>,
     file: Option<FilePath>,
     body: Option<String>,
+    /// A template that comes with logweir, in place of `file` or `body`.
+    built_in: Option<BuiltIn>,
     replace: Option<Pairs<String, Spanned<String>>>,
     index_pattern: Option<Spanned<String>>,
     lifecycle: Option<PolicySettings>,
@@ -47,22 +51,35 @@ pub struct IndexTemplate {
     is_legacy: bool,
     overwrites: bool,
     is_for_new_streams: bool,
+    pub is_built_in: bool,
     pub is_optional: bool,
 }
 
 impl IndexTemplate {
     pub fn new(
         written: &Spanned<Settings>,
-        is_stream: bool,
+        output: &OutputSettings,
         targets: &mut Targets,
     ) -> Result<Self> {
         let (settings, span) = (&written.value, &written.span);
-        let source = match (&settings.file, &settings.body) {
-            (Some(file), None) => Source::File(file.clone()),
-            (None, Some(body)) => Source::Text(body.clone()),
-            _ => return Err(span.error("a template needs either `file` or `body`")),
+        let source = match (&settings.file, &settings.body, settings.built_in) {
+            (Some(file), None, None) => Source::File(file.clone()),
+            (None, Some(body), None) => Source::Text(body.clone()),
+            (None, None, Some(own)) => {
+                Source::Text(own.text(output).map_err(|cause| span.error(cause))?)
+            }
+            _ => return Err(span.error("a template needs either `file` or `body`, or `built_in`")),
         };
-        if settings.for_new_streams && !is_stream {
+        let is_built_in = settings.built_in.is_some();
+        let takes_over = settings.overwrite || settings.legacy;
+        if is_built_in
+            && (takes_over || settings.lifecycle.is_some() || settings.rollover.is_some())
+        {
+            return Err(span.error(
+                "`built_in` takes none of `overwrite`, `legacy`, `lifecycle` and `rollover`",
+            ));
+        }
+        if settings.for_new_streams && output.data_stream.is_none() {
             return Err(span.error("`for_new_streams` needs `data_stream`"));
         }
         match source.read() {
@@ -81,12 +98,22 @@ impl IndexTemplate {
             }
             replacements.push((old.clone(), targets.slot(new, Kind::Fragment)?));
         }
-        let pattern = settings.index_pattern.as_ref();
+        let index_pattern = match &settings.index_pattern {
+            Some(text) => Some(targets.slot(text, Kind::Fragment)?),
+            None if is_built_in => {
+                let name = output.index.as_ref().or(output.data_stream.as_ref());
+                let pattern = name.and_then(|name| built_in::pattern_for(&name.value));
+                Some(Slot::Fixed(pattern.ok_or_else(|| {
+                    span.error("the index name starts with a placeholder, so the template needs `index_pattern`")
+                })?))
+            }
+            None => None,
+        };
         Ok(Self {
             name: targets.slot(&settings.name, Kind::Name)?,
             source,
             replacements,
-            index_pattern: pattern.map(|text| targets.slot(text, Kind::Fragment)).transpose()?,
+            index_pattern,
             policy: settings.lifecycle.as_ref().map(|own| Policy::new(own, targets)).transpose()?,
             rollover: settings
                 .rollover
@@ -96,7 +123,9 @@ impl IndexTemplate {
             is_legacy: settings.legacy,
             overwrites: settings.overwrite,
             is_for_new_streams: settings.for_new_streams,
-            is_optional: settings.optional,
+            is_built_in,
+            // It only saves cost, which is no reason for records to wait.
+            is_optional: settings.optional || is_built_in,
         })
     }
 
@@ -107,17 +136,24 @@ impl IndexTemplate {
             .chain(self.replacements.iter().map(|(_, slot)| slot))
             .chain(self.policy.iter().map(|policy| &policy.name))
             .chain(self.rollover.iter().map(|rollover| &rollover.alias));
-        let stream = self.is_for_new_streams.then(|| target.index());
-        slots.map(|slot| target.get(slot)).chain(stream).collect::<Vec<_>>().join("\0")
+        let index = (self.is_for_new_streams || self.is_built_in).then(|| target.index());
+        slots.map(|slot| target.get(slot)).chain(index).collect::<Vec<_>>().join("\0")
     }
 
     pub async fn install(&self, cluster: &Cluster, target: Target<'_>) -> Outcome {
         let name = target.get(&self.name);
         let kind = if self.is_legacy { "_template" } else { "_index_template" };
-        let path = format!("/{kind}/{}", escaped(name));
+        let mut path = format!("/{kind}/{}", escaped(name));
         let is_too_late =
             self.is_for_new_streams && exists(cluster, &data_stream::path(target.index())).await?;
-        let is_wanted = !is_too_late && (self.overwrites || !exists(cluster, &path).await?);
+        let is_wanted = match &self.index_pattern {
+            _ if is_too_late => false,
+            Some(pattern) if self.is_built_in => {
+                path += "?create=true";
+                built_in::is_wanted(cluster, name, target.get(pattern), target.index()).await?
+            }
+            _ => self.overwrites || !exists(cluster, &path).await?,
+        };
         let mut policy_name = None;
         if let Some(policy) = &self.policy
             && (is_wanted || policy.overwrites || !self.is_for_new_streams)
@@ -141,8 +177,10 @@ impl IndexTemplate {
         let replace =
             |text: String, (old, new): &(String, Slot)| text.replace(old, target.get(new));
         let mut body = parse_object(&self.replacements.iter().fold(text, replace))?;
-        if let Some(pattern) = &self.index_pattern {
-            self.narrow(&mut body, target.get(pattern));
+        match self.index_pattern.as_ref().map(|pattern| target.get(pattern)) {
+            Some(pattern) if self.is_built_in => body["index_patterns"] = json!([pattern]),
+            Some(pattern) => self.narrow(&mut body, pattern),
+            None => {}
         }
         if let Some(policy) = policy {
             let holder = if self.is_legacy { &mut body } else { object_in(&mut body, "template") };
