@@ -1,6 +1,6 @@
 //! Black-box tests of the binary, with real clients and services.
 //!
-//! `make test` provides `OPENSEARCH_URL`, `PROMETHEUS`, `PROMTOOL`, `TEST_PYTHON` and `NODE_PATH`.
+//! `make test` provides `OPENSEARCH_URL`, `PROMETHEUS`, `CHROMIUM`, `PROMTOOL`, `TEST_PYTHON` and `NODE_PATH`.
 //! A test that lacks one says that it is skipped, or fails if `CI=true`. `FLUENT_BIT` and `FLUENTD`
 //! may name those programs, and `LOGWEIR` another binary to test.
 
@@ -29,6 +29,7 @@ mod reload;
 mod routes;
 mod shutdown;
 mod soak;
+mod status_page;
 mod streams;
 mod support;
 mod tap;

@@ -11,7 +11,7 @@ python_clients=(
   opentelemetry-sdk==1.46.2
   opentelemetry-exporter-otlp-proto-http==1.46.2
 )
-node_clients=(@fluent-org/logger@1.0.10)
+node_clients=(@fluent-org/logger@1.0.10 playwright-core@1.64.1)
 
 # The variables that `provide` has exported, and a line for each that it could not.
 provided=()
@@ -32,6 +32,14 @@ provide_promtool() {
     package=promtool
   fi
   install_debian promtool "$package" && PROMTOOL=$installed/usr/bin/promtool
+}
+
+provide_chromium() {
+  local name
+  for name in ${CHROMIUM:+"$CHROMIUM"} chromium chromium-browser google-chrome; do
+    CHROMIUM=$(command -v "$name") && return
+  done
+  unavailable "chromium is not on PATH, and CHROMIUM does not name it"
 }
 
 provide_python() {
@@ -62,6 +70,7 @@ report_missing() { printf '%s' "$missing" >&2; }
 provide_test_environment() {
   provide PROMETHEUS Prometheus provide_prometheus
   provide PROMTOOL promtool provide_promtool
+  provide CHROMIUM Chromium provide_chromium
   provide TEST_PYTHON "Python clients" provide_python
   provide NODE_PATH "Node.js client" provide_node
   provide OPENSEARCH_URL OpenSearch provide_opensearch

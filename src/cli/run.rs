@@ -19,7 +19,7 @@ const BLOCKING_THREADS: usize = 8;
 #[derive(Args)]
 #[group(id = "server")]
 pub struct Arguments {
-    /// Serve /metrics, /healthz and /readyz here, whatever the configuration says
+    /// Serve the status page, /metrics, /healthz and /readyz here, whatever the configuration says
     #[arg(long, value_name = "ADDRESS")]
     http: Option<Address>,
     /// Do what `check` does, and exit

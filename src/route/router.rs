@@ -260,7 +260,7 @@ impl Router {
         let mut ahead = plan.iter().copied().filter(|&position| position >= first).peekable();
         while let Some(position) = ahead.next() {
             journey.at.step = position;
-            steps[position].entered.iter().for_each(|tally| tally.add(batch.len()));
+            steps[position].note_entering(batch.len());
             table.taps.show(Point::Before(&steps[position].name), &batch);
             if matches!(steps[position].action, Action::To(_) | Action::CopyTo(_)) {
                 table.taps.show(Point::After(&steps[position].name), &batch);

@@ -1,6 +1,7 @@
 //! The compiled routes. Nothing here changes once it is built, except inside stage instances.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 use twox_hash::XxHash3_64;
@@ -30,6 +31,8 @@ pub struct Step {
     pub kind: String,
     pub pattern: Option<TagPattern>,
     pub action: Action,
+    /// Those that have entered. It is no metric, since there may be thousands of steps.
+    pub records: AtomicU64,
     /// Only where it was asked for.
     pub entered: Option<Tally>,
 }
@@ -74,6 +77,12 @@ pub enum Reach {
 }
 
 impl Step {
+    #[inline]
+    pub fn note_entering(&self, records: usize) {
+        self.records.fetch_add(records as u64, Ordering::Relaxed);
+        self.entered.iter().for_each(|tally| tally.add(records));
+    }
+
     pub fn count_entering(&mut self, metrics: &Metrics) -> Tally {
         let names = ["logweir_step_received_records_total", "logweir_step_received_batches_total"];
         self.entered.insert(metrics.tally(names, &[("step", &self.name)])).clone()

@@ -66,6 +66,10 @@ pub(super) struct Status {
     /// The HTTP ports, by their kind.
     pub endpoints: Vec<(String, Address)>,
     pub upkeep: Arc<Upkeep>,
+    /// Each input with its route in `table`.
+    pub entrances: Vec<(String, usize)>,
+    /// As `table` counts them.
+    pub outputs: Vec<String>,
     pub table: Arc<RouteTable>,
     pub monitor: Arc<Monitor>,
 }

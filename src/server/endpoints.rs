@@ -12,7 +12,7 @@ use tokio_util::task::TaskTracker;
 
 use super::control::Status;
 use super::fluentd::{agent, rpc};
-use super::{Desk, Pipeline};
+use super::{Desk, Pipeline, status_page};
 use crate::net::http::{self, Request, Response, response};
 use crate::net::{Address, Estate, Listener, ServerTls, Sockets};
 use crate::settings::{Node, Origin, Result};
@@ -133,7 +133,7 @@ impl Endpoints {
             if let Some(listener) = listener {
                 let what = match endpoint.site.pages {
                     _ if endpoint.site.is_spare => "empty pages for a further worker",
-                    Pages::Metrics { .. } => "/metrics, /healthz and /readyz",
+                    Pages::Metrics { .. } => "the status page, /metrics, /healthz and /readyz",
                     Pages::Agent(_) => "/api/plugins.json",
                     Pages::Rpc { .. } => "Fluentd's RPC",
                 };
@@ -209,12 +209,9 @@ async fn respond(request: Request, site: Arc<Site>, desk: Desk) -> Response {
         "/healthz" | "/readyz" | "/api/v1/health" | "/api/v2/health" => {
             response(StatusCode::OK, TEXT, "ok\n")
         }
-        "/" => response(
-            StatusCode::OK,
-            TEXT,
-            concat!("logweir ", env!("CARGO_PKG_VERSION"), "\n\n/metrics\n/healthz\n/readyz\n"),
-        ),
-        _ => not_found(),
+        _ if site.is_spare => not_found(),
+        status_page::FIGURES => off_the_network(move || status_page::figures(&status)).await,
+        path => status_page::file(path).unwrap_or_else(not_found),
     }
 }
 

@@ -6,6 +6,7 @@ mod endpoints;
 mod fluentd;
 mod inputs;
 mod itinerary;
+mod outline;
 mod outputs;
 mod overview;
 mod pipeline;
@@ -14,6 +15,7 @@ mod rehearsal;
 mod reload;
 mod routes;
 mod stages;
+mod status_page;
 mod storage;
 mod tapping;
 #[cfg(test)]
@@ -98,6 +100,8 @@ impl Server {
             http: None,
             endpoints: Vec::new(),
             upkeep: upkeep.into(),
+            entrances: Vec::new(),
+            outputs: Vec::new(),
             table: empty.table.clone(),
             monitor: empty.monitor.clone(),
         });
@@ -159,10 +163,13 @@ impl Server {
             heirs: self.pipeline.outputs.iter().map(heir).collect(),
             ..Upkeep::clone(&before.upkeep)
         };
+        let Pipeline { inputs, outputs, .. } = &self.pipeline;
         self.desk.publish(Status {
             listeners: self.inputs.addresses(),
             http: self.endpoints.metrics_address(),
             endpoints: self.endpoints.addresses(),
+            entrances: inputs.iter().map(|input| (input.name.clone(), input.route)).collect(),
+            outputs: outputs.iter().map(|output| output.name.clone()).collect(),
             table: self.pipeline.table.clone(),
             monitor: self.pipeline.monitor.clone(),
             upkeep: Arc::new(upkeep),

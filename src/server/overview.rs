@@ -5,6 +5,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::control::Status;
+use super::outline::Outline;
 use crate::metrics::{StreamFigures, seconds_since_1970};
 use crate::output::Standing;
 
@@ -21,6 +22,7 @@ pub struct Overview {
     pub volume: Vec<StreamFigures>,
     pub outputs: Vec<Standing>,
     pub buffer: Fill,
+    pub pipeline: Outline,
 }
 
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
@@ -40,6 +42,7 @@ impl Overview {
             streams: metrics.loudest_streams(most_streams.min(MAX_STREAMS)),
             volume: metrics.stream_totals(),
             outputs: upkeep.deliveries.iter().map(|delivery| delivery.standing()).collect(),
+            pipeline: Outline::of(status),
             buffer: Fill {
                 bytes: metrics.level("logweir_queue_bytes"),
                 limit_bytes: metrics.level("logweir_buffer_limit_bytes"),

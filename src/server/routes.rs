@@ -225,6 +225,7 @@ impl Compiler<'_> {
             kind: kind.value.clone(),
             pattern: options.pattern.clone(),
             action,
+            records: 0.into(),
             entered: None,
         })
     }
