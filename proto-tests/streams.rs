@@ -129,7 +129,10 @@ fn a_loud_stream_that_comes_after_the_cap_gets_a_series() {
     server.send("loud", &numbered(0..500));
     await_fates(&server, r#"tag="loud""#, [500, 500, 0, 0]);
     await_fates(&server, "", [520, 520, 0, 0]);
-    assert_eq!(server.metrics().series("logweir_stream_records_total").len(), 4);
+    // Only traffic raises the overflow series, and not the past of the stream that gave way.
+    assert_eq!(server.metric(r#"logweir_stream_records_total{overflow="true"}"#), 14);
+    assert_eq!(server.metric(r#"logweir_stream_records_total{overflow="displaced"}"#), 2);
+    assert_eq!(server.metrics().series("logweir_stream_records_total").len(), 5);
 }
 
 #[test]

@@ -90,6 +90,15 @@ pub const MISSION: Workload = Workload {
 pub static WORKLOADS: &[Workload] = &[
     SHIP,
     crate::log_metrics::VOLUME,
+    // Every record must arrive, so the limit is never reached. Fluent Bit's has no keys.
+    Workload {
+        name: "quota",
+        logweir_steps: "
+    - quota: { key: $.kubernetes.namespace_name, rate: 100000000/s }",
+        fluent_bit_filters: "
+    - { name: throttle, match: kube.*, rate: 100000000, window: 5, interval: 1s }",
+        ..SHIP
+    },
     MISSION,
     crate::fluentd::WORKLOAD,
     Workload {

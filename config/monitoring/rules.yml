@@ -7,9 +7,9 @@ groups:
     interval: 1m
     rules:
       - record: logweir:stream_records:rate5m
-        expr: sum without (instance, pod) (rate(logweir_stream_records_total[5m]))
+        expr: sum without (instance, pod) (rate(logweir_stream_records_total{overflow!="displaced"}[5m]))
       - record: logweir:stream_bytes:rate5m
-        expr: sum without (instance, pod) (rate(logweir_stream_bytes_total[5m]))
+        expr: sum without (instance, pod) (rate(logweir_stream_bytes_total{overflow!="displaced"}[5m]))
 
       # http_responses_total comes from config/access-logs.yaml.
       - record: logweir:http_responses:rate5m

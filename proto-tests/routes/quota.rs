@@ -245,6 +245,26 @@ fn in_an_outage_a_key_fills_only_its_share_and_only_where_its_records_wait() {
 }
 
 #[test]
+fn records_that_multiline_gives_out_together_count_for_their_own_keys() {
+    let line = |name| json!({ "k8s": { "ns": name }, "log": "java.lang.RuntimeException: no" });
+    let (index, size) = (MockBulk::down(), pack(&line("a")).len());
+    let quota = step(json!({ "max_buffered": size * 3 }));
+    let joining = json!({ "multiline": { "parsers": "java", "timeout": "1h" } });
+    let routes = |steps| json!({ "main": steps });
+    let mut server = Server::start(json!({
+        "routes": routes(json!([joining, quota, { "to": ["out"] }])),
+        "outputs": { "out": index.output(json!({})) },
+    }));
+    for name in ["a", "b", "c", "d", "e"] {
+        server.send(name, &[line(name)]);
+    }
+    server.reload_with(json!({ "routes": routes(json!([quota, { "to": ["out"] }])) }));
+    server.await_metric(r#"logweir_queue_records{queue="output.out"}"#, 5);
+    server.send("a", &vec![line("a"); 5]);
+    assert_eq!(server.metric(NO_ROOM), 3);
+}
+
+#[test]
 fn a_full_share_can_slow_its_senders_until_the_output_is_back() {
     let index = MockBulk::down();
     let quota = step(json!({ "max_buffered": "1KiB", "excess": "slow" }));

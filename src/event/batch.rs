@@ -87,6 +87,10 @@ pub struct Entry {
     pub stream: Slice,
 }
 
+/// A record's arrival and its place in its frame, which it keeps through edits, new tags and copies.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Origin(u64, u32);
+
 impl Entry {
     /// An entry with nothing in it, to fill in.
     pub const BLANK: Self = {
@@ -104,6 +108,11 @@ impl Entry {
 
     pub fn new(id: RecordId, time: Time, received: Time, body: Slice) -> Self {
         Self { id, time, received: received.as_nanos(), body, ..Self::BLANK }
+    }
+
+    #[inline]
+    pub fn origin(&self) -> Origin {
+        Origin(self.received, self.id.position())
     }
 
     /// The MessagePack bytes of body and metadata, which is what volume is measured in.

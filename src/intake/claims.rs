@@ -1,7 +1,7 @@
 //! Charges records to their owners' shares of the buffer, in the queues that they really reach.
 //!
-//! A record is recognised by its position in its frame, which its id keeps through edits, new tags
-//! and copies.
+//! A record is recognised by its [`Origin`], since copies have other ids. Its position alone would not
+//! do: a step that holds records gives out those of many frames together.
 
 use std::sync::Arc;
 
@@ -9,13 +9,13 @@ use foldhash::HashMap;
 use smallvec::SmallVec;
 
 use crate::buffer::{Claim, Queue, Share};
-use crate::event::{Batch, RecordId};
+use crate::event::{Batch, Origin};
 
 /// Those of one job.
 #[derive(Default)]
 pub struct Claims {
     /// For the batch under way.
-    owners: HashMap<u32, SmallVec<[Arc<Claim>; 1]>>,
+    owners: HashMap<Origin, SmallVec<[Arc<Claim>; 1]>>,
     /// They count until the job has appended its records.
     open: Vec<Arc<Claim>>,
     /// Bytes by target and the share's address.
@@ -27,11 +27,11 @@ impl Claims {
         self.owners.clear();
     }
 
-    pub fn add(&mut self, id: RecordId, claim: Arc<Claim>) {
+    pub fn add(&mut self, origin: Origin, claim: Arc<Claim>) {
         if !self.open.last().is_some_and(|last| Arc::ptr_eq(last, &claim)) {
             self.open.push(claim.clone());
         }
-        let owners = self.owners.entry(id.position()).or_default();
+        let owners = self.owners.entry(origin).or_default();
         if !owners.iter().any(|known| Arc::ptr_eq(&known.share, &claim.share)) {
             owners.push(claim);
         }
@@ -42,7 +42,7 @@ impl Claims {
             return;
         }
         for record in batch.records() {
-            for claim in self.owners.get(&record.entry.id.position()).into_iter().flatten() {
+            for claim in self.owners.get(&record.entry.origin()).into_iter().flatten() {
                 let charge = self.charges.entry((target, Arc::as_ptr(&claim.share).addr()));
                 charge.or_insert_with(|| (claim.share.clone(), 0)).1 += record.size() as u64;
             }

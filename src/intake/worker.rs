@@ -15,7 +15,7 @@ use super::port::Entrance;
 use super::replay::Resumption;
 use crate::buffer::{Claim, DeadLetter, FrameBuilder, Haste, Level, Queue, Ticket};
 use crate::event::msgpack::{self, MAX_DEPTH, write};
-use crate::event::{Batch, Entry, RecordId, Slice, Store, Tag, Time};
+use crate::event::{Batch, Entry, Origin, RecordId, Slice, Store, Tag, Time};
 use crate::metrics::Fate;
 use crate::net::Peer;
 use crate::route::{Destination, RouteTable, Router, Start};
@@ -336,8 +336,8 @@ impl Destination for Packer {
         pause.extend(&mut self.pause);
     }
 
-    fn claim(&mut self, id: RecordId, claim: Arc<Claim>) {
-        self.claims.add(id, claim);
+    fn claim(&mut self, origin: Origin, claim: Arc<Claim>) {
+        self.claims.add(origin, claim);
     }
 
     fn is_crowded(&self, step: Start) -> bool {

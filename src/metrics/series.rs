@@ -12,7 +12,7 @@ use serde::Deserialize;
 
 /// Ends each label value. It cannot occur in UTF-8, so no two lists of values share a key.
 const END: u8 = 0xff;
-const OVERFLOW: (&str, &str) = ("overflow", "true");
+pub(super) const OVERFLOW: (&str, &str) = ("overflow", "true");
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(try_from = "String")]

@@ -13,7 +13,7 @@ use twox_hash::XxHash3_64;
 use super::Pause;
 use super::held::{Held, HoldGroup, Join, Trail};
 use crate::buffer::Claim;
-use crate::event::{Batch, ByTag, Entry, Record, RecordId, Slice, Store, Tag, TagError};
+use crate::event::{Batch, ByTag, Entry, Origin, Record, RecordId, Slice, Store, Tag, TagError};
 use crate::metrics::{Shares, Volume};
 
 /// Where a record goes on.
@@ -84,7 +84,7 @@ pub struct Emitted {
     pub dropped_shares: Vec<Shares>,
     pub created: u64,
     pub pause: Option<Pause>,
-    pub claims: Vec<(RecordId, Arc<Claim>)>,
+    pub claims: Vec<(Origin, Arc<Claim>)>,
 }
 
 impl<'a> Emitter<'a> {
@@ -213,8 +213,8 @@ impl<'a> Emitter<'a> {
 
     /// Has a record charged to the claim's share, in each output's queue that it reaches.
     #[inline]
-    pub fn claim(&mut self, id: RecordId, claim: Arc<Claim>) {
-        self.emitted.claims.push((id, claim));
+    pub fn claim(&mut self, entry: &Entry, claim: Arc<Claim>) {
+        self.emitted.claims.push((entry.origin(), claim));
     }
 
     /// The id of one of several records made from `parent`. A script may split a resent record

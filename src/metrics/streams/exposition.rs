@@ -6,9 +6,10 @@ use std::time::Instant;
 use super::ledger::Counts;
 use super::{StreamTable, Volume};
 use crate::metrics::custom::push_label;
-use crate::metrics::series::values_of;
+use crate::metrics::series::{OVERFLOW, values_of};
 
 const REASON: &str = "reason";
+const DISPLACED: (&str, &str) = (OVERFLOW.0, "displaced");
 
 struct Scope {
     prefix: &'static str,
@@ -117,14 +118,17 @@ fn family<'l, T>(
 pub fn render<'t>(tables: impl Iterator<Item = &'t Arc<StreamTable>>, out: &mut String) {
     let (mut streams, mut totals) = (Sheet::default(), Sheet::default());
     for table in tables {
-        let (snapshot, total) = {
+        let (snapshot, displaced, total) = {
             let mut ledger = table.ledger();
-            (ledger.snapshot(Instant::now()), ledger.total.clone())
+            (ledger.snapshot(Instant::now()), ledger.displaced.clone(), ledger.total.clone())
         };
         let step = std::iter::once((StreamTable::STEP, table.step()));
         streams.rows.reserve(snapshot.0.len());
         for (key, counts) in snapshot.0 {
             streams.add(values_of(&table.label_names, key.as_deref()).chain(step.clone()), counts);
+        }
+        if let Some(counts) = displaced {
+            streams.add(std::iter::once(DISPLACED).chain(step.clone()), counts);
         }
         totals.add(step, total);
     }

@@ -1,8 +1,9 @@
 //! The counts of one step, and the choice of the streams that have a series.
 //!
 //! In a full table, a stream that is clearly louder than one of the quietest takes its place. The
-//! counts of that one move to the overflow series, so the sum of all series does not change. Streams
-//! without a series are watched by Misra and Gries's summary, which is bounded and never overrates one.
+//! counts of that one move to `displaced`, so the sum of all series does not change, and the overflow
+//! series does not jump. Streams without a series are watched by Misra and Gries's summary, which
+//! is bounded and never overrates one.
 
 use std::hash::BuildHasher;
 use std::sync::Arc;
@@ -86,6 +87,8 @@ impl Counts {
 
 pub struct Ledger {
     pub total: Counts,
+    /// What streams had when they lost their series.
+    pub displaced: Option<Counts>,
     series: SeriesTable<Counts>,
     /// The least loudness that streams without a series have, by a hash of their labels.
     contenders: HashMap<u64, u64>,
@@ -98,6 +101,7 @@ impl Ledger {
     pub fn new(limits: Limits, now: Instant) -> Self {
         Self {
             total: Counts::default(),
+            displaced: None,
             series: SeriesTable::new(limits),
             contenders: HashMap::default(),
             quietest: Vec::new(),
@@ -150,7 +154,7 @@ impl Ledger {
             return None;
         }
         let displaced = self.series.remove(&self.quietest.pop()?.1)?;
-        self.series.overflow().absorb(displaced);
+        self.displaced.get_or_insert_default().absorb(displaced);
         self.contenders.remove(&hash);
         Some(loudness - added)
     }

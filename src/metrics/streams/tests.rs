@@ -69,7 +69,8 @@ fn a_stream_that_trickles_among_countless_others_gets_a_series() {
     let streams = metrics.loudest_streams(100);
     let names: Vec<_> = streams.iter().map(|stream| &*stream.labels[0].1).collect();
     assert_eq!((names.len(), &names[..2]), (51, &["true", "steady"][..]));
-    assert_eq!(streams.iter().map(|stream| stream.received.records).sum::<u64>(), 20_149);
+    assert_eq!(streams.iter().map(|stream| stream.received.records).sum::<u64>(), 20_148);
+    assert_has(&metrics, r#"logweir_stream_records_total{overflow="displaced",step="v"} 1"#);
 }
 
 #[test]

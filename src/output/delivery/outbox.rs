@@ -24,7 +24,7 @@ pub struct Run {
     /// Known once the run has been written.
     pub partition: Arc<str>,
     /// The same. It spares reading the frame again to count what was delivered.
-    shares: Option<Arc<Shares>>,
+    shares: Option<Shares>,
 }
 
 impl Run {
@@ -34,7 +34,7 @@ impl Run {
     }
 
     pub fn part(&self, records: Range<usize>) -> Self {
-        let shares = self.shares.clone().filter(|_| records == self.records);
+        let shares = self.shares.as_ref().filter(|_| records == self.records).cloned();
         Self { records, shares, partition: self.partition.clone(), ..*self }
     }
 }
@@ -208,7 +208,7 @@ fn write_records(sink: &mut dyn Sink, batch: &Batch, run: &Run, load: &mut Load<
             };
             let end = next + (next..key_end).take_while(fits).count().max(1);
             sink.write(&partition, batch, next..end);
-            let shares = Some(batch.shares_of(next..end).into());
+            let shares = Some(batch.shares_of(next..end));
             load.written.push(Run { shares, ..part(next, end) });
             next = end;
         }

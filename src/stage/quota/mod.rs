@@ -1,6 +1,6 @@
 //! Limits the rate of each key, and its share of the buffer.
 //!
-//! All workers share one ledger, and lock it once for each run of neighbours with the same key.
+//! All workers share one ledger, and lock it once for each batch, after reading its keys.
 //! Nothing here waits: to slow a key, its records pass and the intake pauses their senders.
 
 mod bucket;
@@ -97,24 +97,29 @@ impl StageFactory for Quota {
 impl Stage for Quota {
     fn process(&mut self, batch: &Batch, out: &mut Emitter<'_>) {
         let (now, Policy { key, usual, overrides, .. }) = (Instant::now(), &*self.policy);
-        let is_idle =
-            usual.is_free() && overrides.is_empty() && self.ledger.lock().throttles.is_empty();
-        let Some(template) = key.as_ref().filter(|_| !is_idle) else {
-            return self.judge(EVERYTHING, batch, 0..batch.len(), now, out);
+        if usual.is_free() && overrides.is_empty() && self.ledger.lock().throttles.is_empty() {
+            return batch.records().for_each(|record| out.pass(*record.entry));
+        }
+        let Some(template) = key else {
+            return self.judge_all([(EVERYTHING, 0..batch.len())], batch, now, out);
         };
         let keyed = if template.uses_fields() { batch.len() } else { 1 };
-        let (mut renderer, mut start) = (template.renderer(), 0);
-        let (mut key, mut next) = (String::new(), String::new());
+        let (mut renderer, mut keys, mut key) = (template.renderer(), String::new(), String::new());
+        // Neighbours with the same key: its place in `keys`, and theirs in the batch.
+        let mut runs: Vec<(Range<usize>, Range<usize>)> = Vec::new();
         for (position, record) in batch.records().take(keyed).enumerate() {
-            next.clear();
-            renderer.render(record, record.entry.time, None, &mut next);
-            if next != key {
-                self.judge(cut(&key), batch, start..position, now, out);
-                std::mem::swap(&mut key, &mut next);
-                start = position;
+            key.clear();
+            renderer.render(record, record.entry.time, None, &mut key);
+            let key = cut(&key);
+            match runs.last_mut() {
+                Some((last, _)) if keys[last.clone()] == *key => continue,
+                Some((_, records)) => records.end = position,
+                None => {}
             }
+            runs.push((keys.len()..keys.len() + key.len(), position..batch.len()));
+            keys.push_str(key);
         }
-        self.judge(cut(&key), batch, start..batch.len(), now, out);
+        self.judge_all(runs.into_iter().map(|(key, run)| (&keys[key], run)), batch, now, out);
     }
 
     fn tick(&mut self, now: Instant, out: &mut Emitter<'_>) {
@@ -134,23 +139,31 @@ impl Stage for Quota {
 }
 
 impl Quota {
-    /// Settles neighbours that have the same key.
-    fn judge(
+    fn judge_all<'k>(
         &self,
-        key: &str,
+        runs: impl IntoIterator<Item = (&'k str, Range<usize>)>,
         batch: &Batch,
-        run: Range<usize>,
         now: Instant,
         out: &mut Emitter<'_>,
     ) {
-        if run.is_empty() {
-            return;
+        let mut ledger = self.ledger.lock();
+        for (key, run) in runs {
+            let records = run.map(|at| batch.record(at));
+            match ledger.account(key, &self.policy, now) {
+                Some(account) => self.judge(account, records, now, out),
+                None => records.for_each(|record| out.pass(*record.entry)),
+            }
         }
-        let (records, mut ledger) = (run.map(|at| batch.record(at)), self.ledger.lock());
-        let Some(account) = ledger.account(key, &self.policy, now) else {
-            drop(ledger);
-            return records.for_each(|record| out.pass(*record.entry));
-        };
+    }
+
+    /// Settles neighbours that have the same key.
+    fn judge<'b>(
+        &self,
+        account: &mut Account,
+        records: impl Iterator<Item = Record<'b>>,
+        now: Instant,
+        out: &mut Emitter<'_>,
+    ) {
         let slows = matches!(self.policy.excess, Excess::Slow);
         let mut room = account.terms.max_buffered.map(|most| {
             (most.saturating_sub(account.share.bytes()), Arc::new(account.share.claim()))
@@ -173,7 +186,7 @@ impl Quota {
             if let Some((left, claim)) = &mut room {
                 *left = left.saturating_sub(size);
                 claim.add(size);
-                out.claim(record.entry.id, claim.clone());
+                out.claim(record.entry, claim.clone());
             }
             out.pass(*record.entry);
         }
