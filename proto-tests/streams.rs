@@ -163,6 +163,7 @@ fn top_shows_the_loudest_streams_and_each_output_as_harmless_text() {
     let evil = r"tag=evil\u{1b}]0;title\u{7}\n\u{9b}\u{202e}";
     assert_eq!(streams, [("321", "main.volume"), ("300", "tag=loud"), ("20", evil)], "{text}");
 
+    assert!(server.tool(&["top", "-n", "1001"]).stderr.contains("from 1 to 1000"));
     server.kill();
     assert!(server.tool(&["top", "--once"]).expect_failure().contains("no server answers"));
 }

@@ -30,7 +30,7 @@ use std::time::Duration;
 
 pub use desk::{Desk, Order, Reloaded};
 pub use itinerary::{Itinerary, Leg, Stop};
-pub use overview::Overview;
+pub use overview::{MAX_STREAMS, Overview};
 pub use pipeline::Pipeline;
 pub use registry::Registry;
 pub use rehearsal::Rehearsal;

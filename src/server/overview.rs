@@ -10,7 +10,7 @@ use crate::metrics::{StreamFigures, seconds_since_1970};
 use crate::output::Standing;
 
 /// However many are asked for.
-const MAX_STREAMS: usize = 1000;
+pub const MAX_STREAMS: usize = 1000;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Overview {

@@ -4,13 +4,12 @@ mod picture;
 mod watch;
 
 use std::io::{self, IsTerminal, Write};
-use std::num::NonZeroUsize;
 use std::time::Duration;
 
 use self::watch::{Order, Watch};
 use super::{Place, Result};
-use crate::server::Overview;
 use crate::server::control::{self, Request};
+use crate::server::{MAX_STREAMS, Overview};
 
 /// The server ranks by the last minute, so more are followed than shown.
 const SPARE_STREAMS: usize = 200;
@@ -27,14 +26,19 @@ pub struct Arguments {
     #[arg(long)]
     once: bool,
     /// How many streams to show
-    #[arg(short = 'n', long, default_value = "15", value_name = "COUNT")]
-    streams: NonZeroUsize,
+    #[arg(short = 'n', long, default_value = "15", value_name = "COUNT", value_parser = count)]
+    streams: usize,
     /// What makes a stream loud
     #[arg(long, value_enum, default_value_t)]
     by: Order,
     /// The seconds between pictures, over which rates are measured
     #[arg(long, default_value = "2", value_name = "SECONDS", value_parser = interval)]
     interval: Duration,
+}
+
+fn count(text: &str) -> std::result::Result<usize, String> {
+    let count = text.parse().ok().filter(|count| (1..=MAX_STREAMS).contains(count));
+    count.ok_or_else(|| format!("give a number from 1 to {MAX_STREAMS}"))
 }
 
 fn interval(text: &str) -> std::result::Result<Duration, &'static str> {
@@ -44,8 +48,8 @@ fn interval(text: &str) -> std::result::Result<Duration, &'static str> {
 
 pub fn run(arguments: &Arguments, place: &Place) -> Result {
     let data_dir = place.find_data_dir()?;
-    let streams = arguments.streams.get();
-    let request = Request::Overview { streams: streams.saturating_add(SPARE_STREAMS) };
+    let streams = arguments.streams;
+    let request = Request::Overview { streams: streams + SPARE_STREAMS };
     let ask = || -> Result<Overview> {
         Ok(serde_json::from_value(control::ask(&data_dir, &request, drop)?)?)
     };
