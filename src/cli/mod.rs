@@ -72,7 +72,7 @@ enum Command {
         #[arg(long, value_parser = tag)]
         tag: Option<Tag>,
     },
-    /// Print a Fluent Bit configuration as logweir's YAML
+    /// Print a Fluentd or Fluent Bit configuration as logweir's YAML
     Convert { file: PathBuf },
     /// Run a configuration's own tests, without any network
     Test {
@@ -99,6 +99,8 @@ enum Command {
     Buffer(buffer::Command),
     /// Deliver what a data directory holds, and exit
     Drain(drain::Arguments),
+    /// Print the JSON Schema of the configuration file, for editors
+    Schema,
     /// Print a script that makes a shell complete commands and flags
     Completions { shell: clap_complete::Shell },
 }
@@ -203,6 +205,7 @@ fn carry_out(arguments: Arguments, ignored: &[String], registry: &Registry) -> R
         Some(Command::DeadLetters(command)) => dead_letters::run(command, &place, registry),
         Some(Command::Buffer(command)) => buffer::run(command, &place, registry),
         Some(Command::Drain(arguments)) => drain::run(arguments, &place, registry),
+        Some(Command::Schema) => Ok(writeln!(io::stdout(), "{:#}", registry.schema())?),
         Some(Command::Completions { shell }) => completions(shell),
     }
 }

@@ -13,7 +13,10 @@ mod yaml;
 
 use std::path::Path;
 
-pub use model::{Component, Config, DeadLetterSettings, Http, Named, StepConfig, checked_name};
+pub use model::{
+    Component, Config, DeadLetterSettings, File, Http, InputOptions, Named, StepConfig,
+    StepOptions, checked_name,
+};
 
 use self::yaml::Repeats;
 use crate::settings::{Content, Error, Node, Result, Secret, read_text};

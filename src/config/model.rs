@@ -1,6 +1,8 @@
+use std::collections::BTreeMap;
 use std::num::NonZeroU8;
 use std::path::PathBuf;
 
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::Deserialize;
 
 use crate::logging;
@@ -36,45 +38,76 @@ pub enum Http {
     Off,
 }
 
-#[derive(Deserialize)]
+/// A configuration of logweir.
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct File {
+pub struct File {
+    /// Where the buffer is kept, relative to the working directory. `--data-dir` and
+    /// `LOGWEIR_DATA_DIR` come first. Default: `./data`.
     data_dir: Option<PathBuf>,
+    /// Where [metrics and probes](operations.md#http) are served. `--http` comes first.
+    /// Default: port 24231, on loopback if all inputs are, else on all interfaces.
+    #[schemars(default, schema_with = "http_forms")]
     http: Option<Node>,
+    /// [logweir's own log](operations.md#the-log). Flags come first.
     #[serde(default)]
     log: logging::Settings,
+    /// [Fluentd's metrics, monitoring and RPC](operations.md#monitoring-and-rpc).
     fluentd: Option<Node>,
+    /// Threads that run stages. Default: the cores, at most 8.
     workers: Option<NonZeroU8>,
+    /// The limits of [the buffer](buffer.md).
     #[serde(default)]
     buffer: BufferSettings,
+    /// The limits of [dead letters](buffer.md#dead-letters).
     #[serde(default)]
     dead_letters: DeadLetterSettings,
+    /// The longest that stopping takes. Default: `20s`.
     shutdown_grace: Option<Period>,
+    /// Names, each with one [input](reference.md#inputs).
+    #[schemars(with = "BTreeMap<String, Node>")]
     inputs: Node,
+    /// Names, each with a list of [steps](reference.md#steps).
+    #[schemars(with = "BTreeMap<String, Vec<Node>>")]
     routes: Node,
+    /// Names, each with one [output](reference.md#outputs). The name is also that of its queue on
+    /// disk.
+    #[schemars(with = "Option<BTreeMap<String, Node>>")]
     outputs: Option<Node>,
 }
 
-#[derive(Deserialize)]
+fn http_forms(generator: &mut SchemaGenerator) -> Schema {
+    json_schema!({ "anyOf": [
+        generator.subschema_for::<Vec<Address>>(),
+        generator.subschema_for::<HttpSettings>(),
+        crate::settings::schema::switched(false, "`off`"),
+    ] })
+}
+
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct HttpSettings {
+    /// The long form of the same.
     listen: Vec<Address>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct BufferSettings {
-    /// On disk, for all queues.
+    /// Disk space for all queues. See [the buffer](buffer.md#size-limit). Default: 80% of the room
+    /// on the volume, at most 64 GiB or twice the outputs' own `max_size`, whichever is more.
     pub max_size: Option<Size>,
-    /// For frames that are being received.
+    /// Read buffers of all connections. What does not fit is spooled to the data directory.
+    /// Default: `32MiB`.
     pub max_memory: Option<Size>,
 }
 
-#[derive(Clone, Default, Deserialize)]
+#[derive(Clone, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct DeadLetterSettings {
-    /// Their part of `buffer.max_size`.
+    /// Their part of `buffer.max_size`, half at most. Default: a tenth of it.
     pub max_size: Option<Spanned<Size>>,
+    /// Deletes [dead letters](buffer.md#dead-letters) of this age. Default: never.
     pub expire_after: Option<Period>,
 }
 
@@ -109,16 +142,22 @@ pub struct Component<Options> {
     pub source: Node,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 pub struct InputOptions {
+    /// The route that its records enter. Default: `main`.
     pub route: Option<Spanned<String>>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 pub struct StepOptions {
+    /// The tags that the step applies to. Default: every tag.
     #[serde(rename = "match")]
     pub pattern: Option<TagPattern>,
+    /// The step's name in metrics and dead letters. Default: `ROUTE.KIND`, then `ROUTE.KIND.2`.
     pub name: Option<Spanned<String>>,
+    /// Where a record goes when a stage fails on it: `dead_letter`, `pass` (on to the next step,
+    /// unchanged) or a route. Stages redact, so passing on is never the default.
+    /// Default: `dead_letter`.
     pub on_error: Option<Spanned<String>>,
 }
 

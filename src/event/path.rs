@@ -1,13 +1,16 @@
 use std::str::FromStr;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::msgpack::{Token, Value};
 
-/// The way to a field: `log`, `$.kubernetes.host`, `$.labels['app.kubernetes.io/name']`, `$.a[0]`.
-/// Without the `$`, the text is one top-level key, dots and all.
-#[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
+/// The [way to a field](configuration.md#field-paths): `log`, `$.kubernetes.host`,
+/// `$.labels['app.kubernetes.io/name']`, `$.a[0]`. Without the `$`, the text is one top-level key,
+/// dots and all.
+#[derive(Debug, Clone, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
+#[schemars(with = "String", title = "field")]
 pub struct FieldPath {
     /// Never empty, and the first is a key.
     parts: Vec<PathPart>,

@@ -3,6 +3,7 @@ use std::fmt;
 use std::ops::Deref;
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 /// Twice what the longest Kubernetes container log path gives.
@@ -13,8 +14,9 @@ pub const MAX_TAG_BYTES: usize = 1024;
 pub struct TagError(pub usize);
 
 /// The name that a record is routed by.
-#[derive(Clone, PartialEq, Eq, Hash, Deserialize)]
+#[derive(Clone, PartialEq, Eq, Hash, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
+#[schemars(with = "String", title = "tag")]
 pub struct Tag(Arc<str>);
 
 impl Tag {

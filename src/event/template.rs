@@ -26,7 +26,9 @@ pub struct Features {
     pub missing: &'static str,
 }
 
-#[derive(Debug, Clone)]
+/// Text with [placeholders](configuration.md#templates), such as `${tag}`.
+#[derive(Debug, Clone, schemars::JsonSchema)]
+#[schemars(with = "String", title = "template")]
 pub struct Template(Vec<Part>);
 
 #[derive(Debug, Clone)]

@@ -5,6 +5,7 @@ use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 use tokio::time::MissedTickBehavior;
@@ -18,14 +19,19 @@ use crate::settings::{Result, Spanned};
 /// A second's records are made at once.
 const MAX_RATE: u32 = 100_000;
 
-#[derive(Deserialize)]
+/// Makes records at a steady rate. See [Inputs](inputs.md#generate).
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Settings {
+    /// The tag of all records.
     tag: Spanned<String>,
-    /// Each is a JSON object. They take turns.
+    /// JSON objects, each written as text. They take turns.
     records: Spanned<Vec<String>>,
+    /// How many it makes a second, at most 100,000. Default: `1`.
     per_second: Option<Spanned<NonZeroU32>>,
+    /// It ends after this many, until the next start.
     total: Option<usize>,
+    /// A field that counts the records, from zero at each start.
     count_key: Option<String>,
 }
 

@@ -5,11 +5,13 @@ use std::net::{IpAddr, ToSocketAddrs};
 
 use ipnet::IpNet;
 use parking_lot::RwLock;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 /// An address, a network, or a host name.
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
+#[schemars(with = "String", title = "network")]
 pub struct Network {
     host: Option<String>,
     ranges: RwLock<Vec<IpNet>>,

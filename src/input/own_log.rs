@@ -6,6 +6,7 @@
 use std::io;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 use tokio::sync::broadcast::error::{RecvError, TryRecvError};
@@ -22,10 +23,11 @@ use crate::settings::{Error, Result};
 /// Lines gather for this long, which also bounds their rate.
 const GATHER_TIME: Duration = Duration::from_millis(200);
 
-#[derive(Deserialize)]
+/// Makes a record of each line of [logweir's own log](operations.md#the-log).
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Settings {
-    /// The level follows it, after a dot.
+    /// The level follows it, after a dot. Default: `logweir`.
     tag_prefix: Option<String>,
 }
 

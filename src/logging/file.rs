@@ -7,6 +7,7 @@ use std::str::FromStr;
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::Settings;
@@ -15,8 +16,9 @@ const USUAL_FILES: Age = Age::Files(5);
 const USUAL_SIZE: u64 = 1 << 20;
 const MOST_FILES: u16 = 1000;
 
-#[derive(Debug, Clone, Copy, Deserialize)]
+#[derive(Debug, Clone, Copy, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
+#[schemars(with = "String")]
 pub enum Age {
     /// It rotates by size, and this many stay, the current one included.
     Files(u16),

@@ -11,7 +11,8 @@ use std::path::Path;
 pub use file::Age;
 pub use lines::{BACKLOG, Line, follow, unfollowed};
 use parking_lot::{Mutex, RwLock};
-use serde::Deserialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 use tracing::Metadata;
 use tracing_subscriber::filter::dynamic_filter_fn;
 use tracing_subscriber::fmt::MakeWriter;
@@ -20,7 +21,9 @@ use tracing_subscriber::prelude::*;
 use self::file::LogFile;
 use crate::settings::Size;
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[derive(
+    Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize, JsonSchema,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum Level {
     Debug,
@@ -47,7 +50,7 @@ impl Level {
     }
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Format {
     #[default]
@@ -55,13 +58,20 @@ pub enum Format {
     Json,
 }
 
-#[derive(Debug, Clone, Copy, Default, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(rename = "LogSettings")]
 pub struct Settings {
+    /// The least severe lines that are logged. The flags are `-v`, `-q` and `-qq`. Default: `info`.
     pub level: Option<Level>,
+    /// `json` is an object a line, with `time`, `level`, `message` and further fields.
+    /// Default: `text`.
     pub format: Option<Format>,
-    /// Either of these two makes a log file rotate.
+    /// `daily`, `weekly` or `monthly`; or the number of files to keep when rotating by size. The
+    /// flag is `--log-rotate-age`. Default: `5`.
     pub rotate_age: Option<Age>,
+    /// The file of `-o` rotates only if this or `rotate_age` is set. The flag is
+    /// `--log-rotate-size`. Default: `1MiB`.
     pub rotate_size: Option<Size>,
 }
 

@@ -8,14 +8,16 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 /// Ends each label value. It cannot occur in UTF-8, so no two lists of values share a key.
 const END: u8 = 0xff;
 pub(super) const OVERFLOW: (&str, &str) = ("overflow", "true");
 
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
+#[schemars(with = "String")]
 pub struct LabelName(String);
 
 impl LabelName {

@@ -11,6 +11,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use socket2::{Domain, SockAddr, SockRef, Socket, TcpKeepalive, Type};
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -24,9 +25,12 @@ use crate::metrics::Throttle;
 
 const ACCEPT_QUEUE: i32 = 4096;
 
-/// `host:port` or `unix:/path`.
-#[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
+/// `HOST:PORT`, `"[::]:PORT"` or `unix:PATH`. With port 0 the system chooses, and `logweir status`
+/// shows which. A listener makes a missing folder, and `[::]` takes IPv4 too, unless another input
+/// has the port for that.
+#[derive(Debug, Clone, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
+#[schemars(with = "String", title = "address", extend("pattern" = ":"))]
 pub enum Address {
     Tcp(String),
     Unix(PathBuf),

@@ -9,6 +9,7 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{InconsistentKeys, ServerConfig, SupportedProtocolVersion};
+use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio_rustls::server::TlsStream;
@@ -20,23 +21,31 @@ use crate::settings::{Error, FilePath, Result, Secret};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(20);
 
-#[derive(Debug, Deserialize)]
+/// How a listener speaks TLS.
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(title = "server TLS")]
 pub struct ServerTlsSettings {
+    /// The certificate and its chain, as PEM.
     cert: Option<FilePath>,
+    /// Its private key, as PEM.
     key: Option<FilePath>,
+    /// For a key that OpenSSL has encrypted with AES-CBC or 3DES, as PKCS #8 or in its traditional
+    /// form.
     key_passphrase: Option<Secret>,
-    /// Makes a certificate for this name at each start. `cert` and `key` are then those of the
-    /// authority that signs it; without them it signs itself.
+    /// Makes a certificate for this host name at each start. `cert` and `key` are then those of the
+    /// authority that signs it. Without them it signs itself, and no client can verify it.
     generate_for: Option<String>,
-    /// Those of them that lead to the certificate are sent with it.
+    /// Authorities. Those between `cert` and its root are sent with it, as if `cert` held them.
     issuers: Option<FilePath>,
-    /// Turns on mutual TLS: clients must show a certificate that one of these signed.
+    /// Clients must show one of these certificates, or one that they signed. One of X.509 version 1
+    /// must be signed directly.
     client_ca: Option<FilePath>,
+    /// The oldest version of TLS that is accepted. Default: `1.2`.
     min_version: Option<Version>,
 }
 
-#[derive(Debug, Clone, Copy, Deserialize)]
+#[derive(Debug, Clone, Copy, Deserialize, JsonSchema)]
 pub(super) enum Version {
     #[serde(rename = "1.2")]
     Tls12,
@@ -171,13 +180,16 @@ pub fn tls_refusal(error: &io::Error) -> Option<String> {
 }
 
 /// How to check a server, and who to be toward it.
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct ClientTls {
-    /// Trusted besides the system's authorities.
+    /// Authorities to trust besides the system's.
     ca: Option<FilePath>,
+    /// A client certificate, as PEM.
     cert: Option<FilePath>,
+    /// Its private key, as PEM.
     key: Option<FilePath>,
+    /// Whether the server's certificate is checked.
     pub verify: bool,
 }
 

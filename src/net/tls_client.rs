@@ -8,21 +8,31 @@ use rustls::crypto::{self, WebPkiSupportedAlgorithms};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::tls::{Version, certificates, unlocked_key, unusable};
 use crate::settings::{Error, FilePath, Result, Secret};
 
-#[derive(Clone, Deserialize)]
+/// How an output checks a server, and who it is toward it. See [TLS](forwarding.md#tls).
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
+#[schemars(title = "client TLS")]
 pub struct ConnectorTls {
-    /// Trusted besides the system's authorities.
+    /// One or more files with authorities to trust besides the system's. A server that shows one of
+    /// these very certificates is accepted, whatever its name and dates.
     ca: Vec<FilePath>,
+    /// A client certificate, as PEM.
     cert: Option<FilePath>,
+    /// Its private key, as PEM.
     key: Option<FilePath>,
+    /// For an encrypted key.
     key_passphrase: Option<Secret>,
+    /// Whether the server's certificate is checked.
     verify: bool,
+    /// With `false`, a certificate for any name will do, but if `ca` is given, only from there.
     verify_name: bool,
+    /// The oldest version of TLS that is accepted. Default: `1.2`.
     min_version: Option<Version>,
 }
 

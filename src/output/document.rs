@@ -4,6 +4,7 @@
 use std::ops::RangeInclusive;
 
 use jiff::tz::Offset;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::codec::json::{self, Encoder, Object, TimeWriter, Written};
@@ -24,9 +25,11 @@ pub struct DocumentShape {
     pub with_otel: bool,
 }
 
-/// How a document's time is written.
-#[derive(Debug, Clone, Default, Deserialize)]
+/// How a [document's](outputs.md#documents) time is written: a format such as `%FT%T.%LZ`, or
+/// `unix`, `unix_millis`, `unix_float` or `none`.
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
+#[schemars(with = "String", title = "time format")]
 pub enum TimeFormat {
     #[default]
     Rfc3339,

@@ -19,7 +19,8 @@ pub use delivery::{
     Delivery, Detours, Fallbacks, Figures, LastError, Queues, Sinks, Standing, State,
 };
 pub use document::{DocumentShape, DocumentWriter, TimeFormat};
-use serde::Deserialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use crate::event::Batch;
 use crate::metrics::Metrics;
@@ -214,35 +215,43 @@ impl Default for Pacing {
 }
 
 /// The keys that stand beside an output's kind.
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct PacingSettings {
+    /// The size of a request.
     batch: BatchSettings,
+    /// The most requests in flight. Parked records have one more. Default: 4 for `opensearch` with
+    /// `create`, else 1.
     workers: Option<std::num::NonZeroU8>,
+    /// What follows a request that fails.
     retry: RetrySettings,
+    /// While the output's queue is full, senders wait. With `drop`, new records for it are acked,
+    /// dropped and counted. With `drop_oldest`, [old ones](outputs.md#limits-and-fallbacks) make
+    /// room.
     pub when_full: WhenFull,
-    /// Of its queues together.
+    /// The output's queue is full at this many bytes on disk, even if the buffer has room.
     max_size: Option<Size>,
-    /// The route for records that the destination rejects.
+    /// A route for the records that the destination rejects, as they were queued. Default: they
+    /// become dead letters.
     on_error: Option<Spanned<String>>,
-    /// As text, it is the `path`.
+    /// For the import of a Fluentd's chunks. As text, it is the `path`.
     fluentd_buffer: Option<TextOr<FluentdBuffer>>,
 }
 
 /// What the import of a Fluentd's chunks needs to know of an output.
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct FluentdBuffer {
     /// Where Fluentd has kept them: a folder, or a file name with a `*`.
     pub path: Option<std::path::PathBuf>,
-    /// Has the steps that belong to the output, and ends in it.
+    /// The route that has the steps that belong to the output, and ends in it.
     pub route: Option<Spanned<String>>,
     /// The output writes just this field, so a line in a chunk is its text.
     pub line_field: Option<String>,
 }
 
 /// What happens to new records while the output's queue is full.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum WhenFull {
     #[default]
@@ -251,21 +260,29 @@ pub enum WhenFull {
     DropOldest,
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct BatchSettings {
+    /// Bytes before compression, give or take a record. Default: `2MiB`; `1MiB` for `stdout` and
+    /// `loki`, `8MiB` for `file`.
     max_size: Option<Size>,
+    /// The most records. Default: 10,000; 50,000 for `file`.
     max_records: Option<NonZeroUsize>,
+    /// How long a request waits to fill. Default: `1s`; `10ms` for `stdout`.
     max_wait: Option<Period>,
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct RetrySettings {
+    /// The first pause. It doubles each time, with jitter. Default: `250ms`.
     first_wait: Option<Period>,
+    /// The longest pause. Default: `10s`.
     max_wait: Option<Period>,
+    /// Once all requests have failed for this long, records of that age
+    /// [are given up](outputs.md#limits-and-fallbacks). Default: never.
     give_up_after: Option<Period>,
-    /// The route for records that were given up.
+    /// A route for the records that are given up. Default: they become dead letters.
     then_to: Option<Spanned<String>>,
 }
 

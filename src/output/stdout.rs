@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::lines::{self, FormatSettings, LineFormat};
@@ -16,16 +17,22 @@ use crate::codec::json;
 use crate::event::{Batch, lossy};
 use crate::settings::Result;
 
-#[derive(Default, Deserialize)]
+/// Prints each record as a line. See [Outputs](outputs.md#stdout).
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Settings {
+    /// The field for the record's time. Default: `@timestamp`.
     time_key: Option<String>,
+    /// The field for the tag. Default: `tag`.
     tag_key: Option<String>,
+    /// The field for the entry's metadata. Default: `metadata`.
     metadata_key: Option<String>,
+    /// For `time_key`. Default: RFC 3339 with nine digits.
     time_format: Option<TimeFormat>,
     /// Adds nothing but the time, and the keys that are named.
     #[serde(default)]
     bare: bool,
+    /// In place of JSON documents, and of all other keys.
     format: Option<FormatSettings>,
 }
 

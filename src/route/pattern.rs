@@ -2,6 +2,7 @@
 
 use std::fmt::{self, Display};
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::event::Regex;
@@ -9,8 +10,9 @@ use crate::stage::TagSketch;
 
 /// Alternatives with spaces between them. In each, `*` matches within one part of the tag, `**`
 /// any number of parts, and `{a,b}` either. An alternative between slashes is a regex.
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
+#[schemars(with = "String", title = "tag pattern")]
 pub struct TagPattern {
     /// Each with the text that a matching tag starts with, which rules most tags out cheaply.
     alternatives: Vec<(String, Regex)>,

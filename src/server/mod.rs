@@ -14,6 +14,7 @@ mod registry;
 mod rehearsal;
 mod reload;
 mod routes;
+mod schema;
 mod stages;
 mod status_page;
 mod storage;

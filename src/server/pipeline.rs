@@ -95,7 +95,7 @@ impl Pipeline {
         let outputs = config.outputs.iter().map(|named| {
             let (kind, settings) = named.value.kind(&output_kinds)?;
             let context = OutputContext { name: &named.name.value, metrics };
-            let build = || registry.outputs[kind.value.as_str()](settings, &context);
+            let build = || (registry.outputs[kind.value.as_str()].build)(settings, &context);
             let (output, origin) = Origin::trace(&kind.value, &named.value.source, build)
                 .map_err(|error| error.at(&kind.span))?;
             named.value.options.routes().try_for_each(|route| names.route(route).map(drop))?;
@@ -232,7 +232,7 @@ fn compile_inputs(
     let mut inputs: Vec<NamedInput> = Vec::new();
     for named in &config.inputs {
         let (kind, settings) = named.value.kind(&kinds)?;
-        let build = || registry.inputs[kind.value.as_str()](settings);
+        let build = || (registry.inputs[kind.value.as_str()].build)(settings);
         let (input, origin) =
             Origin::trace(&kind.value, settings, build).map_err(|error| error.at(&kind.span))?;
         let terms =

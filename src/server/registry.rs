@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::de::DeserializeOwned;
 
 use crate::input::{self, Input};
@@ -13,12 +14,18 @@ type BuildInput = Box<dyn Fn(&Node) -> Result<Box<dyn Input>>>;
 type BuildStage = Box<dyn Fn(&Node, &StageContext<'_>) -> Result<Box<dyn StageFactory>>>;
 type BuildOutput = Box<dyn Fn(&Node, &OutputContext<'_>) -> Result<Box<dyn Output>>>;
 
+pub(super) struct Kind<Build> {
+    pub build: Build,
+    /// That of its settings type.
+    pub schema: fn(&mut SchemaGenerator) -> Schema,
+}
+
 /// Each kind has a name, a settings type and a constructor. Another binary can add its own and
 /// hand the registry to [`crate::cli::main`].
 pub struct Registry {
-    pub(super) inputs: BTreeMap<&'static str, BuildInput>,
-    pub(super) stages: BTreeMap<&'static str, BuildStage>,
-    pub(super) outputs: BTreeMap<&'static str, BuildOutput>,
+    pub(super) inputs: BTreeMap<&'static str, Kind<BuildInput>>,
+    pub(super) stages: BTreeMap<&'static str, Kind<BuildStage>>,
+    pub(super) outputs: BTreeMap<&'static str, Kind<BuildOutput>>,
 }
 
 impl Registry {
@@ -59,38 +66,37 @@ impl Registry {
     }
 
     #[must_use]
-    pub fn input<S: DeserializeOwned, I: Input + 'static>(
+    pub fn input<S: DeserializeOwned + JsonSchema, I: Input + 'static>(
         mut self,
         kind: &'static str,
         build: impl Fn(S) -> Result<I> + 'static,
     ) -> Self {
-        self.inputs.insert(kind, Box::new(move |node| Ok(Box::new(build(node.parse()?)?))));
+        let build: BuildInput = Box::new(move |node| Ok(Box::new(build(node.parse()?)?)));
+        self.inputs.insert(kind, Kind { build, schema: S::json_schema });
         self
     }
 
     #[must_use]
-    pub fn stage<S: DeserializeOwned, F: StageFactory + 'static>(
+    pub fn stage<S: DeserializeOwned + JsonSchema, F: StageFactory + 'static>(
         mut self,
         kind: &'static str,
         build: impl Fn(S, &StageContext<'_>) -> Result<F> + 'static,
     ) -> Self {
-        self.stages.insert(
-            kind,
-            Box::new(move |node, context| Ok(Box::new(build(node.parse()?, context)?))),
-        );
+        let build: BuildStage =
+            Box::new(move |node, context| Ok(Box::new(build(node.parse()?, context)?)));
+        self.stages.insert(kind, Kind { build, schema: S::json_schema });
         self
     }
 
     #[must_use]
-    pub fn output<S: DeserializeOwned, O: Output + 'static>(
+    pub fn output<S: DeserializeOwned + JsonSchema, O: Output + 'static>(
         mut self,
         kind: &'static str,
         build: impl Fn(S, &OutputContext<'_>) -> Result<O> + 'static,
     ) -> Self {
-        self.outputs.insert(
-            kind,
-            Box::new(move |node, context| Ok(Box::new(build(node.parse()?, context)?))),
-        );
+        let build: BuildOutput =
+            Box::new(move |node, context| Ok(Box::new(build(node.parse()?, context)?)));
+        self.outputs.insert(kind, Kind { build, schema: S::json_schema });
         self
     }
 }

@@ -269,8 +269,9 @@ impl Compiler<'_> {
         let built = match self.earlier.unchanged(name, kind, settings, self.workers) {
             Some(built) => metrics.keep_definitions().map(|()| built).map_err(Error::new)?,
             None => {
-                let build =
-                    || self.registry.stages[kind](settings, &StageContext { name, metrics });
+                let build = || {
+                    (self.registry.stages[kind].build)(settings, &StageContext { name, metrics })
+                };
                 let (mut factory, origin) = Origin::trace(kind, settings, build)?;
                 self.earlier.factory(name).into_iter().for_each(|earlier| factory.inherit(earlier));
                 stages::Built::new(Arc::from(factory), origin, self.workers)?

@@ -4,7 +4,6 @@ use std::io::{Read, Write};
 use std::ops::Range;
 
 use parking_lot::Mutex;
-use serde::de::IgnoredAny;
 
 use super::*;
 use crate::buffer::fs::Disk;
@@ -13,6 +12,7 @@ use crate::event::msgpack::write;
 use crate::event::{Batch, Entry};
 use crate::metrics::Metrics;
 use crate::output::{Answer, Commit, Output, Sink};
+use crate::settings::Node;
 use crate::stage::To;
 use crate::stage::{Emitter, Held, Stage, StageFactory};
 use crate::testing;
@@ -83,8 +83,8 @@ async fn session(data_dir: &Path, frames: &'static [(&str, &str)]) -> Vec<String
     let memo = Memo::default();
     let output = memo.clone();
     let registry = Registry::built_in()
-        .stage("join", |_: IgnoredAny, _| Ok(Joiner::default()))
-        .output("memo", move |_: IgnoredAny, _| Ok(output.clone()));
+        .stage("join", |_: Node, _| Ok(Joiner::default()))
+        .output("memo", move |_: Node, _| Ok(output.clone()));
     let server =
         Server::start(testing::compile(CONFIG, &registry, &Metrics::default()).unwrap(), data_dir)
             .await

@@ -7,6 +7,7 @@ mod de;
 mod error;
 mod node;
 mod origin;
+pub mod schema;
 mod secret;
 mod shapes;
 mod units;

@@ -1,18 +1,24 @@
 use std::fmt;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Content, Error, FilePath, Node, Result, read_text};
+use super::{Content, Error, FilePath, Node, Result, TextOr, read_text};
 
-/// Text that never appears in a log or an error: a literal, `{ env: NAME }` or `{ file: PATH }`.
-#[derive(Clone, Deserialize)]
+/// Text that is never logged: `text`, `{ env: NAME }`, `{ env: NAME, default: text }` or
+/// `{ file: PATH }`. A file's final line break is dropped. An empty secret is an error.
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(try_from = "Node")]
+#[schemars(with = "TextOr<Source>", title = "secret")]
 pub struct Secret(String);
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(rename = "SecretSource", extend("oneOf" = [{ "required": ["env"] }, { "required": ["file"] }]))]
 struct Source {
+    /// The environment variable that holds it.
     env: Option<String>,
+    /// The file that holds it.
     file: Option<FilePath>,
     /// Stands in when the variable is unset or empty.
     default: Option<String>,

@@ -1,13 +1,16 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{Error, Result, Span, Spanned};
 
-/// A number of bytes above zero: `512KiB`, `4MiB`, `10GB`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+/// Bytes, above zero: `512KiB`, `4MiB`, `10GB`. `MB` is decimal and `MiB` binary.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
+#[schemars(with = "String", title = "size")]
+#[schemars(extend("type" = ["string", "number"], "pattern" = r"^\+?[0-9._]+\s*([kKmMgGtTpPeE][iI]?)?[bB]?$"))]
 pub struct Size(pub u64);
 
 impl Size {
@@ -32,8 +35,10 @@ impl TryFrom<String> for Size {
 }
 
 /// A length of time above zero: `250ms`, `30s`, `1h 30m`, `7d`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
+#[schemars(with = "String", title = "duration")]
+#[schemars(extend("pattern" = r"^\+?([0-9].*[a-zA-Z:]|[pP])"))]
 pub struct Period(pub Duration);
 
 impl Period {
@@ -61,9 +66,10 @@ impl TryFrom<String> for Period {
     }
 }
 
-/// Permissions, in octal.
-#[derive(Debug, Clone, Copy, Deserialize)]
+/// In octal, such as `"0660"`.
+#[derive(Debug, Clone, Copy, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
+#[schemars(with = "String", title = "permissions")]
 pub struct FileMode(pub u32);
 
 impl TryFrom<String> for FileMode {
@@ -75,9 +81,10 @@ impl TryFrom<String> for FileMode {
     }
 }
 
-/// A path, resolved against the folder of the file that names it.
-#[derive(Debug, Clone, Deserialize)]
+/// A path, relative to the folder of the file that names it.
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(from = "Spanned<PathBuf>")]
+#[schemars(with = "String", title = "file")]
 pub struct FilePath {
     pub path: PathBuf,
     pub span: Span,

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::condition::Conditions;
@@ -11,12 +12,15 @@ use super::{Emitter, Failure, Forecast, Resume, Stage, StageContext, StageFactor
 use crate::event::{Batch, Entry, Record, Tag};
 use crate::settings::{Error, Result, Spanned};
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Case {
+    /// All must hold.
     #[serde(rename = "if")]
     conditions: Conditions,
+    /// The record starts at the top of this route.
     route: Spanned<String>,
+    /// Its tag there. Default: the one that it has.
     tag: Option<Spanned<String>>,
 }
 
@@ -34,7 +38,12 @@ pub struct Branch {
     answers: HashMap<Vec<u8>, Vec<usize>>,
 }
 
-pub fn build(cases: Vec<Case>, _: &StageContext<'_>) -> Result<Branch> {
+/// [Sends records to routes](routes.md#branch) by their fields. The settings are a list of cases.
+#[derive(Deserialize, JsonSchema)]
+#[serde(transparent)]
+pub struct Cases(Vec<Case>);
+
+pub fn build(Cases(cases): Cases, _: &StageContext<'_>) -> Result<Branch> {
     if cases.is_empty() {
         return Err(Error::new("branch needs at least one case"));
     }

@@ -2,7 +2,8 @@
 
 use std::cmp::Ordering;
 
-use serde::Deserialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use super::Failure;
 use super::selection::{KeyTest, Selector, is_any};
@@ -11,7 +12,7 @@ use crate::event::msgpack::{Token, Value};
 use crate::event::{FieldPath, FieldReader, Record, Regex, lossy};
 
 /// One of the maps of a record.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Place {
     #[default]
@@ -31,7 +32,7 @@ impl Place {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Kind {
     String,
@@ -58,30 +59,50 @@ impl Kind {
     }
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(extend("minProperties" = 1))]
 pub struct Settings {
+    /// Holds if all of them do.
     all: Option<Vec<Condition>>,
+    /// Holds if one of them does.
     any: Option<Vec<Condition>>,
+    /// Holds if this does not.
     not: Option<Box<Condition>>,
+    /// What to test. Of several fields, one that passes is enough.
     field: Option<Selector>,
+    /// The same, but all must pass. It holds if there are none.
     every_field: Option<Selector>,
+    /// The map with the field, even when the step edits another. Default: `body`.
     #[serde(rename = "in")]
     place: Option<Place>,
+    /// Stands alone. A field that is null exists.
     exists: Option<bool>,
+    /// The value is of one of these types. In YAML, `"null"` needs its quotes.
     #[serde(rename = "type")]
     kinds: Option<Vec<Kind>>,
+    /// This text, or one of a list. Numbers and booleans count as their text.
     equals: Option<Vec<String>>,
+    /// Text in which the pattern is found, numbers and booleans included.
     matches: Option<Regex>,
+    /// The same for any value, as Ruby prints it: `{"a"=>1}`, `[1, nil]`. Null counts as empty
+    /// text, and so does a missing field if this is the only test.
     text_matches: Option<Regex>,
+    /// The value is a greater number, or text that starts with one, as `250ms` does.
     above: Option<Number>,
+    /// The same for a smaller number.
     below: Option<Number>,
+    /// The same for this number or a greater one.
     at_least: Option<Number>,
+    /// The same for this number or a smaller one.
     at_most: Option<Number>,
 }
 
-#[derive(Deserialize)]
+/// A field with tests that must all pass, or a combination. See
+/// [Conditions](editing.md#conditions).
+#[derive(Deserialize, JsonSchema)]
 #[serde(try_from = "Settings")]
+#[schemars(with = "Settings", title = "condition")]
 pub enum Condition {
     All(Vec<Condition>),
     Any(Vec<Condition>),
@@ -160,8 +181,9 @@ impl TryFrom<Settings> for Condition {
 }
 
 /// Conditions that must all hold. The default holds for every record.
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(try_from = "Vec<Condition>")]
+#[schemars(with = "Vec<Condition>", description = "One condition, or a list of them.")]
 pub struct Conditions(Vec<Condition>);
 
 impl TryFrom<Vec<Condition>> for Conditions {

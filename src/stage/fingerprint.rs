@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::digest::{CanonicalJson, Digest};
@@ -10,11 +11,15 @@ use crate::event::msgpack::write;
 use crate::event::{Batch, Draft, Entry, FieldPath};
 use crate::settings::{Error, Result, Secret};
 
-#[derive(Deserialize)]
+/// [Adds a hash](privacy.md#fingerprint) of some fields.
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Settings {
+    /// The paths to hash.
     fields: Vec<FieldPath>,
+    /// The field for the hash. Default: `fingerprint`.
     target: Option<FieldPath>,
+    /// Makes the hash an HMAC.
     key: Option<Secret>,
 }
 

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::condition::Conditions;
@@ -9,14 +10,17 @@ use super::{Emitter, Failure, Stage, StageContext, StageFactory};
 use crate::event::Batch;
 use crate::settings::{Error, Result};
 
-#[derive(Deserialize)]
+/// [Drops records](editing.md#grep) by their fields.
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Settings {
-    /// Other records pass.
+    /// All must hold. Other records pass.
     #[serde(default, rename = "if")]
     applies: Conditions,
+    /// A record goes on only if all of them hold.
     #[serde(default)]
     keep: Conditions,
+    /// A record is dropped if any of them holds.
     #[serde(default)]
     drop: Conditions,
 }

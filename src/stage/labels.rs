@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::event::{Features, Record, Renderer, Template, lossy};
@@ -12,9 +13,11 @@ use crate::settings::{Result, Spanned, TextOr};
 /// Each is a field path, a template, or text with expressions.
 pub type Settings = BTreeMap<LabelName, Spanned<TextOr<Computed>>>;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Computed {
+    /// A constant, or text with [expressions](expressions.md). One that fails gives the empty
+    /// value.
     text: String,
 }
 

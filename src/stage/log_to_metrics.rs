@@ -5,7 +5,8 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Instant;
 
-use serde::Deserialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use super::condition::Conditions;
 use super::labels::{self, Labels};
@@ -19,39 +20,52 @@ use crate::settings::{Error, Period, Result, Spanned};
 const USUAL_BUCKETS: [&str; 11] =
     ["0.005", "0.01", "0.025", "0.05", "0.1", "0.25", "0.5", "1", "2.5", "5", "10"];
 
-#[derive(Deserialize)]
+/// Makes [a metric from fields](log-metrics.md).
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Settings {
+    /// The metric's whole name. It cannot start with `logweir_`.
     name: Spanned<String>,
+    /// A `summary` has only `_sum` and `_count`.
     #[serde(default, rename = "type")]
     kind: KindName,
+    /// The help text. Default: names the step.
     help: Option<String>,
-    /// Without it, each record counts as 1.
+    /// The [field](configuration.md#field-paths) with the number to add, set or observe. Default: 1
+    /// for a counter.
     value: Option<FieldPath>,
     /// Text is no value, even if it starts with a number.
     #[serde(default)]
     only_numbers: bool,
+    /// A histogram's upper bounds. Default: 0.005 to 10, in 11 steps.
     buckets: Option<Spanned<Vec<String>>>,
-    /// `le="1"` rather than `le="1.0"`.
+    /// The bound `1` gives `le="1"`, and not `le="1.0"`.
     #[serde(default)]
     bounds_as_written: bool,
-    /// The labels of the series that show before their first record.
+    /// Series that show at zero before their first record, each as a map with a value for every
+    /// label.
     #[serde(default)]
     start_with: Vec<Spanned<BTreeMap<LabelName, String>>>,
+    /// Names, each with a field path, a template or a map. `overflow` is taken, and in a histogram
+    /// `le`.
     #[serde(default)]
     labels: labels::Settings,
-    /// Other records do not count.
+    /// All must hold for a record to count.
     #[serde(default, rename = "if")]
     applies: Conditions,
+    /// Further series are merged into one with `overflow="true"`. Default: `10000`.
     max_series: Option<NonZeroUsize>,
+    /// A series that is idle this long is forgotten. A metric without labels stays. Default: `1h`.
     expire_after: Option<Period>,
+    /// Forget idle series only when their room is needed.
     #[serde(default)]
     keep_idle: bool,
+    /// Drop every record afterwards, whether it counted or not.
     #[serde(default)]
     discard: bool,
 }
 
-#[derive(Clone, Copy, Default, Deserialize)]
+#[derive(Clone, Copy, Default, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 enum KindName {
     #[default]

@@ -6,6 +6,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::digest::{CanonicalJson, Digest};
@@ -17,17 +18,23 @@ use crate::settings::{Error, Result, Secret, Spanned};
 /// A hash is longer than the digit that it may stand for, so a record could grow many times over.
 const MAX_COVER_BYTES: usize = 16 << 20;
 
-#[derive(Deserialize)]
+/// [Masks or hashes](privacy.md#redact) values.
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Settings {
+    /// Fields whose whole value is replaced.
     #[serde(default)]
     fields: Vec<FieldPath>,
+    /// Keys, at any depth, whose whole value is replaced.
     #[serde(default)]
     keys: Vec<Regex>,
+    /// Each match in any text value is replaced; if groups named `secret` took part, only those. Of
+    /// a group that repeats, only its last turn counts. Numbers and keys are not searched.
     #[serde(default)]
     patterns: Vec<Regex>,
+    /// What takes the place. Default: `[REDACTED]`.
     mask: Option<Spanned<String>>,
-    /// Without a key, a hash of an address or a number could be found by trying.
+    /// The HMAC-SHA-256 of the value takes its place, so equal values can still be found together.
     hash_key: Option<Secret>,
 }
 

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use serde::Deserialize;
+use schemars::{JsonSchema, Schema, SchemaGenerator};
+use serde::{Deserialize, Serialize};
 
 use super::{Emitter, Failure, Forecast, Resume, Stage, StageContext, StageFactory, TagSketch, To};
 use crate::codec::scalar::ruby;
@@ -10,51 +11,66 @@ use crate::event::msgpack::Value;
 use crate::event::{
     Batch, Entry, Features, FieldPath, FieldReader, Record, Regex, Renderer, Template, lossy,
 };
-use crate::settings::{Content, Error, Node, Result, Spanned};
+use crate::settings::{Content, Error, Node, Result, Spanned, schema};
 
-#[derive(Default, Deserialize)]
+/// [Gives records a new tag](routes.md#rewrite_tag) by their fields.
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Settings {
+    /// The first whose pattern matches its field counts.
     rules: Vec<RuleSettings>,
+    /// The original goes on under its old tag, and a copy gets the new one.
     #[serde(default)]
     keep: bool,
+    /// `pass` or `drop` a record that no rule matches.
     #[serde(default)]
     unmatched: Fate,
+    /// Never retag a record that has its tag from this step.
     #[serde(default)]
     once: bool,
     /// Numbers and booleans match nothing.
     #[serde(default)]
     only_text: bool,
-    /// Maps and lists match as the text that Ruby makes of them, and empty text matches nothing.
+    /// Maps and lists match as the text that Ruby makes of them. Empty text matches nothing, but an
+    /// inverted rule tries its pattern on it, and on a missing field.
     #[serde(default)]
     any_value: bool,
-    /// For the rules that name none.
+    /// For the rules that name none. Default: this route.
     route: Option<Spanned<String>>,
-    /// What becomes of a record whose tag stays the same, unless its rule names a route.
+    /// `pass` or `drop` a record whose tag stays the same, if its rule names no route.
+    /// Default: `pass`, unless `route` is given.
     unchanged: Option<Fate>,
     /// Its first match is left out of the tag that placeholders read.
     strip_tag: Option<Regex>,
+    /// `$1` gives `Shop` for `SHOP`.
     #[serde(default)]
     capitalize_groups: bool,
-    /// A placeholder that gives nothing may leave a dot at either end.
+    /// Takes the dots off both ends of a new tag, as an empty placeholder can leave them.
     #[serde(default)]
     trim_dots: bool,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(rename = "RewriteRule")]
 struct RuleSettings {
-    /// Without these two, the rule takes every record.
+    /// Numbers and booleans match as text. A missing field, null, a map and a list match nothing.
     field: Option<FieldPath>,
+    /// It is not anchored. A rule without `field` and `pattern` takes every record.
     pattern: Option<Regex>,
+    /// The new tag. If it comes out empty or too long, the record fails.
+    #[schemars(with = "Template")]
     tag: Spanned<String>,
+    /// Apply the rule when the pattern does not match.
     #[serde(default)]
     invert: bool,
+    /// Overrides the step's `keep`.
     keep: Option<bool>,
+    /// Start at the top of this route.
     route: Option<Spanned<String>>,
 }
 
-#[derive(Clone, Copy, Default, Deserialize)]
+#[derive(Clone, Copy, Default, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 enum Fate {
     #[default]
@@ -94,7 +110,17 @@ pub struct RewriteTag {
 }
 
 /// The settings are a list of rules, or a map that holds one.
-pub fn build(node: Node, _: &StageContext<'_>) -> Result<RewriteTag> {
+/// The settings, or just their rules.
+#[derive(Deserialize, JsonSchema)]
+#[serde(transparent)]
+#[schemars(schema_with = "forms", description = "")]
+pub struct Written(Node);
+
+fn forms(generator: &mut SchemaGenerator) -> Schema {
+    schema::or_just_the_list(Settings::json_schema(generator), "rules")
+}
+
+pub fn build(Written(node): Written, _: &StageContext<'_>) -> Result<RewriteTag> {
     let settings = match node.content {
         Content::List(_) => Settings { rules: node.parse()?, ..Settings::default() },
         _ => node.parse()?,

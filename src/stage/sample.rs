@@ -2,6 +2,7 @@
 
 use std::num::NonZeroU64;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use twox_hash::XxHash3_64;
 
@@ -9,9 +10,11 @@ use super::{Emitter, Stage, StageContext, StageFactory};
 use crate::event::{Batch, FieldPath};
 use crate::settings::Result;
 
-#[derive(Deserialize)]
+/// [Keeps a part](privacy.md#sample) of the records.
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Settings {
+    /// About one record in so many is kept.
     one_in: NonZeroU64,
     /// Records with the same text in this field are kept or dropped together.
     by: Option<FieldPath>,

@@ -2,6 +2,7 @@
 
 use std::slice;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::Failure;
@@ -9,21 +10,28 @@ use crate::event::msgpack::same_key;
 use crate::event::{Draft, FieldPath, Member, PathPart, Regex, lossy};
 use crate::settings::TextOr;
 
-#[derive(Deserialize)]
+/// A field path, or a map that picks keys. See [Naming fields](editing.md#naming-fields).
+#[derive(Deserialize, JsonSchema)]
 #[serde(try_from = "TextOr<KeySettings>")]
+#[schemars(with = "TextOr<KeySettings>", title = "selector")]
 pub enum Selector {
     Field(FieldPath),
     Keys { under: Option<FieldPath>, test: KeyTest },
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct KeySettings {
+    /// Just this key.
     key: Option<String>,
+    /// All keys that start so.
     prefix: Option<String>,
+    /// All keys that the pattern matches.
     matches: Option<Regex>,
+    /// For `key` and `prefix`: disregards the case of ASCII letters.
     #[serde(default)]
     ignore_case: bool,
+    /// The map to look into. Default: the top.
     under: Option<FieldPath>,
 }
 
@@ -76,8 +84,9 @@ impl KeyTest {
 }
 
 /// Selectors, sorted by the map that they look into, so that each map is visited once.
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(try_from = "Vec<Selector>")]
+#[schemars(with = "Vec<Selector>", description = "Any number of fields.")]
 pub struct Selection {
     tests: Vec<KeyTest>,
     inner: Vec<(PathPart, Selection)>,

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{Emitter, Failure, Resume, Stage, StageContext, StageFactory, To};
@@ -11,22 +12,32 @@ use crate::expression::{
 };
 use crate::settings::{Content, Error, Node, Pairs, Result, Spanned};
 
-#[derive(Deserialize)]
+/// [Computes fields](expressions.md) with Ruby expressions.
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Settings {
+    /// `@name = value` statements, whose names the expressions can read.
     constants: Option<Spanned<String>>,
+    /// Code that runs first, for what it does to `record`: `record["a"]["b"] = record.delete("c")`.
     run: Option<Spanned<String>>,
+    /// Top-level keys and their values, which may be maps and lists.
     set: Option<Pairs<Spanned<String>, Node>>,
-    /// Each value sees those before it, and what it does to `record` stays.
+    /// Each value sees those set before it. Otherwise all see the record as it came, and only their
+    /// changes below its top level stay.
     #[serde(default)]
     in_place: bool,
+    /// The top-level keys that stay, besides those in `set`. `[]` starts from an empty record.
     keep: Option<Vec<String>>,
+    /// A top-level key of the result, whose seconds since 1970 become the record's time.
     time_from: Option<String>,
+    /// [Fields](configuration.md#field-paths) that are removed last.
     #[serde(default)]
     remove: Vec<FieldPath>,
+    /// A new tag, computed from the result. The record starts again at the top of its route.
     tag: Option<Spanned<String>>,
-    /// Where records go on with their new tag.
+    /// With `tag`: the route at whose top the record starts. Default: its own.
     route: Option<Spanned<String>>,
+    /// `time` is its whole seconds, with `nsec`, `to_f` and `to_time`, as in `record_modifier`.
     #[serde(default)]
     time_is_number: bool,
 }

@@ -3,6 +3,7 @@
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::labels::{self, Labels};
@@ -11,13 +12,18 @@ use crate::event::{Batch, Entry, Slice};
 use crate::metrics::{self, LabelName, Limits, Shares, StreamTable};
 use crate::settings::{Period, Result};
 
-#[derive(Deserialize)]
+/// Counts [who logs how much](volume.md).
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Settings {
-    /// Without any, streams are tags.
+    /// Label names, each with a field path, a template or a map. Values are cut at 512 bytes.
+    /// `step` and `overflow` are taken. Default: the one label `tag`.
     #[serde(default)]
     labels: labels::Settings,
+    /// Further streams are counted together in the series with `overflow="true"`,
+    /// [unless they are loud](volume.md#more-streams-than-max_series). Default: `10000`.
     max_series: Option<NonZeroUsize>,
+    /// A stream that is silent this long loses its series, which makes room. Default: `1h`.
     expire_after: Option<Period>,
 }
 

@@ -4,6 +4,7 @@ pub mod c;
 mod number;
 pub mod ruby;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use self::Scalar::{Bool, Float, Int, Null, Text};
@@ -11,7 +12,7 @@ use self::c::{leading_float, leading_integer};
 pub use self::number::Number;
 use crate::event::msgpack::{Token, write};
 
-#[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Target {
     String,

@@ -1,5 +1,6 @@
 use std::cmp::Ordering;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::c::{TOO_LARGE, leading_float, leading_integer};
@@ -7,8 +8,13 @@ use super::{Scalar, alone};
 use crate::event::msgpack::Token;
 
 /// An integer stays exact, even beside a float.
-#[derive(Debug, Clone, Copy, Deserialize)]
+#[derive(Debug, Clone, Copy, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
+#[schemars(
+    with = "String",
+    title = "number",
+    description = "An integer, which stays exact, or a float."
+)]
 pub enum Number {
     Int(i128),
     Float(f64),

@@ -2,27 +2,33 @@
 
 use std::mem::swap;
 
-use serde::Deserialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use super::{Quirks, escapes, json};
 use crate::event::lossy;
 use crate::event::msgpack::write::{self, Open};
 use crate::event::msgpack::{Token, Value};
 
-#[derive(Clone, Deserialize)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Decoder {
+    /// A parsed field.
     pub field: String,
+    /// `json` for an object, `escaped` for `\n` and the like, `escaped_utf8` for `\u00e9` too, or
+    /// `mysql_quoted`.
     #[serde(rename = "as")]
     pub encoding: Encoding,
-    /// The field stays, and the object's members are added beside it.
+    /// For `json`: keep the field, and add the object's members beside it. They replace parsed
+    /// fields of the same name.
     #[serde(default)]
     pub merge: bool,
+    /// When the field's next decoder runs: `always`, `on_failure` or `never`.
     #[serde(default)]
     next: Next,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Encoding {
     Json,
@@ -32,7 +38,7 @@ pub enum Encoding {
 }
 
 /// When the field's next decoder runs.
-#[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 enum Next {
     Never,

@@ -52,7 +52,17 @@ struct Parser {
 }
 
 /// Whose oddities a parser shares, so that an imported file gives the documents that it always did.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Deserialize)]
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    Default,
+    PartialEq,
+    Eq,
+    serde::Deserialize,
+    serde::Serialize,
+    schemars::JsonSchema,
+)]
 #[serde(rename_all = "snake_case")]
 enum Quirks {
     #[default]

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::Deserialize;
 
 use super::csv::Csv;
@@ -18,42 +19,96 @@ use super::{Parser, Quirks, grok};
 use crate::event::{Regex, TimeRules, Zone};
 use crate::settings::{Content, Node, Result, Span, Spanned, suggestion};
 
-/// The name of a format, or a map of settings.
-#[derive(Deserialize)]
+/// The name of [a format](parsing.md#formats), or a map with one of the first six keys. See
+/// [Parsing](parsing.md#parsers).
+#[derive(Deserialize, JsonSchema)]
 #[serde(transparent)]
+#[schemars(title = "parser", schema_with = "parser_forms")]
 pub struct ParserSettings(Node);
 
-#[derive(Default, Deserialize)]
+fn parser_forms(generator: &mut SchemaGenerator) -> Schema {
+    json_schema!({ "anyOf": [
+        generator.subschema_for::<FormatName>(),
+        generator.subschema_for::<Keys>(),
+        generator.subschema_for::<super::syslog::Settings>(),
+    ] })
+}
+
+/// The name of [a format](parsing.md#formats) that `parse` knows.
+#[derive(JsonSchema)]
+#[schemars(with = "String", title = "format", extend("enum" = stock::names()))]
+struct FormatName;
+
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
+#[schemars(rename = "ParserKeys")]
 struct Keys {
+    /// The name of [a format](parsing.md#formats).
+    #[schemars(with = "Option<FormatName>")]
     format: Option<Spanned<String>>,
+    /// Each named group gives a string. Names may repeat, and the last one that took part counts.
     regex: Option<Spanned<String>>,
+    /// A [grok pattern](parsing.md#grok).
     grok: Option<Spanned<String>>,
+    /// The names of the columns. A line needs just as many values. Double quotes protect a value,
+    /// and two stand for one.
     csv: Option<Spanned<Vec<String>>>,
+    /// The names of columns that have no quotes. The last takes the rest of the line, and those
+    /// that a line lacks are null.
     split: Option<Spanned<Vec<String>>>,
+    /// A key for the whole value, even one that is not text. It matches every line, so it belongs
+    /// last.
     whole: Option<String>,
+    /// For grok: more patterns, by name.
     patterns: Option<Spanned<BTreeMap<String, String>>>,
+    /// For CSV: one character, by default `,`. For `split`: any text, by default a tab; a space
+    /// stands for any white space.
     delimiter: Option<Spanned<String>>,
+    /// For LTSV with Fluentd's quirks: in place of `delimiter`.
     delimiter_pattern: Option<Spanned<Regex>>,
+    /// For LTSV with Fluentd's quirks: what follows a label. Default: `:`.
     label_delimiter: Option<Spanned<String>>,
+    /// For patterns and CSV: `keep` or `skip`. With `fill` a group that took no part gives `""`,
+    /// and with `fill_null` null. The default is `skip` for `grok` and named formats, and else
+    /// `keep`.
     empty_values: Option<Spanned<EmptyValues>>,
+    /// For logfmt: `false` makes a line with a key that has no `=` not match. Otherwise such a key
+    /// is `true`.
     bare_keys: Option<Spanned<bool>>,
+    /// Fields, each with `integer`, `float`, `bool` or `hex`, read as by
+    /// [`convert`](editing.md#convert); `array` or `array:DELIMITER`; or `time`, `time:FORMAT` or
+    /// `time:ZONE:FORMAT`, which give seconds since 1970. Text that is not of its type stays text.
     types: BTreeMap<String, Spanned<String>>,
+    /// The texts that it matches become null.
     nulls: Option<Regex>,
+    /// Fields that every matching line gets, such as `{ format: nginx }`. Their values are text or
+    /// null.
     add: BTreeMap<String, Node>,
+    /// Takes the record's [time](parsing.md#time) from a parsed field.
     time: Option<Spanned<TimeKeys>>,
+    /// [Decoders](parsing.md#decoders) for text within the parsed fields.
     decode: Vec<Spanned<Decoder>>,
+    /// `fluent_bit` reads [as Fluent Bit does](parsing.md#fluent-bit), and `fluentd`
+    /// [as Fluentd does](parsing.md#fluentd).
     quirks: Quirks,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct TimeKeys {
+    /// The parsed field, which is text or a number. A JSON number with a fraction is a float, and
+    /// loses the digits past the microsecond; text and integers keep them. Default: `time`.
     field: Option<String>,
+    /// One format, or several to try in turn: `iso8601`, `unix`, `unix_ms`, `unix_us`, `unix_ns`,
+    /// Ruby's notation, or one of those [below](parsing.md#other-time-formats). Default: `iso8601`.
     format: Option<Vec<Spanned<String>>>,
+    /// For times that state none: `UTC`, `local`, `+09:00` or `Asia/Tokyo`. Default: `UTC`.
     zone: Zone,
+    /// Keep the field. Default: `false`.
     keep: Option<bool>,
+    /// `false` takes a time that stops fitting its format after the month and day. Default: `true`.
     strict: Option<bool>,
+    /// A line whose time does not fit goes to the next parser.
     must_fit: bool,
 }
 

@@ -17,6 +17,7 @@ use fancy_regex::{Assertion, Expr};
 use regex_automata::util::primitives::NonMaxUsize;
 use regex_automata::{Input, meta};
 use regex_syntax::hir::{Hir, HirKind, Look};
+use schemars::JsonSchema;
 use serde::Deserialize;
 use smallvec::{SmallVec, smallvec};
 
@@ -30,8 +31,12 @@ const MAX_STEPS_BACK: usize = 1 << 30;
 
 /// A search for a plain pattern takes linear time. Look-around, back-references and a series of
 /// searches run under a budget, and exceeding it is an error of the match.
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
+#[schemars(with = "String", title = "regex")]
+#[schemars(
+    description = "A [regular expression](configuration.md#regular-expressions) in Ruby's syntax."
+)]
 pub struct Regex {
     engine: Engine,
     names: Vec<Option<String>>,

@@ -1,9 +1,11 @@
 use jiff::tz::{Offset, TimeZone};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
-/// The zone of times that state none: `UTC`, `local`, `+09:00` or `Asia/Tokyo`.
-#[derive(Debug, Clone, Deserialize)]
+/// A time zone: `UTC`, `local`, `+09:00` or `Asia/Tokyo`.
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
+#[schemars(with = "String", title = "zone")]
 pub struct Zone {
     pub(super) rules: TimeZone,
     pub(super) is_local: bool,

@@ -11,6 +11,7 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::net::UdpSocket;
 use tokio_util::sync::CancellationToken;
@@ -33,33 +34,58 @@ const DEFAULT_IDLE_TIMEOUT: Period = Period::seconds(3600);
 /// Places in a frame are held in 32 bits.
 const LARGEST_MAX_FRAME_SIZE: Size = Size::mib(2048);
 
-#[derive(Deserialize)]
+/// Receives from Fluent Bit, Fluentd, Docker and the logger libraries. See
+/// [Inputs](inputs.md#forward).
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Settings {
+    /// Where it listens. Default: `127.0.0.1:24224`.
     listen: Option<Address>,
+    /// Turns on TLS.
     tls: Option<ServerTlsSettings>,
+    /// Turns on the handshake, which `self_hostname`, `users`, `clients` and `allow_anonymous`
+    /// need.
     shared_key: Option<Secret>,
+    /// The server's name in the handshake. Default: `logweir.` and the host name.
     self_hostname: Option<String>,
+    /// With any, senders must be one of them.
     #[serde(default)]
     users: Vec<User>,
+    /// The first whose network holds the sender's address gives its key and its users.
     #[serde(default)]
     clients: Vec<Client>,
-    /// Whether a sender that matches none of `clients` may connect.
+    /// Whether a sender that matches none of `clients` may connect. Default: `true`.
     allow_anonymous: Option<bool>,
-    /// In place of the sender's.
+    /// Replaces the sender's tag.
     tag: Option<Tag>,
+    /// Goes before the tag, with no dot added.
     tag_prefix: Option<String>,
+    /// A field for the sender's address.
     source_address_key: Option<String>,
+    /// A field for the sender's name, which is looked up every five minutes. The address stands in
+    /// when there is none within two seconds.
     source_hostname_key: Option<String>,
+    /// A time within the first second of 1970 is the receive time.
     #[serde(default)]
     zero_time_is_now: bool,
-    /// Without it, a connection ends after its first frames.
+    /// With `false` a connection is half-closed after its first frames, so that a balancer sees the
+    /// sender again. Default: `true`.
     keepalive: Option<bool>,
+    /// Before and after decompression. A JSON frame may have 16 MiB. A larger one closes its
+    /// connection. Default: `512MiB`.
     max_frame_size: Option<Spanned<Size>>,
+    /// A frame that is larger on the wire is left out and counted, and gets no ack. Its connection
+    /// goes on.
     drop_frames_over: Option<Size>,
+    /// A larger frame is logged, and stored.
     warn_of_frames_over: Option<Size>,
+    /// A larger record becomes a dead letter. Default: `8MiB`.
     max_record_size: Option<Size>,
+    /// Further connections wait to be accepted. Default: 10,000, and at most 3/8 of the descriptor
+    /// limit.
     max_connections: Option<NonZeroUsize>,
+    /// Ends a connection that sends nothing. Waiting for room in the buffer does not count.
+    /// Default: `1h`.
     idle_timeout: Option<Period>,
 }
 

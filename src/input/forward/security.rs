@@ -3,6 +3,7 @@
 use std::io;
 use std::net::IpAddr;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::Settings;
@@ -10,19 +11,23 @@ use crate::codec::forward::handshake::{Helo, Ping};
 use crate::input::networks::Network;
 use crate::settings::{Error, Result, Secret, Spanned, suggestion};
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct User {
+    /// The name that the sender gives.
     username: String,
+    /// The user's password.
     password: Secret,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Client {
+    /// Where the sender is. A host name is looked up at the start.
     network: Network,
+    /// In place of the input's.
     shared_key: Option<Secret>,
-    /// The users allowed from there. Empty allows all.
+    /// The users allowed from there. Default: all.
     #[serde(default)]
     users: Vec<Spanned<String>>,
 }

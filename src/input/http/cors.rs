@@ -2,17 +2,20 @@
 
 use hyper::StatusCode;
 use hyper::header::{self, HeaderMap, HeaderValue};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::input::request;
 use crate::net::http::Response;
 use crate::settings::{Result, Spanned};
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Cors {
-    /// Each may hold one `*`.
+    /// Each may hold one `*`. Unless one is just `*`, a request without a listed `Origin` is
+    /// refused.
     origins: Vec<String>,
+    /// Lets browsers send their credentials.
     #[serde(default)]
     credentials: bool,
 }

@@ -13,6 +13,7 @@ use hyper::body::Incoming;
 use hyper::header::CONTENT_TYPE;
 use hyper::http::request::Parts;
 use hyper::{Method, StatusCode};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use self::cors::Cors;
@@ -30,52 +31,82 @@ use crate::net::http::{Request, Response};
 use crate::net::{Address, Peer, ServerTlsSettings};
 use crate::settings::{Error, Pairs, Period, Result, Secret, Size, Spanned};
 
-#[derive(Deserialize)]
+/// Receives JSON, MessagePack, forms and text. See [Inputs](inputs.md#http).
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Settings {
+    /// Where it listens. Default: `127.0.0.1:9880`.
     listen: Option<Address>,
+    /// Turns on TLS.
     tls: Option<ServerTlsSettings>,
+    /// Requests that bring records must have `Authorization: Bearer TOKEN`.
     bearer_token: Option<Secret>,
-    /// For the path `/`.
+    /// The tag for the path `/`. Default: `http`.
     tag: Option<Tag>,
+    /// Goes before that tag or the path's, with no dot added.
     tag_prefix: Option<String>,
+    /// A record with text in this field has that as its tag.
     tag_field: Option<FieldPath>,
+    /// `auto` goes by the `Content-Type`, and the others disregard it. `text` makes the body the
+    /// field `message`. Default: `auto`.
     body: Option<BodyFormat>,
+    /// [Parsers](parsing.md) for the whole body, or with `body: json` for each item. They give the
+    /// time.
     parsers: Option<Spanned<Vec<ParserSettings>>>,
+    /// For a time in the record. One that does not fit stays a field.
     time: Option<Spanned<TimeSettings>>,
+    /// Adds each header, as `HTTP_USER_AGENT`. The input's own token is left out.
     #[serde(default)]
     add_headers: bool,
+    /// Adds each of up to 100 parameters, as `QUERY_NAME`.
     #[serde(default)]
     add_query: bool,
+    /// A field for the sender's address.
     source_address_key: Option<String>,
+    /// The sender's address is the first in `X-Forwarded-For`, where there is one.
     #[serde(default)]
     trust_forwarded_for: bool,
-    /// Whether a GET's query may hold records. Otherwise a GET is a probe.
+    /// Whether a GET stores the records in its query.
     #[serde(default)]
     store_get: bool,
+    /// Takes requests from pages of other origins.
     cors: Option<Spanned<Cors>>,
+    /// The status for a stored request, or `image` for a GIF of one pixel.
     #[serde(default)]
     reply: Reply,
+    /// Headers for those answers.
     reply_headers: Option<Pairs<Spanned<String>, Spanned<String>>>,
+    /// Imported files set it, for that tool's tags, times and statuses.
     quirks: Option<Quirks>,
-    /// Before and after decompression.
+    /// Before and after decompression. The fields that are added may come to 16 times as much.
+    /// Default: `32MiB`.
     max_request_size: Option<Size>,
+    /// A larger record becomes a dead letter. Default: `8MiB`.
     max_record_size: Option<Size>,
+    /// Further connections wait to be accepted. Default: 10,000, and at most 3/8 of the descriptor
+    /// limit.
     max_connections: Option<NonZeroUsize>,
+    /// Ends a connection that sends no request. Waiting for room in the buffer does not count.
+    /// Default: `150s`.
     idle_timeout: Option<Period>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
+#[schemars(rename = "HttpTime")]
 struct TimeSettings {
+    /// The top-level key with the time. Default: `time`.
     field: Option<String>,
+    /// A [time format](parsing.md#time). Default: seconds or ISO 8601.
     format: Option<Spanned<String>>,
+    /// For times that state none. Default: `UTC`.
     zone: Zone,
+    /// Keep the field.
     keep: bool,
 }
 
 /// Whose oddities the input shares, so that an imported file gives what it always did.
-#[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Quirks {
     Fluentd,

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
@@ -17,7 +18,7 @@ use crate::event::msgpack::{Scan, Token, Value};
 const PARAMETERS: [(&str, BodyFormat); 3] =
     [("msgpack", BodyFormat::Msgpack), ("json", BodyFormat::Json), ("ndjson", BodyFormat::Ndjson)];
 
-#[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum BodyFormat {
     /// By the Content-Type.

@@ -2,7 +2,8 @@
 
 use hyper::StatusCode;
 use hyper::header::{HeaderMap, HeaderName, HeaderValue};
-use serde::Deserialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use crate::event::TagError;
 use crate::input::request::{Fault, with_advice};
@@ -54,7 +55,7 @@ impl Refusal {
     }
 }
 
-#[derive(Clone, Copy, Default, Deserialize)]
+#[derive(Clone, Copy, Default, Deserialize, Serialize, JsonSchema)]
 pub enum Reply {
     #[default]
     #[serde(rename = "200")]

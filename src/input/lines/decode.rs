@@ -1,7 +1,8 @@
 //! Turns messages into records, on a worker. Each becomes a record or a dead letter, unless it is
 //! blank and no parser wants it.
 
-use serde::Deserialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use crate::codec::lines::Flaw;
 use crate::codec::text::syslog::Priority;
@@ -17,7 +18,7 @@ use crate::input::sender::write_amended;
 pub const LONGEST_SUFFIX: usize = ".authpriv.notice".len();
 
 /// What becomes of the `<...>` that starts a syslog message.
-#[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Priorities {
     /// It goes into the tag. The parsers get the whole message, and their field `pri` is left out.
@@ -28,7 +29,7 @@ pub enum Priorities {
     Ignore,
 }
 
-#[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Unmatched {
     #[default]

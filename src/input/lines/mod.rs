@@ -11,6 +11,7 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio_util::sync::CancellationToken;
 
@@ -32,42 +33,73 @@ const DEFAULT_RECEIVE_BUFFER: Size = Size::mib(8);
 const SMALL_JOB_BYTES: usize = 64 << 10;
 const GATHER_TIME: Duration = Duration::from_millis(10);
 
-#[derive(Deserialize)]
+/// Receives lines of text. See [Inputs](inputs.md#syslog-and-lines).
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(rename = "LinesSettings")]
 pub struct Settings {
+    /// Where it listens. Default: `127.0.0.1:5170`; port 5140 for `syslog`.
     listen: Option<Address>,
+    /// On a Unix socket: a stream or datagrams. A UDP and a TCP input may share a port.
+    /// Default: `tcp`; `udp` for `syslog` without `tls`.
     protocol: Option<Protocol>,
+    /// Turns on TLS.
     tls: Option<ServerTlsSettings>,
+    /// For a Unix socket.
     socket_mode: Option<FileMode>,
-    /// The only senders, if there are any.
+    /// The addresses, networks and host names that may send. Default: all.
     #[serde(default)]
     allow: Vec<Network>,
+    /// How messages end in a stream. With `octet_count`, one that starts with no count ends at the
+    /// delimiter. `newline_or_nul` also ends at a zero byte. Default: `delimiter`; `octet_count`
+    /// for `syslog`.
     framing: Option<Framing>,
+    /// Ends a message. The last of a connection needs none. Default: a line feed.
     delimiter: Option<Spanned<String>>,
-    /// Whether a datagram keeps the line ending that it may have.
+    /// Whether a datagram keeps its line ending.
     #[serde(default)]
     keep_newline: bool,
+    /// The records' tag, before any priority. Default: the name of the kind.
     tag: Option<Tag>,
+    /// Tried in turn. Without any, a message is the field `message`. Default: none;
+    /// `{ syslog: auto }` for `syslog`.
     parsers: Option<Vec<ParserSettings>>,
+    /// `parse` and `strip` put it into the tag, and want it in each message. With `strip` the
+    /// parsers get only what follows it. Default: `ignore`; `parse` for `syslog`.
     priority: Option<Priorities>,
+    /// For a message that no parser matches. `emit` makes a record with the field `unmatched_line`
+    /// and the tag `TAG.unmatched`. Blank lines are passed over.
     #[serde(default)]
     unmatched: Unmatched,
+    /// A field for the name of the severity.
     severity_key: Option<String>,
+    /// A field for the name of the facility.
     facility_key: Option<String>,
+    /// A field for the whole message.
     raw_key: Option<String>,
+    /// A field for the sender's address.
     source_address_key: Option<String>,
-    /// As `udp://192.0.2.1:514`.
+    /// Writes the address as `udp://192.0.2.1:514`.
     #[serde(default)]
     source_address_as_url: bool,
+    /// A field for the sender's name, which is looked up every five minutes. The address stands in
+    /// when there is none within two seconds.
     source_hostname_key: Option<String>,
+    /// For datagrams that wait to be read. Linux grants at most `net.core.rmem_max`.
+    /// Default: `8MiB`.
     receive_buffer: Option<Size>,
+    /// A larger record becomes a dead letter. Default: `8MiB`.
     max_record_size: Option<Size>,
+    /// Further connections wait to be accepted. Default: 10,000, and at most 3/8 of the descriptor
+    /// limit.
     max_connections: Option<NonZeroUsize>,
+    /// Ends a connection that sends nothing, but only while the input is at `max_connections`.
+    /// Default: `1h`.
     idle_timeout: Option<Period>,
 }
 
 /// On a Unix socket they stand for a stream and for datagrams.
-#[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 enum Protocol {
     Tcp,
@@ -96,7 +128,13 @@ pub struct Lines {
     receiver: Arc<Receiver>,
 }
 
-pub fn build_syslog(mut settings: Settings) -> Result<Lines> {
+/// Receives RFC 3164 and RFC 5424 messages. It takes the keys of [`lines`](reference.md#input-lines),
+/// with other defaults. See [Inputs](inputs.md#syslog-and-lines).
+#[derive(Deserialize, JsonSchema)]
+#[serde(transparent)]
+pub struct SyslogSettings(Settings);
+
+pub fn build_syslog(SyslogSettings(mut settings): SyslogSettings) -> Result<Lines> {
     settings.listen.get_or_insert(Address::loopback(5140));
     settings.protocol.get_or_insert(if settings.tls.is_some() {
         Protocol::Tcp

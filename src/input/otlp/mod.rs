@@ -9,6 +9,7 @@ use std::sync::Arc;
 use hyper::Method;
 use hyper::body::Incoming;
 use hyper::header::CONTENT_TYPE;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use self::reply::{Format, Refusal};
@@ -23,21 +24,33 @@ use crate::settings::{Error, Period, Result, Secret, Size};
 
 const PATH: &str = "/v1/logs";
 
-#[derive(Deserialize)]
+/// Receives OTLP/HTTP logs. See [Inputs](inputs.md#otlp).
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Settings {
+    /// Where it listens. Default: `127.0.0.1:4318`.
     listen: Option<Address>,
+    /// Turns on TLS.
     tls: Option<ServerTlsSettings>,
+    /// Requests must have `Authorization: Bearer TOKEN`.
     bearer_token: Option<Secret>,
+    /// The tag of all records. Default: `otlp`.
     tag: Option<Tag>,
-    /// The field for a body that is not a map.
+    /// A body that is a map is the record. Any other goes under this key. Default: `log`.
     body_key: Option<String>,
+    /// A map goes under `body_key` too.
     #[serde(default)]
     wrap_maps: bool,
-    /// Before and after decompression.
+    /// Before and after decompression. A worker holds the whole request, and about four times as
+    /// much for JSON. Default: `64MiB`.
     max_request_size: Option<Size>,
+    /// A larger record becomes a dead letter. Default: `8MiB`.
     max_record_size: Option<Size>,
+    /// Further connections wait to be accepted. Default: 10,000, and at most 3/8 of the descriptor
+    /// limit.
     max_connections: Option<NonZeroUsize>,
+    /// Ends a connection that sends no request. Waiting for room in the buffer does not count.
+    /// Default: `150s`.
     idle_timeout: Option<Period>,
 }
 

@@ -5,15 +5,18 @@ use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::Path;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::settings::FileMode;
 
 /// Of what is created, less the umask.
-#[derive(Clone, Copy, Deserialize)]
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct Permissions {
+    /// For new files. Default: `640`.
     files: FileMode,
+    /// For new folders. Default: `750`.
     folders: FileMode,
 }
 

@@ -14,6 +14,7 @@ mod tests;
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use self::append::Permissions;
@@ -27,19 +28,30 @@ use crate::event::{Batch, Features, Zone};
 use crate::metrics::Throttle;
 use crate::settings::{Period, Result, Spanned};
 
-#[derive(Deserialize)]
+/// Appends lines to files. See [its page](files.md).
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Settings {
+    /// The file, from the record's tag, fields and time, and `${part}`. Missing folders are made.
+    #[schemars(with = "crate::event::Template")]
     path: Spanned<String>,
+    /// For the time in `path`. Default: `UTC`.
     #[serde(default)]
     time_zone: Zone,
+    /// The time in `path` is the start of the slice, such as `15m`, that the record's time lies in.
     time_slice: Option<Period>,
+    /// When `${part}` moves on.
     parts: Option<Spanned<PartSettings>>,
+    /// Without one, each line is a [document](outputs.md#documents) as `stdout` prints it.
     format: Option<FormatSettings>,
+    /// Each append is a whole member, so the file can be read at any time.
     #[serde(default)]
     compression: Compress,
+    /// For what is created, less the umask.
     #[serde(default)]
     permissions: Permissions,
+    /// A link that leads to the file with the newest records.
+    #[schemars(with = "Option<crate::event::Template>")]
     symlink: Option<Spanned<String>>,
 }
 

@@ -5,6 +5,7 @@ use std::fs::Metadata;
 use std::path::PathBuf;
 
 use foldhash::HashMap;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::path::PART;
@@ -13,10 +14,12 @@ use crate::settings::{Period, Size};
 /// Paths come from senders, so the memory of them is bounded.
 pub const MOST_REMEMBERED: usize = 10_000;
 
-#[derive(Clone, Copy, Deserialize)]
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct PartSettings {
+    /// `${part}` counts from 0, and moves on once its file has this size. Default: `256MiB`.
     max_size: Size,
+    /// It also moves on when nothing was written to its file for this long.
     max_idle: Option<Period>,
 }
 

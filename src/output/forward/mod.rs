@@ -11,6 +11,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use self::balancer::Balancer;
@@ -24,44 +25,71 @@ use crate::metrics::Gauge;
 use crate::net::{self, Address, ConnectorTls, Renewing};
 use crate::settings::{Error, Node, Period, Result, Secret, Spanned};
 
-#[derive(Deserialize)]
+/// Sends records to another logweir, a Fluentd or a Fluent Bit. See [its page](forwarding.md).
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Settings {
-    /// Each is an address, or [`ServerSettings`].
+    /// Each is an address, or a map.
+    #[schemars(with = "Vec<crate::settings::TextOr<ServerSettings>>")]
     servers: Vec<Node>,
+    /// A record is delivered when its ack arrives. Default: `true`.
     ack: Option<bool>,
+    /// Turns on the handshake.
     shared_key: Option<Secret>,
+    /// For a server that asks for a user in the handshake.
     username: Option<Secret>,
+    /// That user's password.
     password: Option<Secret>,
+    /// This side's name in the handshake. Default: the host's name.
     self_hostname: Option<String>,
+    /// `{}` turns it on with the system's authorities.
     tls: Option<ConnectorTls>,
+    /// Fluentd reads `zstd` from 1.19 on.
     #[serde(default)]
     compression: Compress,
+    /// The tag to send. Default: the record's.
+    #[schemars(with = "Option<Template>")]
     tag: Option<Spanned<String>>,
+    /// Cuts times to seconds, for receivers that know no finer time.
     #[serde(default)]
     whole_seconds: bool,
+    /// Sends entries' metadata and OTLP groups as Fluent Bit does. Turn it off for a Fluentd, which
+    /// drops such entries. Default: `true`.
     metadata: Option<bool>,
+    /// Whether a connection is used again. Default: `true`.
     keepalive: Option<bool>,
+    /// How long a connection is used again. Default: `60s`.
     max_connection_age: Option<Period>,
+    /// For connecting, and for each step of a handshake. Default: `10s`.
     connect_timeout: Option<Period>,
+    /// For writing to a server. Default: `60s`.
     send_timeout: Option<Period>,
+    /// For an ack to arrive. Default: `190s`.
     ack_timeout: Option<Period>,
+    /// How long a server that failed is left alone. Default: `10s`.
     sit_out: Option<Period>,
+    /// Tries the addresses of a name in a random order.
     #[serde(default)]
     shuffle_addresses: bool,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct ServerSettings {
+    /// Where the server listens.
     address: Address,
+    /// Its share of the batches. Default: `60`.
     weight: Option<u32>,
+    /// It gets batches only while another server sits out.
     #[serde(default)]
     standby: bool,
-    /// The name in its certificate, where that is not the host of `address`.
+    /// The name in its certificate. Default: the host of `address`.
     tls_name: Option<String>,
+    /// In place of the output's.
     shared_key: Option<Secret>,
+    /// In place of the output's.
     username: Option<Secret>,
+    /// In place of the output's.
     password: Option<Secret>,
 }
 

@@ -1,5 +1,6 @@
 //! The fields that a format sets in each record before it is written.
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::codec::scalar::{Scalar, Target, exactly};
@@ -7,13 +8,18 @@ use crate::event::msgpack::{Value, write};
 use crate::event::{Features, Record, Renderer, Template, TimePrinter, Zone};
 use crate::settings::{Result, Spanned, TextOr};
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct AddedSettings {
+    /// The value.
+    #[schemars(with = "Option<Template>")]
     text: Option<String>,
+    /// In place of `text`: the record's time, in this format.
     time: Option<String>,
+    /// For `time`. Default: `UTC`.
     #[serde(default)]
     time_zone: Zone,
+    /// Makes a number of the value.
     #[serde(default)]
     as_number: bool,
 }

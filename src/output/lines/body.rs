@@ -1,6 +1,7 @@
 //! The encodings of a record's fields within a line.
 
-use serde::Deserialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use super::Settings;
 use crate::codec::forward::write_time;
@@ -9,7 +10,7 @@ use crate::codec::scalar::ruby;
 use crate::event::msgpack::{Token, Value, write};
 use crate::event::{FieldPath, Time};
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Encoding {
     #[default]
@@ -32,7 +33,7 @@ impl Encoding {
 }
 
 /// How the encodings with columns write a value.
-#[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Values {
     #[default]
@@ -41,7 +42,7 @@ pub enum Values {
 }
 
 /// What a record with just one field comes to.
-#[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum SingleField {
     #[default]

@@ -7,6 +7,7 @@ mod tests;
 
 use std::io::Write;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use self::added::{Added, AddedSettings, Adder};
@@ -20,22 +21,42 @@ const RFC_3339: &str = "%Y-%m-%dT%H:%M:%S.%N%:z";
 /// The name of an encoding, or all the settings.
 pub type FormatSettings = Spanned<TextOr<Settings>>;
 
-#[derive(Default, Deserialize)]
+/// How a record is written as [a line](lines.md). As text, it is the value of `record`.
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
+#[schemars(rename = "LineFormat", title = "line format")]
 pub struct Settings {
+    /// The line. It also has `${time}` and `${record}`. Control characters in `${tag}` are escaped.
+    /// Default: `${record}`.
+    #[schemars(with = "Option<Template>")]
     line: Option<Spanned<String>>,
+    /// What follows each line. Nothing does for Loki and for MessagePack. Default: a line feed.
     end: Option<String>,
+    /// For `${time}`. `%s` is the seconds since 1970, `%L` milliseconds, `%6N` microseconds and
+    /// `%N` nanoseconds. Default: RFC 3339 with nine digits.
     time_format: Option<Spanned<String>>,
+    /// For `${time}`. Default: `UTC`.
     time_zone: Zone,
+    /// Fields to set first, each with a template or a map. A field that the record has keeps its
+    /// place.
     add: Option<Pairs<String, Spanned<TextOr<AddedSettings>>>>,
+    /// The [encoding](lines.md#encodings) of `${record}`.
     record: Encoding,
+    /// For `csv` and `text`: the columns. Default: all of the record's values.
     fields: Vec<FieldPath>,
+    /// For `ltsv`, `csv` and `text`: what stands between values. Default: a tab; `,` for `csv`.
     delimiter: Option<String>,
+    /// For `ltsv`: what follows a label. Default: `:`.
     label_delimiter: Option<String>,
+    /// For `ltsv`: what stands for the delimiter within a value. Default: a space.
     delimiter_replacement: Option<String>,
+    /// For `csv`: puts each value in quotes.
     quote_all: bool,
+    /// For `logfmt`, `ltsv` and `text`: how each value is written.
     values: Values,
+    /// With `text` or `json`, a record that has one field is written as just its value.
     single_field: SingleField,
+    /// Takes one line ending off the end of `${record}`.
     trim_newline: bool,
 }
 

@@ -9,6 +9,7 @@ mod reply;
 
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use self::labels::Labels;
@@ -24,28 +25,49 @@ pub const PUSH_PATH: &str = "/loki/api/v1/push";
 
 const MAX_TENANT_BYTES: usize = 150;
 
-#[derive(Deserialize)]
+/// Pushes records to Loki. See [its page](loki.md).
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Settings {
+    /// Loki's URL. Without a path it gets `/loki/api/v1/push`. Redirects are not followed, and
+    /// proxy variables are not used.
     url: Spanned<Secret>,
+    /// For `X-Scope-OrgID`. A record whose tenant Loki would not take is a dead letter.
+    #[schemars(with = "Option<Template>")]
     tenant: Option<Spanned<String>>,
+    /// Names, each with a template. They win over those of `move_to_labels` and `labels_from`.
     labels: Option<Pairs<String, Spanned<String>>>,
+    /// Labels' names, each with a [field](configuration.md#field-paths) that leaves the record.
+    /// Only text makes a label.
     move_to_labels: Option<Pairs<String, FieldPath>>,
+    /// Maps, such as `$.kubernetes.labels`, whose members with text become labels.
     #[serde(default)]
     labels_from: Vec<FieldPath>,
+    /// The `job` of a record with no label, which Loki would refuse. Default: `logweir`.
     fallback_job: Option<String>,
+    /// Like `labels`, for Loki 3.
     structured_metadata: Option<Pairs<String, Spanned<String>>>,
+    /// Like `labels_from`, for Loki 3.
     #[serde(default)]
     structured_metadata_from: Vec<FieldPath>,
+    /// Fields to leave out of the line.
     #[serde(default)]
     remove: Vec<FieldPath>,
+    /// How a record becomes a line. Default: `json`.
     format: Option<FormatSettings>,
+    /// For basic authentication.
     username: Option<Secret>,
+    /// That user's password.
     password: Option<Secret>,
+    /// In place of `username` and `password`.
     bearer_token: Option<Spanned<Secret>>,
+    /// Further headers.
     headers: Option<Pairs<Spanned<String>, Secret>>,
+    /// For an `https` URL.
     tls: Option<Spanned<ConnectorTls>>,
+    /// For a request. Default: `60s`.
     timeout: Option<Period>,
+    /// For requests. Loki takes no `zstd`.
     #[serde(default)]
     compression: Compress,
 }

@@ -1,6 +1,7 @@
 //! What is asked of the server for a record that brings its own id.
 
-use serde::Deserialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use super::Settings;
 use crate::codec::json::{self, Encoder};
@@ -11,7 +12,7 @@ use crate::settings::{Error, Result};
 /// A longer id would fail the whole request.
 const MAX_ID_BYTES: usize = 512;
 
-#[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Action {
     #[default]
@@ -21,14 +22,14 @@ pub enum Action {
     Upsert,
 }
 
-#[derive(Clone, Default, Deserialize)]
+#[derive(Clone, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct UpdateSettings {
     /// Keys that only a new document gets.
     except: Vec<String>,
-    /// A key of the record that lists others in their place.
+    /// A key of the record that lists such keys in their place. It is left out.
     except_key: Option<String>,
-    /// The record is the request's body, as for a script.
+    /// The document is the update's whole body, as for a script.
     raw: bool,
 }
 

@@ -15,6 +15,7 @@ use aws_credential_types::Credentials;
 use aws_credential_types::provider::error::CredentialsError;
 use aws_credential_types::provider::{self, ProvideCredentials, SharedCredentialsProvider, future};
 use opensearch::http::transport::TransportBuilder;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::net::http_client::root_cause;
@@ -27,20 +28,36 @@ const FETCH_TIMEOUT: Duration = Duration::from_secs(20);
 /// Between failed refreshes, while the old credentials still serve.
 const RETRY_AFTER: Duration = Duration::from_secs(10);
 
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(rename = "AwsSettings")]
 pub struct Settings {
+    /// The region of the domain or collection.
     region: String,
+    /// `es`, or `aoss` for serverless collections. Those get neither logweir's ids nor versions, so
+    /// a retry can index a record twice. Default: `es`.
     service: Option<String>,
+    /// Without it the usual chain is tried: variables, `profile`, web identity, container,
+    /// instance.
     access_key_id: Option<Secret>,
+    /// The secret of that key.
     secret_access_key: Option<Secret>,
+    /// For a temporary key.
     session_token: Option<Secret>,
+    /// A profile in AWS's shared files.
     profile: Option<String>,
+    /// A role to assume.
     role_arn: Option<String>,
+    /// For the role. Default: `logweir`.
     session_name: Option<String>,
+    /// For a role that demands one.
     external_id: Option<Secret>,
+    /// Assumes the role with this token. The variable `AWS_ENDPOINT_URL_STS` then stands for
+    /// `sts_endpoint`.
     web_identity_token_file: Option<FilePath>,
+    /// Where the role is assumed. Default: that of `region`.
     sts_region: Option<String>,
+    /// The URL of STS, in place of the region's.
     sts_endpoint: Option<String>,
 }
 

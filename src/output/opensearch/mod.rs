@@ -21,6 +21,7 @@ mod urls;
 
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use self::action::{Action, Actions, UpdateSettings};
@@ -35,65 +36,111 @@ use crate::event::{Batch, FieldPath, Zone};
 use crate::net::ClientTls;
 use crate::settings::{Pairs, Period, Result, Secret, Spanned};
 
-#[derive(Deserialize)]
+/// Indexes records in OpenSearch or Elasticsearch. See [its page](opensearch.md).
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Settings {
+    /// The nodes. Each may have a path, a user and a password.
     #[serde(default)]
     urls: Vec<Spanned<Secret>>,
+    /// An Elastic Cloud deployment, in place of `urls`.
     cloud_id: Option<Spanned<String>>,
+    /// For basic authentication, in place of any in the URLs.
     username: Option<Secret>,
+    /// That user's password.
     password: Option<Secret>,
-    /// Both in one, with a colon between them.
+    /// Both in one, as `USER:PASSWORD`.
     basic_auth: Option<Spanned<Secret>>,
+    /// `ID:KEY`, or its Base64.
     api_key: Option<Spanned<Secret>>,
+    /// Signs requests for [AWS](opensearch.md#aws).
     aws: Option<Spanned<aws::Settings>>,
+    /// Further headers.
     headers: Option<Pairs<Spanned<String>, Secret>>,
+    /// For `https` URLs.
     tls: Option<Spanned<ClientTls>>,
+    /// For a request. The server is told to wait a second at most for a missing shard.
+    /// Default: `60s`.
     timeout: Option<Period>,
+    /// For requests.
     #[serde(default)]
     compression: RequestCompression,
-    /// For access rules that go by the path.
+    /// Sends each index its own request, to `/INDEX/_bulk`, for access rules that go by the path.
+    /// The records of an index that gets 403 are parked.
     #[serde(default)]
     index_in_url: bool,
 
+    /// The name of the index.
+    #[schemars(with = "Option<crate::event::Template>")]
     index: Option<Spanned<String>>,
+    /// The name of a data stream, in place of `index`.
+    #[schemars(with = "Option<crate::event::Template>")]
     data_stream: Option<Spanned<String>>,
+    /// A [field](configuration.md#field-paths) whose text is the whole name, where a record has it.
+    /// It is left out of the document.
     index_field: Option<FieldPath>,
-    /// The zone of the dates in index names.
+    /// For the dates in the name: `local`, `+09:00` or `Europe/Berlin`. `as_written` is the offset
+    /// in the [field](opensearch.md#times-from-fields) that gave the time, and else
+    /// `time_key_zone`. Default: `UTC`.
     time_zone: Option<Spanned<String>>,
+    /// The time that dates the name. `plausible` is the record's,
+    /// [unless its clock is wrong](opensearch.md#names).
     #[serde(default)]
     index_time: IndexTime,
-    /// Names are dated by the start of the slice that the time lies in.
+    /// Dates the name by the start of a slice of this length, such as `6h`.
     time_slice: Option<Period>,
+    /// An ingest pipeline. It may have placeholders for the tag and for fields.
+    #[schemars(with = "Option<crate::event::Template>")]
     pipeline: Option<Spanned<String>>,
+    /// [Index templates](opensearch.md#templates) to install.
     #[serde(default)]
     templates: Vec<Spanned<TemplateSettings>>,
-    /// For servers that demand a `_type`.
+    /// The `_type`, sent only once the server has demanded one, as Elasticsearch 6 does.
+    /// Default: `_doc`.
     legacy_type: Option<String>,
 
+    /// A field with the document's id, as text of 1 to 512 bytes.
     id_field: Option<FieldPath>,
+    /// The id may also be a number.
     #[serde(default)]
     numeric_ids: bool,
+    /// A record without an id is a dead letter. Otherwise it is created under its own.
     #[serde(default)]
     require_id: bool,
+    /// A field that picks the shard, with or without an id.
     routing_field: Option<FieldPath>,
+    /// Of records with one id, `create` keeps the first and `index` the last. `update` merges each
+    /// into an existing document, and `upsert` also creates it. Default: `create`.
     action: Option<Spanned<Action>>,
+    /// For the actions `update` and `upsert`.
     update: Option<Spanned<UpdateSettings>>,
 
+    /// The field for the record's time. Default: `@timestamp`.
     time_key: Option<Spanned<String>>,
+    /// For `time_key`. Default: RFC 3339 with nine digits.
     #[serde(default)]
     time_format: TimeFormat,
+    /// The zone in which a `time_format` such as `%FT%T.%N%:z` is printed. Default: `UTC`.
     time_key_zone: Option<Spanned<Zone>>,
+    /// Takes the time [from a field](opensearch.md#times-from-fields).
     time_from: Option<TimeFrom>,
+    /// A field for the tag.
     tag_key: Option<String>,
+    /// The tag replaces a field named `tag_key`.
     #[serde(default)]
     tag_overwrites: bool,
+    /// A field for the entry's metadata.
     metadata_key: Option<String>,
+    /// Adds what OTLP says about a record, as [`otel`](outputs.md#documents). Default: `true`.
     otel: Option<bool>,
+    /// Fields of the record to leave out, after names, ids and times were read from them.
     #[serde(default)]
     remove: Vec<FieldPath>,
 
+    /// [Repairs](opensearch.md#repair) a record that is refused over a field. Default: `true`.
     repair: Option<bool>,
+    /// Repairs even for an index with an ingest pipeline, whose `remove` the repaired text escapes.
+    /// Default: `false`.
     repair_despite_pipeline: Option<Spanned<bool>>,
 }
 

@@ -10,7 +10,8 @@ use foldhash::HashMap;
 use opensearch::http::Method;
 use opensearch::http::headers::{CONTENT_TYPE, HeaderName};
 use parking_lot::Mutex;
-use serde::Deserialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use super::Settings;
 use super::access::Access;
@@ -28,7 +29,7 @@ use crate::settings::Result;
 /// Host names come from senders, and each has connections. The least recently used makes way.
 const MAX_SITES: usize = 256;
 
-#[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum RequestCompression {
     #[default]

@@ -19,7 +19,9 @@ use crate::settings::{Error, Result, Spanned};
 const YEAR_2000: i64 = 946_684_800;
 const MONTH: i64 = 30 * 24 * 3600;
 /// The time that dates an index name.
-#[derive(Clone, Copy, Default, PartialEq, Eq, serde::Deserialize)]
+#[derive(
+    Clone, Copy, Default, PartialEq, Eq, serde::Deserialize, serde::Serialize, schemars::JsonSchema,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum IndexTime {
     /// The record's, unless it comes from a wrong clock.

@@ -1,29 +1,37 @@
 //! A time that the record carries in a field. It dates the index, and the document.
 
 use jiff::tz::TimeZone;
-use serde::Deserialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use super::target::offset_at;
 use crate::event::msgpack::{Token, Value};
 use crate::event::{FieldPath, Record, Time, TimeParser, TimeRules, Zone};
 use crate::output::document::Stamp;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Settings {
+    /// The first that a record has counts.
     fields: Vec<FieldPath>,
+    /// One [time format](parsing.md#time). Default: `auto`.
     format: Option<String>,
+    /// For a text without an offset. Default: `UTC`.
     #[serde(default)]
     zone: Zone,
+    /// When `time_key` gets this time. `copy` gives a missing `time_key` the field's value as it
+    /// is.
     #[serde(default)]
     write: Write,
+    /// Other text may follow the time.
     #[serde(default)]
     ignore_rest: bool,
+    /// Whether this time also dates the index's name. Default: `true`.
     dates_index: Option<bool>,
 }
 
 /// What `time_key` gets in a record that has one of the fields.
-#[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 enum Write {
     #[default]
@@ -34,8 +42,9 @@ enum Write {
     Copy,
 }
 
-#[derive(Clone, Deserialize)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(try_from = "Settings")]
+#[schemars(with = "Settings")]
 pub struct TimeFrom {
     fields: Vec<FieldPath>,
     parser: TimeParser,

@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use hyper::StatusCode;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
@@ -22,24 +23,33 @@ use crate::server::endpoints::{JSON, TEXT};
 use crate::server::{Desk, pipeline::MAIN_ROUTE};
 use crate::settings::{Period, Spanned};
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(rename = "MonitorAgent")]
 pub(super) struct Settings {
+    /// Where it listens.
     pub listen: Address,
+    /// Whether answers hold each plugin's settings. Default: `true`.
     #[serde(rename = "include_config")]
     pub config: Option<bool>,
+    /// Whether answers hold each output's retry state. Default: `true`.
     #[serde(rename = "include_retry")]
     pub retry: Option<bool>,
+    /// Makes a record of each plugin at intervals.
     pub emit: Option<Emit>,
+    /// It answers with no plugins, and stays closed if its port is taken.
     #[serde(default)]
     pub spare: bool,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Emit {
+    /// The tag of the records.
     tag: Tag,
+    /// The interval. Default: `60s`.
     every: Option<Period>,
+    /// The route that they enter. Default: `main`.
     pub route: Option<Spanned<String>>,
 }
 

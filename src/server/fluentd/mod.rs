@@ -10,6 +10,7 @@ pub mod rpc;
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use self::metrics::MetricSet;
@@ -24,36 +25,53 @@ use crate::net::{Address, ServerTls, ServerTlsSettings};
 use crate::route::RouteTable;
 use crate::settings::{Node, Origin, Result, Spanned};
 
-#[derive(Default, Deserialize)]
+/// [Fluentd's metrics, monitoring and RPC](operations.md#monitoring-and-rpc).
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
-struct Settings {
+#[schemars(rename = "FluentdSettings", title = "Fluentd's monitoring")]
+pub(super) struct Settings {
+    /// Fluentd's RPC calls. They have no authentication, so keep the port on loopback.
+    #[schemars(with = "Option<rpc::Settings>")]
     rpc: Option<Node>,
+    /// Ports for `/api/plugins` and `/api/config`.
+    #[schemars(with = "Vec<agent::Settings>")]
     monitor_agent: Vec<Node>,
+    /// Further ports like that of `http`.
+    #[schemars(with = "Vec<PrometheusSettings>")]
     prometheus: Vec<Node>,
+    /// Serves `fluentd_status_*`, wherever metrics are served.
     status_metrics: Option<MetricSettings>,
+    /// Serves `fluentd_output_status_*`.
     output_metrics: Option<MetricSettings>,
+    /// What the metrics and the agent report on.
     plugins: Vec<Plugin>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct MetricSettings {
+    /// Each may hold `${hostname}`, `${host}` or `${worker_id}`, which is 0.
     #[serde(default)]
     labels: BTreeMap<LabelName, Spanned<String>>,
-    /// What only rises is a counter, and not a gauge.
+    /// Types the totals as counters, and not as gauges.
     #[serde(default)]
     counters: bool,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct PrometheusSettings {
+    /// Where it listens.
     listen: Address,
+    /// Turns on TLS.
     tls: Option<ServerTlsSettings>,
+    /// Where metrics are served besides `/metrics`.
     #[serde(default)]
     paths: Vec<String>,
+    /// Compresses the answers.
     #[serde(default)]
     gzip: bool,
+    /// It answers with no series, and stays closed if its port is taken.
     #[serde(default)]
     spare: bool,
 }

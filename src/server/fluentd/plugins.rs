@@ -6,6 +6,7 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
@@ -24,7 +25,7 @@ const MULTI_OUTPUTS: [&str; 3] = ["copy", "label_router", "route"];
 /// A plugin's members in `/api/plugins.json`, without its `config`.
 pub type Report = Map<String, Value>;
 
-#[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 enum Category {
     Input,
@@ -32,16 +33,23 @@ enum Category {
     Filter,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Plugin {
+    /// The plugin's id in metrics and answers.
     pub id: Spanned<String>,
+    /// What sort of plugin it is.
     category: Category,
+    /// Its `@type`.
     #[serde(rename = "type")]
     pub kind: String,
+    /// The input that it stands for.
     input: Option<Spanned<String>>,
+    /// The step that it stands for.
     step: Option<Spanned<String>>,
+    /// The output that it stands for.
     output: Option<Spanned<String>>,
+    /// The settings that the agent shows.
     pub config: Option<Pairs<String, String>>,
     #[serde(skip)]
     entered: Option<Tally>,

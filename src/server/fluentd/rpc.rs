@@ -1,6 +1,7 @@
 //! Fluentd's `rpc_endpoint`. Whoever reaches it can stop the server.
 
 use hyper::StatusCode;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
@@ -9,10 +10,13 @@ use crate::net::http::{Response, response};
 use crate::server::endpoints::{JSON, not_found};
 use crate::server::{Desk, Order};
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(rename = "RpcSettings")]
 pub(super) struct Settings {
+    /// Where it listens.
     pub listen: Address,
+    /// Allows the call that shows the configuration.
     #[serde(default)]
     pub get_dump: bool,
 }

@@ -3,7 +3,8 @@
 
 use std::fmt::Write;
 
-use serde::Deserialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use crate::codec::json::Encoder;
 use crate::codec::scalar::Scalar::{self, Bool, Float, Int, Null, Text};
@@ -12,7 +13,7 @@ use crate::codec::scalar::{Target, exactly};
 use crate::event::msgpack::{Token, Value};
 use crate::stage::condition::plain_text;
 
-#[derive(Clone, Copy, Default, Deserialize)]
+#[derive(Clone, Copy, Default, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Manner {
     #[default]

@@ -1,38 +1,53 @@
 //! Changes the types of values. Each conversion reads the record as it came.
 
-use serde::Deserialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use super::cast::{Caster, Manner};
-use super::{Edit, Editing, Outcome, Scope};
+use super::{Edit, Editing, Outcome, OwnSettings, Written};
 use crate::codec::scalar::Target;
 use crate::event::{Draft, FieldPath, Record};
 use crate::metrics::Counter;
-use crate::settings::{Error, Node, Result};
+use crate::settings::{Error, Result};
 use crate::stage::condition::Kind;
 use crate::stage::{Failure, StageContext};
 
-#[derive(Deserialize)]
+/// [Changes the types](editing.md#convert) of values.
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Settings {
+pub struct Settings {
+    /// The conversions.
     fields: Vec<Conversion>,
+    /// With `keep`, a value that cannot be converted goes on as it is. Either way it counts in
+    /// `logweir_convert_invalid_values_total`.
     #[serde(default)]
     invalid: Invalid,
+    /// `type_converter` or `content_modifier` converts as that Fluent Bit plugin does. The first
+    /// reads `12abc` as 12 and finds `0` invalid; the second rounds floats and reads only 32-bit
+    /// integers from text.
     #[serde(default)]
     like: Manner,
 }
 
-#[derive(Deserialize)]
+impl OwnSettings for Settings {
+    const LIST_KEY: Option<&str> = Some("fields");
+}
+
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Conversion {
+    /// The value to convert.
     field: FieldPath,
+    /// The [type](editing.md#convert) to convert it to. Null stays null.
     #[serde(rename = "type")]
     target: Target,
+    /// Put the result here, and keep the original.
     to: Option<FieldPath>,
-    /// Values of other types are invalid.
+    /// A value of another type than this is invalid.
     from: Option<Kind>,
 }
 
-#[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 enum Invalid {
     #[default]
@@ -45,8 +60,8 @@ pub struct Convert {
     invalid_values: Counter,
 }
 
-pub fn build(node: Node, context: &StageContext<'_>) -> Result<Editing<Convert>> {
-    let (scope, settings): (_, Settings) = Scope::read(node, Some("fields"))?;
+pub fn build(written: Written<Settings>, context: &StageContext<'_>) -> Result<Editing<Convert>> {
+    let (scope, settings) = written.read()?;
     if settings.fields.is_empty() {
         return Err(Error::new("convert needs at least one field"));
     }

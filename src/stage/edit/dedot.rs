@@ -1,31 +1,39 @@
 //! Replaces the dots in keys.
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::keys::{Naming, Reach, Renaming};
-use super::{Editing, Outcome, Scope};
+use super::{Editing, Outcome, OwnSettings, Written};
 use crate::event::FieldPath;
 use crate::event::msgpack::write;
-use crate::settings::{Node, Result, Spanned};
+use crate::settings::{Result, Spanned};
 use crate::stage::StageContext;
 
-#[derive(Deserialize)]
+/// [Replaces the dots](editing.md#dedot) in keys.
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Settings {
+pub struct Settings {
+    /// Only the keys within this field. Default: the whole record.
     field: Option<FieldPath>,
+    /// Takes the place of each dot. Default: `_`.
     separator: Option<Spanned<String>>,
+    /// `top` leaves nested maps alone, and `flat_lists` those in a list within a list.
     #[serde(default)]
     reach: Reach,
+    /// Of keys that end up with one name, only the last value stays.
     #[serde(default)]
     overwrite: bool,
 }
+
+impl OwnSettings for Settings {}
 
 pub struct Dedot {
     separator: String,
 }
 
-pub fn build(node: Node, _: &StageContext<'_>) -> Result<Editing<Renaming<Dedot>>> {
-    let (scope, Settings { field, separator, reach, overwrite }) = Scope::read(node, None)?;
+pub fn build(written: Written<Settings>, _: &StageContext<'_>) -> Result<Editing<Renaming<Dedot>>> {
+    let (scope, Settings { field, separator, reach, overwrite }) = written.read()?;
     let separator = match separator {
         Some(text) if text.value.is_empty() && !overwrite || text.value.contains('.') => {
             return Err(text.span.error("expected some text without a dot"));

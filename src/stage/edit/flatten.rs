@@ -1,31 +1,36 @@
 //! Moves the members of all maps to the top, under the keys on their way joined into one. Lists
 //! stay as they are, and empty maps vanish.
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Edit, Editing, Outcome, Scope};
+use super::{Edit, Editing, Outcome, OwnSettings, Written};
 use crate::event::msgpack::Value;
 use crate::event::msgpack::write::Open;
 use crate::event::{Draft, Record};
-use crate::settings::{Node, Result};
+use crate::settings::Result;
 use crate::stage::{Failure, StageContext};
 
 /// Each member repeats the keys above it, so a long one could multiply the record's size.
 const MAX_GROWTH: usize = 16;
 const ALWAYS_ALLOWED_BYTES: usize = 64 << 10;
 
-#[derive(Deserialize)]
+/// [Moves the members](editing.md#flatten) of all maps to the top.
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Settings {
+pub struct Settings {
+    /// Stands between the keys. Default: `_`.
     separator: Option<String>,
 }
+
+impl OwnSettings for Settings {}
 
 pub struct Flatten {
     separator: String,
 }
 
-pub fn build(node: Node, _: &StageContext<'_>) -> Result<Editing<Flatten>> {
-    let (scope, Settings { separator }) = Scope::read(node, None)?;
+pub fn build(written: Written<Settings>, _: &StageContext<'_>) -> Result<Editing<Flatten>> {
+    let (scope, Settings { separator }) = written.read()?;
     Ok(scope.around(Flatten { separator: separator.unwrap_or_else(|| "_".to_owned()) }))
 }
 

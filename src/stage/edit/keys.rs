@@ -7,7 +7,8 @@ use std::hash::BuildHasher;
 use std::ops::Range;
 
 use foldhash::{HashMap, HashSet};
-use serde::Deserialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use super::{Edit, Outcome};
 use crate::event::msgpack::{Reader, Token, Value, write};
@@ -26,7 +27,7 @@ pub trait Naming: Send + Sync + 'static {
 }
 
 /// The maps whose keys are renamed.
-#[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Reach {
     #[default]

@@ -11,16 +11,19 @@ pub mod rename_keys;
 #[cfg(test)]
 mod tests;
 
+use std::borrow::Cow;
+use std::marker::PhantomData;
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::condition::{Conditions, Place};
 use super::{Emitter, Failure, Stage, StageFactory};
 use crate::event::{Batch, Draft, EditError, Entry, MAX_GROUP_BYTES, Record, Slice};
-use crate::settings::{self, Content, Node};
+use crate::settings::{self, Content, Node, schema};
 
 type Outcome<T = ()> = Result<T, Failure>;
 
@@ -44,26 +47,47 @@ impl From<EditError> for Failure {
 }
 
 /// The settings that each of these stages has.
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 struct Scope {
+    /// All must hold. Other records pass unchanged.
     #[serde(default, rename = "if")]
     conditions: Conditions,
+    /// The map to edit.
     #[serde(default, rename = "in")]
     place: Place,
 }
 
-impl Scope {
-    /// Reads the stage's own settings too. A list stands for a map with that list as `list_key`.
-    fn read<S: DeserializeOwned>(
-        node: Node,
-        list_key: Option<&str>,
-    ) -> settings::Result<(Self, S)> {
+/// A stage's own settings, which stand beside those of [`Scope`].
+pub trait OwnSettings: DeserializeOwned + JsonSchema {
+    /// A list in place of the settings stands for a map with that list under this key.
+    const LIST_KEY: Option<&str> = None;
+}
+
+/// A [`Scope`] and an `S` in one map.
+#[derive(Deserialize)]
+#[serde(transparent, bound = "")]
+pub struct Written<S>(Node, PhantomData<S>);
+
+impl<S: OwnSettings> JsonSchema for Written<S> {
+    fn schema_name() -> Cow<'static, str> {
+        S::schema_id()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        let both = schema::with_keys_of::<Scope>(S::json_schema(generator), generator);
+        S::LIST_KEY.into_iter().fold(both, schema::or_just_the_list)
+    }
+}
+
+impl<S: OwnSettings> Written<S> {
+    fn read(self) -> settings::Result<(Scope, S)> {
+        let Self(node, _) = self;
         let here = |content| Node { content, span: node.span.clone() };
-        let (scope, own) = match (&node.content, list_key) {
+        let (scope, own) = match (&node.content, S::LIST_KEY) {
             (Content::List(_), Some(key)) => {
-                (Self::default(), vec![(here(Content::Text(key.into())), node.clone())])
+                (Scope::default(), vec![(here(Content::Text(key.into())), node.clone())])
             }
-            (Content::Null, _) => (Self::default(), Vec::new()),
+            (Content::Null, _) => (Scope::default(), Vec::new()),
             _ => {
                 let (scope, own) = node.partition(&["if", "in"])?;
                 (scope.parse()?, own)
@@ -71,7 +95,9 @@ impl Scope {
         };
         Ok((scope, here(Content::Map(own.into())).parse()?))
     }
+}
 
+impl Scope {
     fn around<E>(self, edit: E) -> Editing<E> {
         Editing(Arc::new((self, edit)))
     }

@@ -1,46 +1,77 @@
 //! Applies a list of rules to each record. A rule sees what those before it did.
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use twox_hash::{XxHash3_64, XxHash3_128};
 
-use super::{Edit, Editing, Outcome, Scope, cast};
+use super::{Edit, Editing, Outcome, OwnSettings, Written, cast};
 use crate::codec::json;
 use crate::event::msgpack::{self, MAX_DEPTH, write};
 use crate::event::{Draft, Features, FieldPath, Member, Piece, Record, Regex, Renderer, Template};
-use crate::settings::{Error, Node, Pairs, Result, Spanned, TextOr};
+use crate::settings::{Error, Pairs, Result, Spanned, TextOr};
 use crate::stage::condition::Place;
 use crate::stage::digest::Digest;
 use crate::stage::selection::Selection;
 use crate::stage::{Failure, StageContext};
 
-#[derive(Deserialize)]
+/// [Sets, renames and removes](editing.md#modify) fields.
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Settings {
+pub struct Settings {
+    /// Each sees what those before it did.
     rules: Vec<Spanned<RuleSettings>>,
+    /// Drops a record that has no field left, with the reason `empty`.
     #[serde(default)]
     drop_empty: bool,
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "snake_case", deny_unknown_fields)]
-enum RuleSettings {
-    Set(Pairs<FieldPath, Source>),
-    Add(Pairs<FieldPath, Source>),
-    Rename(Pairs<FieldPath, FieldPath>),
-    HardRename(Pairs<FieldPath, FieldPath>),
-    Copy(Pairs<FieldPath, FieldPath>),
-    HardCopy(Pairs<FieldPath, FieldPath>),
-    Remove(Selection),
-    Allow(Selection),
-    MoveToStart(Selection),
-    MoveToEnd(Selection),
-    Uuid(FieldPath),
-    Sha256(FieldPath),
-    Extract { field: FieldPath, pattern: Regex },
+impl OwnSettings for Settings {
+    const LIST_KEY: Option<&str> = Some("rules");
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+#[schemars(rename = "ModifyRule")]
+enum RuleSettings {
+    /// `{ FIELD: VALUE, ... }`. A field that exists keeps its place, and missing maps on the way
+    /// are made.
+    Set(Pairs<FieldPath, Source>),
+    /// The same, unless the field exists.
+    Add(Pairs<FieldPath, Source>),
+    /// `{ FROM: TO, ... }`. Moves the value, unless `TO` exists.
+    Rename(Pairs<FieldPath, FieldPath>),
+    /// The same, and replaces `TO`.
+    HardRename(Pairs<FieldPath, FieldPath>),
+    /// `{ FROM: TO, ... }`. Copies the value, unless `TO` exists.
+    Copy(Pairs<FieldPath, FieldPath>),
+    /// The same, and replaces `TO`.
+    HardCopy(Pairs<FieldPath, FieldPath>),
+    /// Removes these fields.
+    Remove(Selection),
+    /// Removes all others, apart from the maps that lead to them.
+    Allow(Selection),
+    /// Puts these fields first in their map.
+    MoveToStart(Selection),
+    /// Puts these fields last in their map.
+    MoveToEnd(Selection),
+    /// Sets a UUID. It follows from the record's id, so a resend that gets the same id gets the
+    /// same UUID.
+    Uuid(FieldPath),
+    /// Replaces the value with the hex digest of its text. An empty string stays. Null is hashed as
+    /// `null`, and a float with 17 digits.
+    Sha256(FieldPath),
+    /// Sets the pattern's named groups as strings beside the field, if it matches.
+    Extract {
+        /// The field with the text.
+        field: FieldPath,
+        /// A group that takes no part is empty.
+        pattern: Regex,
+    },
+}
+
+#[derive(Deserialize, JsonSchema)]
 #[serde(try_from = "TextOr<Typed>")]
+#[schemars(with = "TextOr<Typed>")]
 enum Source {
     Packed(Vec<u8>),
     Template(Template),
@@ -49,9 +80,10 @@ enum Source {
 }
 
 /// Settings are text, so any other value is spelled as JSON.
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Typed {
+    /// A value of any type, as JSON. Text in place of this map is a template.
     json: String,
 }
 
@@ -90,8 +122,8 @@ pub struct Modify {
     drops_empty: bool,
 }
 
-pub fn build(node: Node, context: &StageContext<'_>) -> Result<Editing<Modify>> {
-    let (scope, settings): (_, Settings) = Scope::read(node, Some("rules"))?;
+pub fn build(written: Written<Settings>, context: &StageContext<'_>) -> Result<Editing<Modify>> {
+    let (scope, settings) = written.read()?;
     if settings.rules.is_empty() {
         return Err(Error::new("modify needs at least one rule"));
     }

@@ -2,23 +2,59 @@
 
 use std::slice;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Edit, Editing, Outcome, Scope};
+use super::{Edit, Editing, Outcome, OwnSettings, Written};
 use crate::event::msgpack::write;
 use crate::event::{Draft, FieldPath, Member, Record};
-use crate::settings::{Error, Node, Result, Spanned};
+use crate::settings::{Result, Spanned};
 use crate::stage::StageContext;
 use crate::stage::selection::Selection;
 
+/// [Moves fields](editing.md#nest-and-lift) into a map.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NestSettings {
+    /// The fields to move.
+    fields: Selection,
+    /// The map that gets them. A field whose key is taken there, or by another moved field, gets
+    /// [a free key](editing.md#free-keys).
+    under: FieldPath,
+    /// Discard what is at `under` first. Of moved fields with one key, the last counts.
+    #[serde(default)]
+    overwrite: bool,
+    /// Is taken off the moved keys that have it.
+    #[serde(default)]
+    remove_prefix: String,
+    /// Is put before all moved keys.
+    #[serde(default)]
+    add_prefix: String,
+}
+
+/// [Moves the fields of a map](editing.md#nest-and-lift) up one level.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct LiftSettings {
+    /// The map, which is then removed. Any other value is left alone.
+    field: Spanned<FieldPath>,
+    /// Lifted fields replace those with the same keys. Otherwise a field whose new key is taken, or
+    /// goes to a later field, stays in the map, which then holds only such fields.
+    #[serde(default)]
+    overwrite: bool,
+    /// Is taken off the moved keys that have it.
+    #[serde(default)]
+    remove_prefix: String,
+    /// Is put before all moved keys.
+    #[serde(default)]
+    add_prefix: String,
+}
+
+impl OwnSettings for NestSettings {}
+impl OwnSettings for LiftSettings {}
+
 /// Those of both stages.
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
 struct Settings {
-    fields: Option<Selection>,
-    under: Option<FieldPath>,
-    field: Option<Spanned<FieldPath>>,
-    /// Without it, no value is lost.
     overwrite: bool,
     remove_prefix: String,
     add_prefix: String,
@@ -35,23 +71,19 @@ pub struct Lift {
     settings: Settings,
 }
 
-pub fn build(node: Node, _: &StageContext<'_>) -> Result<Editing<Nest>> {
-    let (scope, mut settings): (_, Settings) = Scope::read(node, None)?;
-    match (settings.fields.take(), settings.under.take(), &settings.field) {
-        (Some(fields), Some(under), None) => Ok(scope.around(Nest { fields, under, settings })),
-        _ => Err(Error::new("nest needs `fields` and `under`, and takes no `field`")),
-    }
+pub fn build(written: Written<NestSettings>, _: &StageContext<'_>) -> Result<Editing<Nest>> {
+    let (scope, NestSettings { fields, under, overwrite, remove_prefix, add_prefix }) =
+        written.read()?;
+    let settings = Settings { overwrite, remove_prefix, add_prefix };
+    Ok(scope.around(Nest { fields, under, settings }))
 }
 
-pub fn build_lift(node: Node, _: &StageContext<'_>) -> Result<Editing<Lift>> {
-    let (scope, mut settings): (_, Settings) = Scope::read(node, None)?;
-    let (Some(field), None, None) = (settings.field.take(), &settings.fields, &settings.under)
-    else {
-        return Err(Error::new("lift needs `field`, and takes no `fields` or `under`"));
-    };
+pub fn build_lift(written: Written<LiftSettings>, _: &StageContext<'_>) -> Result<Editing<Lift>> {
+    let (scope, LiftSettings { field, overwrite, remove_prefix, add_prefix }) = written.read()?;
     if field.value.split().1.key().is_none() {
         return Err(field.span.error("a list has no room for the fields of its item"));
     }
+    let settings = Settings { overwrite, remove_prefix, add_prefix };
     Ok(scope.around(Lift { field: field.value, settings }))
 }
 

@@ -1,34 +1,48 @@
 //! Renames the keys that match patterns.
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use smallvec::SmallVec;
 
 use super::keys::{Naming, Reach, Renaming};
-use super::{Editing, Outcome, Scope};
+use super::{Editing, Outcome, OwnSettings, Written};
 use crate::event::msgpack::write;
 use crate::event::{Captures, FieldPath, Regex, lossy};
-use crate::settings::{Error, Node, Result, Spanned};
+use crate::settings::{Error, Result, Spanned};
 use crate::stage::{Failure, StageContext};
 
 /// A rule that repeats a group for each match could square the length of a key.
 const MAX_GROWTH: usize = 64 * 1024;
 
-#[derive(Deserialize)]
+/// [Renames the keys](editing.md#rename_keys) that match patterns.
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Settings {
+pub struct Settings {
+    /// A key takes the first that matches.
     rules: Vec<Spanned<RuleSettings>>,
+    /// Only the keys within this field. Default: the whole record.
     field: Option<FieldPath>,
+    /// `top` leaves nested maps alone, and `flat_lists` those in a list within a list.
     #[serde(default)]
     reach: Reach,
+    /// Of keys that end up with one name, only the last value stays.
     #[serde(default)]
     overwrite: bool,
 }
 
-#[derive(Deserialize)]
+impl OwnSettings for Settings {
+    const LIST_KEY: Option<&str> = Some("rules");
+}
+
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(rename = "RenameRule")]
 struct RuleSettings {
+    /// The keys to rename.
     matches: Regex,
+    /// The new name. `$1` or `${1}` is a group of the first match, and `$$` a dollar sign.
     to: Option<String>,
+    /// In place of `to`: what stands for each match, with the same groups.
     replace_with: Option<String>,
 }
 
@@ -44,8 +58,8 @@ struct Rule {
 
 type Name = SmallVec<[u8; 128]>;
 
-pub fn build(node: Node, _: &StageContext<'_>) -> Result<Editing<Renaming<Rules>>> {
-    let (scope, Settings { rules, field, reach, overwrite }) = Scope::read(node, Some("rules"))?;
+pub fn build(written: Written<Settings>, _: &StageContext<'_>) -> Result<Editing<Renaming<Rules>>> {
+    let (scope, Settings { rules, field, reach, overwrite }) = written.read()?;
     if rules.is_empty() {
         return Err(Error::new("rename_keys needs at least one rule"));
     }

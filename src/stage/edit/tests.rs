@@ -15,13 +15,13 @@ fn stage(step: &str) -> settings::Result<Box<dyn Stage>> {
     let context = StageContext { name: "test", metrics: &Metrics::default() };
     match kind {
         "grep" => grep::build(node.parse()?, &context)?.instantiate(),
-        "modify" => modify::build(node, &context)?.instantiate(),
-        "nest" => nest::build(node, &context)?.instantiate(),
-        "flatten" => flatten::build(node, &context)?.instantiate(),
-        "lift" => nest::build_lift(node, &context)?.instantiate(),
-        "convert" => convert::build(node, &context)?.instantiate(),
-        "rename_keys" => rename_keys::build(node, &context)?.instantiate(),
-        _ => dedot::build(node, &context)?.instantiate(),
+        "modify" => modify::build(node.parse()?, &context)?.instantiate(),
+        "nest" => nest::build(node.parse()?, &context)?.instantiate(),
+        "flatten" => flatten::build(node.parse()?, &context)?.instantiate(),
+        "lift" => nest::build_lift(node.parse()?, &context)?.instantiate(),
+        "convert" => convert::build(node.parse()?, &context)?.instantiate(),
+        "rename_keys" => rename_keys::build(node.parse()?, &context)?.instantiate(),
+        _ => dedot::build(node.parse()?, &context)?.instantiate(),
     }
 }
 
@@ -189,8 +189,8 @@ fn useless_settings_are_refused() {
         ("modify: {in: group, rules: [uuid: a]}", "share their group"),
         ("dedot: {separator: .}", "without a dot"),
         ("nest: {fields: a, under: b, prefix: c}", "unknown key"),
-        ("nest: {field: a, under: b}", "needs `fields`"),
-        ("lift: {field: a, under: b}", "takes no"),
+        ("nest: {field: a, under: b}", "did you mean `fields`"),
+        ("lift: {field: a, under: b}", "unknown key \"under\""),
     ] {
         let error = stage(step).err().expect(step).to_string();
         assert!(error.contains(expected), "{step}: {error}");

@@ -25,6 +25,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use self::analysis::Projection;
@@ -37,30 +38,42 @@ use crate::event::Tag;
 use crate::metrics::{Metrics, Throttle};
 use crate::settings::{Error, FilePath, Files, Period, Result, Secret, Size, Span, Spanned};
 
-#[derive(Deserialize)]
+/// Runs [a Lua script](lua.md).
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Settings {
+    /// The file with the script.
     script: Option<FilePath>,
+    /// The source itself, in place of `script`.
     code: Option<Spanned<String>>,
+    /// The global function to call for each record.
     call: Option<Spanned<String>>,
-    /// In place of `call`: a function for each OTLP resource and scope.
+    /// In place of `call`: the function to call [for each OTLP group](lua.md#editing-a-group).
     call_group: Option<Spanned<String>>,
+    /// Pass the time as `{ sec, nsec }` and not as a float.
     #[serde(default)]
     time_as_table: bool,
+    /// Pass null as the global `flb_null` and not as nil.
     #[serde(default)]
     enable_flb_null: bool,
+    /// Keys, at any depth, whose numbers are cut to integers. A list, or names with spaces between
+    /// them.
     #[serde(default)]
     type_int_key: Vec<String>,
+    /// Keys, at any depth, whose empty tables are arrays.
     #[serde(default)]
     type_array_key: Vec<String>,
-    /// Becomes the global `FLB_ENV`.
+    /// For the global table `FLB_ENV`. In a Fluent Bit file, that has the file's own variables.
     #[serde(default)]
     env: BTreeMap<String, Secret>,
-    /// One VM per worker, or one in all. Left out, the analysis decides.
+    /// `true` gives each worker its own VM, and `false` gives one VM in all. Default: as the script
+    /// allows.
     parallel: Option<bool>,
+    /// `false` opens `io`, all of `os`, `package`, `debug` and `ffi`. Default: `true`.
     sandbox: Option<bool>,
+    /// For each VM, and for the text of one `cjson.encode`. Default: `128MiB`.
     max_memory: Option<Size>,
-    /// For one call.
+    /// For one call, to within 0.2 s. Top-level code gets ten times as long. Default: `2s`.
     timeout: Option<Period>,
 }
 

@@ -1,5 +1,6 @@
 //! The parsers that have a name. Those for traces take the lines that Fluent Bit's do, except `python`.
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::container::Runtime;
@@ -7,7 +8,7 @@ use super::parser::Form;
 use super::rules::Machine;
 use crate::event::Regex;
 
-#[derive(Clone, Copy, Deserialize)]
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum BuiltIn {
     Java,

@@ -1,18 +1,19 @@
 //! What a record takes from the line that closes it. That is its last line, or else the next one.
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::event::msgpack::Value;
 use crate::event::{Draft, EditError, FieldPath};
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Closing {
-    /// A record that runs out of time gets that moment.
+    /// That line's time. At a timeout the record gets the present time.
     pub time: bool,
-    /// Those that the first line lacks. The closing line also sets their order.
+    /// The fields of that line that the first line lacks.
     pub fields: bool,
-    /// These it takes even if the first line has them.
+    /// That line's values of these fields, even if the first line has them.
     pub prefer: Vec<FieldPath>,
 }
 

@@ -1,13 +1,15 @@
 //! One machine for the exceptions of several languages. It takes the lines that Fluentd's
 //! `detect_exceptions` does, so what is joined there is joined here.
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::built_in::{self, Rules};
 use super::rules::Machine;
 
-#[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
+#[schemars(extend("enum" = ["all", "java", "javascript", "js", "csharp", "python", "py", "php", "go", "ruby", "rb", "dart"]))]
 pub enum Language {
     All,
     #[serde(alias = "javascript", alias = "js", alias = "csharp")]

@@ -15,6 +15,7 @@ mod tests;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use self::closing::Closing;
@@ -31,28 +32,48 @@ use crate::settings::{Error, Node, Period, Result, Size, Spanned};
 /// All that is held may be flushed into one segment of a store.
 const LARGEST_MEMORY: Size = Size::mib(1024);
 
-#[derive(Deserialize)]
+/// [Joins lines](multiline.md) into one record.
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Settings {
+    /// The [field](configuration.md#field-paths) with the text. Of several, the first that a record
+    /// has counts. Default: `log`.
     field: Option<Spanned<Vec<FieldPath>>>,
+    /// [Built-in ones](multiline.md#built-in-parsers), or your own. They are alternatives: to apply
+    /// one after another, use two steps.
+    #[schemars(with = "Vec<parser::Forms>")]
     parsers: Vec<Node>,
-    /// Other records go on, and end nothing.
+    /// All must hold. Other records go on at once, and end nothing.
     #[serde(default, rename = "if")]
     applies: Conditions,
+    /// Stands between all lines or pieces, in place of the line break that a parser adds.
     separator: Option<String>,
+    /// The same, but only before a line that does not contain it.
     separator_if_missing: Option<Spanned<String>>,
+    /// What a record takes from [the line that closes it](multiline.md#the-closing-line).
     #[serde(default)]
     closing_line: Closing,
-    /// With the tag, they tell streams apart.
+    /// Fields that tell streams apart, besides the tag. Lines are joined only within a stream.
     #[serde(default)]
     stream: Vec<FieldPath>,
+    /// A record goes on when it has had no line for this long, and after 30 times as long in any
+    /// case. Default: `2s`.
     timeout: Option<Spanned<Period>>,
+    /// With `false`, each record ends with its frame. Default: `true`.
     across_frames: Option<bool>,
+    /// A record goes on at this many lines, and the next begins another. Default: `10000`.
     max_lines: Option<Spanned<usize>>,
+    /// The same for the size of its text. Default: `2MiB`.
     max_size: Option<Size>,
+    /// A further limit, on the keys and values of a record's lines.
     overflow: Option<overflow::Settings>,
+    /// For all waiting records, at most `1GiB`. Past it, those of the quietest streams go on.
+    /// Default: `32MiB`.
     max_memory: Option<Spanned<Size>>,
+    /// All records start at the top of this route. They pass this step untouched if they meet it
+    /// next. Default: the next step.
     route: Option<Spanned<String>>,
+    /// The same for records that go on at a timeout or a shutdown. Default: that of `route`.
     timeout_route: Option<Spanned<String>>,
 }
 

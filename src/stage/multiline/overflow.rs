@@ -1,5 +1,6 @@
 //! A limit on a record's lines as wholes, and what it costs to pass it.
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::codec::scalar::ruby;
@@ -7,12 +8,16 @@ use crate::event::msgpack::Value;
 use crate::settings::{Size, Spanned};
 use crate::stage::Resume;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(rename = "MultilineOverflow")]
 pub struct Settings {
+    /// The line that passes it closes the record, and begins another.
     pub size: Size,
+    /// That line is dropped, with the reason `overflow`.
     #[serde(default)]
     pub drop_line: bool,
+    /// Takes such records, in place of the step's.
     pub route: Option<Spanned<String>>,
 }
 

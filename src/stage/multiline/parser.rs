@@ -2,6 +2,7 @@
 
 use std::num::NonZeroUsize;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::built_in::BuiltIn;
@@ -12,33 +13,53 @@ use crate::event::msgpack::Value;
 use crate::event::{FieldPath, Record, Regex, Time, lossy};
 use crate::settings::{Node, Result, Spanned};
 
-#[derive(Deserialize)]
+/// The name of a built-in parser, or one's own.
+pub type Forms = crate::settings::schema::Either<BuiltIn, Settings>;
+
+/// A parser of [your own](multiline.md#your-own-parsers) for `multiline`.
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Settings {
-    /// In place of the step's.
+#[schemars(rename = "MultilineParser", title = "multiline parser")]
+pub struct Settings {
+    /// Beside any form, in place of the step's.
     field: Option<FieldPath>,
+    /// Beside any form, a field whose values are joined apart, up to 16 at a time in a stream.
     per: Option<FieldPath>,
+    /// A line that begins a record. Without it, any line can.
     start: Option<Regex>,
+    /// A line that is added to the open record. Without it, any line that is no `start` is.
     #[serde(rename = "continue")]
     more: Option<Regex>,
+    /// A line that is added and completes the record.
     end: Option<Regex>,
+    /// A line takes the first matching rule from the stream's state, or else from `start`, which
+    /// begins a record.
     rules: Option<Spanned<Vec<RuleSettings>>>,
+    /// Joins pieces up to the one that passes a test.
     until: Option<Spanned<UntilSettings>>,
+    /// Joins this many lines.
     lines: Option<NonZeroUsize>,
+    /// Joins the traces that Fluentd's `detect_exceptions` does; for `ruby`, as Rails logs them.
+    /// After a stray line, a limit or a timeout, the rest of a trace is single lines.
     exceptions: Option<Vec<Language>>,
-    /// A line that fits `start` begins a record whatever else it fits, and one that `continue`
-    /// refuses begins none.
+    /// With `true`, a line that fits both `start` and `end` is a record of its own, and a line that
+    /// `continue` refuses begins none unless it fits `start`.
     #[serde(default)]
     start_wins: bool,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct UntilSettings {
+    /// The field to test. Default: the piece's text.
     field: Option<FieldPath>,
+    /// The last piece is just this text.
     equals: Option<String>,
+    /// The last piece ends with this text.
     ends_with: Option<String>,
+    /// The last piece matches this pattern.
     matches: Option<Regex>,
+    /// Turns the test round.
     #[serde(default)]
     invert: bool,
 }

@@ -1,5 +1,6 @@
 //! Parsers that are state machines.
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::parser::{Step, Verdict};
@@ -8,11 +9,16 @@ use crate::settings::{Result, Spanned, suggestion};
 
 const START: &str = "start";
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(rename = "MultilineRule")]
 pub struct RuleSettings {
+    /// The states in which the rule applies.
     from: Spanned<Vec<String>>,
+    /// The lines that it takes.
     pattern: Regex,
+    /// The next state. Reaching `start`, or a state that shares a rule with it, completes the
+    /// record.
     to: Spanned<String>,
 }
 

@@ -1,12 +1,13 @@
 //! Puts parsed fields into their record.
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::event::msgpack::{Value, write};
 use crate::event::{Draft, EditError, FieldPath, Member};
 
 /// What happens when the record already has a key that the line gives.
-#[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum OnClash {
     /// A line cannot overwrite what the agent says about it, such as its namespace. Its own value

@@ -4,7 +4,8 @@ mod merge;
 #[cfg(test)]
 mod tests;
 
-use serde::Deserialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use self::merge::{Merge, OnClash};
 use super::{Emitter, Failure, Forecast, Resume, Stage, StageContext, StageFactory, TagSketch, To};
@@ -14,30 +15,50 @@ use crate::event::{Batch, Draft, EditError, Entry, FieldPath, Member, Record, Sl
 use crate::metrics::Counter;
 use crate::settings::{Result, Spanned};
 
-#[derive(Deserialize)]
+/// [Turns text into fields](parsing.md).
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Settings {
+    /// The [field](configuration.md#field-paths) that holds the text, at any depth.
     field: Spanned<FieldPath>,
+    /// Tried in turn. The first that matches counts.
     parsers: Vec<ParserSettings>,
+    /// Keep the text.
     #[serde(default)]
     keep_field: bool,
+    /// Keep the record's other fields. Default: `true`.
     keep_others: Option<bool>,
+    /// Put the parsed fields in a map under this top-level key.
     into: Option<String>,
+    /// Put this before each parsed key.
     #[serde(default)]
     add_prefix: String,
+    /// For a key that both the record and the line have. `rename`: the record's value stays, and
+    /// the line's gets [a free key](editing.md#free-keys), such as `time_`. `record_wins`: the
+    /// line's value is lost. `line_wins`: the record's value is lost, even that of `kubernetes`.
+    /// `update`: the same, and the key keeps its place. Default: `rename`.
     on_clash: Option<Spanned<OnClash>>,
+    /// The time of a parsed record. `line`: the line's, if it has one. `line_or_arrival`: or else
+    /// the moment at which the record arrived. `record`: the one that it had.
     #[serde(default)]
     time: TimeSource,
+    /// For a line whose [time](parsing.md#time) does not fit its format. `ignore` parses the rest,
+    /// `unmatched` treats it as no match, and `fail` fails the record with the reason `bad_time`.
     #[serde(default)]
     bad_time: BadTime,
+    /// For a record that no parser matches. `pass`: it goes on unchanged. `empty`: it goes on with
+    /// an empty map at `into`. `drop`: it is dropped with the reason `unmatched`.
     #[serde(default)]
     unmatched: Unmatched,
+    /// Such a record also starts at the top of this route, as it came: as a copy, or in place of
+    /// the drop.
     unmatched_route: Option<Spanned<String>>,
+    /// Stands for each run of bytes that is not UTF-8 in the parsed fields. Default: U+FFFD.
     replace_invalid: Option<String>,
 }
 
 /// Where a parsed record gets its time.
-#[derive(Clone, Copy, Default, Deserialize)]
+#[derive(Clone, Copy, Default, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 enum TimeSource {
     #[default]
@@ -47,7 +68,7 @@ enum TimeSource {
 }
 
 /// What becomes of a line whose time does not fit its format.
-#[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 enum BadTime {
     #[default]
@@ -56,7 +77,7 @@ enum BadTime {
     Fail,
 }
 
-#[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 enum Unmatched {
     #[default]

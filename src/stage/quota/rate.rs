@@ -4,6 +4,7 @@ use std::fmt;
 use std::num::NonZeroU32;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::event::Record;
@@ -26,8 +27,9 @@ impl Unit {
 }
 
 /// A bare number counts records, and a size bytes.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
+#[schemars(with = "String", title = "amount")]
 pub struct Amount(pub NonZeroU32, pub Unit);
 
 impl TryFrom<String> for Amount {
@@ -65,9 +67,10 @@ impl fmt::Display for Limit {
     }
 }
 
-/// `1000/s`, `1MiB/s`, `6000/5m`, or `unlimited`. Its burst is its amount.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+/// Records (`1000/s`, `6000/5m`) or bytes (`1MiB/s`) in a time, or `unlimited`.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
+#[schemars(with = "String", title = "rate")]
 pub struct Rate(pub Option<Limit>);
 
 impl TryFrom<String> for Rate {

@@ -5,6 +5,7 @@ use std::num::{NonZeroU64, NonZeroUsize};
 use std::time::Duration;
 
 use foldhash::HashMap;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::rate::{Amount, Limit, Rate};
@@ -16,40 +17,61 @@ use crate::stage::labels;
 const MAX_KEY_BYTES: usize = 512;
 const DEFAULT_MAX_KEYS: usize = 10_000;
 
-#[derive(Deserialize)]
+/// [Limits each tenant](quotas.md) to a rate and a share of the buffer.
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Settings {
-    /// Without it, all records share one quota.
+    /// A field path or a template, such as `${tag}`. Records without the field share the empty key.
+    /// Keys are cut at 512 bytes. Default: all records share the key `all`.
     key: Option<Spanned<String>>,
+    /// For each key. Bytes are those of the record's MessagePack. Default: `unlimited`.
     rate: Option<Rate>,
+    /// What a key may send at once after a rest, in the rate's unit and below 4Gi. A larger record
+    /// passes when the whole burst is there, and is paid off afterwards. Default: the rate's
+    /// amount.
     burst: Option<Spanned<Amount>>,
+    /// Each key's [share of the buffer](quotas.md#a-share-of-the-buffer). Default: no limit.
     max_buffered: Option<Size>,
+    /// For single keys: a rate, or a map. What it leaves out is inherited.
     #[serde(default)]
     overrides: BTreeMap<String, Spanned<TextOr<Override>>>,
+    /// What happens to records over the quota. `slow` makes
+    /// [their senders wait](quotas.md#slowing). `pass` only counts and reports them, to try a limit
+    /// out. Default: `drop`.
     #[serde(default)]
     excess: Excess,
+    /// Further keys share one quota, called `(other keys)`, unless they have an override or a
+    /// throttle. A key is forgotten once its burst is back and it has nothing queued.
+    /// Default: `10000`.
     max_keys: Option<NonZeroUsize>,
+    /// How often a key's excess is reported, in a summary and in logweir's log. Default: `10s`.
     report_every: Option<Period>,
+    /// Whether a key with excess gets [a summary record](quotas.md#the-summary). Default: `true`.
     summary: Option<bool>,
+    /// Further fields that the summary takes from the first record in excess.
     #[serde(default)]
     summary_fields: Vec<FieldPath>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Override {
+    /// In place of the step's. It has its own burst.
     rate: Option<Rate>,
+    /// In place of the step's.
     burst: Option<Spanned<Amount>>,
+    /// In place of the step's.
     max_buffered: Option<Size>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Excess {
     #[default]
     Drop,
-    /// Keeps one in so many.
+    /// One record in so many passes, and the others are dropped.
     Sample(NonZeroU64),
+    /// The excess goes to the top of this route, with its tag.
     Route(Spanned<String>),
     Slow,
     Pass,

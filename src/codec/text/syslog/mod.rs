@@ -8,7 +8,8 @@ mod tests;
 
 use std::collections::BTreeMap;
 
-use serde::Deserialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use crate::event::msgpack::write::{self, Open};
 use crate::event::{Time, TimeParser, TimeRules, Zone};
@@ -49,31 +50,43 @@ impl Priority {
     }
 }
 
-#[derive(Default, Deserialize)]
+/// Reads [syslog messages](parsing.md#syslog) without a pattern.
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Settings {
+#[schemars(rename = "SyslogParser", title = "syslog parser")]
+pub(super) struct Settings {
+    /// The standard that messages follow.
     syslog: Standard,
-    /// Whether lines start with one. Unset, they may.
+    /// Whether lines start with `<...>`. Default: either.
     priority: Option<bool>,
+    /// How the header's time is read.
     #[serde(default)]
     time: TimeSettings,
+    /// Gives the fields of one of Fluentd's two engines.
     quirks: Option<Quirks>,
-    /// Whether the word after the host is `ident` even without a colon.
+    /// For `fluentd_string`: whether the word after the host is `ident` even without a colon.
+    /// Default: `true`.
     colonless_ident: Option<Spanned<bool>>,
+    /// Fields that every matching line gets. Their values are text or null.
     #[serde(default)]
     add: BTreeMap<String, Node>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
+#[schemars(rename = "SyslogTime")]
 struct TimeSettings {
+    /// The time's format in RFC 3164 messages, in place of the usual ones.
     rfc3164_format: Option<Spanned<String>>,
+    /// The time's format in RFC 5424 messages, in place of the usual ones.
     rfc5424_format: Option<Spanned<String>>,
+    /// For times that state none. Default: `UTC`.
     zone: Zone,
+    /// Gives the field `time`.
     keep: bool,
 }
 
-#[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 enum Standard {
     #[default]
@@ -83,7 +96,7 @@ enum Standard {
 }
 
 /// Fluentd's two engines. Both demand every part of a header, and keep a `-` as text.
-#[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 enum Quirks {
     Fluentd,

@@ -5,6 +5,7 @@
 //! could take an index from another template.
 
 use opensearch::http::Method;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -16,7 +17,7 @@ use crate::output::{DocumentShape, TimeFormat};
 
 const LOGS: &str = include_str!("logs.json");
 
-#[derive(Clone, Copy, Deserialize)]
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum BuiltIn {
     Logs,

@@ -1,6 +1,7 @@
 //! Elasticsearch's lifecycle policies, and the aliases through which indices roll over.
 
 use opensearch::http::Method;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -10,21 +11,27 @@ use crate::output::opensearch::reply::Fault;
 use crate::output::opensearch::target::{Kind, Slot, Target, Targets};
 use crate::settings::{Pairs, Result, Spanned};
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct PolicySettings {
+    /// The policy's name.
     name: Spanned<String>,
+    /// The policy, as JSON.
     body: Spanned<String>,
     /// Bodies that take the place of `body` for these names.
     bodies: Option<Pairs<String, Spanned<String>>>,
+    /// Replaces a policy of that name.
     #[serde(default)]
     overwrite: bool,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct RolloverSettings {
+    /// The alias that records are written to.
     alias: Spanned<String>,
+    /// Is created as its write index if there is no such alias. It may have date math:
+    /// `<logs-{now/d}-000001>`.
     first_index: Spanned<String>,
 }
 

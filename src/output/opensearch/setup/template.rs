@@ -1,5 +1,6 @@
 //! An index template, with the policy and the alias that belong to it.
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -11,26 +12,42 @@ use crate::output::opensearch::cluster::{Cluster, escaped};
 use crate::output::opensearch::target::{Kind, Slot, Target, Targets};
 use crate::settings::{FilePath, Pairs, Result, Spanned, read_text};
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(rename = "IndexTemplate")]
 pub struct Settings {
+    /// The template's name.
     name: Spanned<String>,
+    /// The template as JSON. It is read at each installation.
     file: Option<FilePath>,
+    /// The JSON itself, in place of `file`.
     body: Option<String>,
-    /// A template that comes with logweir, in place of `file` or `body`.
+    /// [The template for logs](opensearch.md#the-template-for-logs), in place of `file` or `body`.
     built_in: Option<BuiltIn>,
+    /// A map of texts in the JSON, and what takes their place.
     replace: Option<Pairs<String, Spanned<String>>>,
+    /// Replaces the template's patterns. Its priority, 100 if it has none, rises by one for each
+    /// separator in the pattern; so does a legacy template's order, from 50.
     index_pattern: Option<Spanned<String>>,
+    /// An Elasticsearch lifecycle policy. It is installed if it is missing, and named in the
+    /// template along with the alias. A server without such policies gets a warning and the
+    /// template alone.
     lifecycle: Option<PolicySettings>,
+    /// A write alias to set up.
     rollover: Option<RolloverSettings>,
+    /// Uses `_template` in place of `_index_template`.
     #[serde(default)]
     legacy: bool,
+    /// Replaces a template of that name.
     #[serde(default)]
     overwrite: bool,
+    /// A refusal is logged, and records go on.
     #[serde(default)]
     optional: bool,
+    /// It is installed only if the data stream does not exist yet.
     #[serde(default)]
     for_new_streams: bool,
+    /// The file may be missing at the start.
     #[serde(default)]
     wait_for_file: bool,
 }
