@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use serde_json::{Map, Value};
+use unicode_width::UnicodeWidthStr;
 
 use super::{Place, Result, chores};
 use crate::buffer::fs::Disk;
@@ -115,16 +116,14 @@ pub fn in_columns(rows: &[Value]) -> Vec<String> {
         other => other.to_string(),
     };
     let mut lines = vec![String::new(); rows.len() + 1];
-    for (key, sample) in first {
+    for key in first.keys() {
+        let is_numeric = rows.iter().any(|row| row[key].is_number());
         let cells: Vec<_> =
             std::iter::once(key.clone()).chain(rows.iter().map(|row| text(&row[key]))).collect();
-        let width = cells.iter().map(|cell| cell.chars().count()).max().unwrap_or_default();
+        let width = cells.iter().map(|cell| cell.width()).max().unwrap_or_default();
         for (line, cell) in lines.iter_mut().zip(cells) {
-            line.push_str(&if sample.is_number() {
-                format!("{cell:>width$}  ")
-            } else {
-                format!("{cell:<width$}  ")
-            });
+            let padding = " ".repeat(width - cell.width());
+            line.extend(if is_numeric { [&padding, &cell, "  "] } else { [&cell, &padding, "  "] });
         }
     }
     lines.iter().map(|line| line.trim_end().to_owned()).collect()

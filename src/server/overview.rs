@@ -23,6 +23,9 @@ pub struct Overview {
     pub outputs: Vec<Standing>,
     pub buffer: Fill,
     pub pipeline: Outline,
+    /// Whether the last reload has left the server on an older configuration.
+    #[serde(default)]
+    pub is_reload_refused: bool,
 }
 
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
@@ -39,10 +42,12 @@ impl Overview {
         let (upkeep, metrics) = (&status.upkeep, &status.upkeep.metrics);
         Self {
             time: seconds_since_1970(),
-            streams: metrics.loudest_streams(most_streams.min(MAX_STREAMS)),
+            // The slower to read, the later, so that each count is close to the time.
+            pipeline: Outline::of(status),
             volume: metrics.stream_totals(),
             outputs: upkeep.deliveries.iter().map(|delivery| delivery.standing()).collect(),
-            pipeline: Outline::of(status),
+            streams: metrics.loudest_streams(most_streams.min(MAX_STREAMS)),
+            is_reload_refused: metrics.level("logweir_config_current") == 0,
             buffer: Fill {
                 bytes: metrics.level("logweir_queue_bytes"),
                 limit_bytes: metrics.level("logweir_buffer_limit_bytes"),

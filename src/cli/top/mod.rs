@@ -1,11 +1,13 @@
-//! `logweir top`. [`watch`] keeps the state, and [`picture`] draws it.
+//! `logweir top`. [`watch`] keeps the state, [`picture`] draws it, and [`screen`] makes it fit.
 
 mod picture;
+mod screen;
 mod watch;
 
 use std::io::{self, IsTerminal, Write};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use self::screen::Screen;
 use self::watch::{Order, Watch};
 use super::{Place, Result};
 use crate::server::control::{self, Request};
@@ -13,6 +15,8 @@ use crate::server::{MAX_STREAMS, Overview};
 
 /// The server ranks by the last minute, so more are followed than shown.
 const SPARE_STREAMS: usize = 200;
+const PLAIN_STREAMS: usize = 15;
+const LOOK_AT_SIZE_EVERY: Duration = Duration::from_millis(200);
 
 // Each picture turns wrapping off and on again, so an interruption leaves nothing to restore.
 const CLEAR: &str = "\x1b[2J";
@@ -25,9 +29,9 @@ pub struct Arguments {
     /// Print one picture as plain text, as when the output is not a terminal
     #[arg(long)]
     once: bool,
-    /// How many streams to show
-    #[arg(short = 'n', long, default_value = "15", value_name = "COUNT", value_parser = count)]
-    streams: usize,
+    /// How many streams to show [default: as many as fit the terminal, or 15]
+    #[arg(short = 'n', long, value_name = "COUNT", value_parser = count)]
+    streams: Option<usize>,
     /// What makes a stream loud
     #[arg(long, value_enum, default_value_t)]
     by: Order,
@@ -48,25 +52,40 @@ fn interval(text: &str) -> std::result::Result<Duration, &'static str> {
 
 pub fn run(arguments: &Arguments, place: &Place) -> Result {
     let data_dir = place.find_data_dir()?;
-    let streams = arguments.streams;
-    let request = Request::Overview { streams: streams + SPARE_STREAMS };
-    let ask = || -> Result<Overview> {
+    let ask = |streams: usize| -> Result<Overview> {
+        let request = Request::Overview { streams: streams + SPARE_STREAMS };
         Ok(serde_json::from_value(control::ask(&data_dir, &request, drop)?)?)
     };
-    let draw = |watch: &Watch| picture::draw(watch, arguments.by, streams);
-    let (mut watch, mut stdout) = (Watch::new(ask()?), io::stdout().lock());
+    let mut stdout = io::stdout().lock();
     let is_dumb = std::env::var_os("TERM").is_some_and(|kind| kind == "dumb");
     if arguments.once || is_dumb || !stdout.is_terminal() {
+        let streams = arguments.streams.unwrap_or(PLAIN_STREAMS);
+        let mut watch = Watch::new(ask(streams)?);
         std::thread::sleep(arguments.interval);
-        watch.advance(ask()?);
-        return Ok(writeln!(stdout, "{}", draw(&watch).join("\n"))?);
+        watch.advance(ask(streams)?);
+        let picture = picture::draw(&watch, arguments.by, streams, Screen::ENDLESS);
+        return Ok(writeln!(stdout, "{}", picture.join("\n"))?);
     }
+    let streams = |screen: Screen| arguments.streams.unwrap_or(screen.lines);
+    let mut watch = Watch::new(ask(streams(Screen::measure()))?);
     write!(stdout, "{CLEAR}")?;
     loop {
-        let picture = draw(&watch).join(END_LINE);
-        stdout.write_all(format!("{BEGIN_PICTURE}{picture}{END_LINE}{END_PICTURE}").as_bytes())?;
-        stdout.flush()?;
-        std::thread::sleep(arguments.interval);
-        watch.advance(ask()?);
+        let (next, mut drawn) = (Instant::now() + arguments.interval, None);
+        while let Some(left) = next.checked_duration_since(Instant::now()) {
+            let screen = Screen::measure();
+            if drawn.replace(screen) != Some(screen) {
+                let lines = picture::draw(&watch, arguments.by, streams(screen), screen);
+                let picture = lines.join(END_LINE);
+                stdout.write_all(
+                    format!("{BEGIN_PICTURE}{picture}{END_LINE}{END_PICTURE}").as_bytes(),
+                )?;
+                stdout.flush()?;
+            }
+            std::thread::sleep(left.min(LOOK_AT_SIZE_EVERY));
+        }
+        match ask(streams(Screen::measure())) {
+            Ok(overview) => watch.advance(overview),
+            Err(error) => watch.lost = Some(error.to_string()),
+        }
     }
 }

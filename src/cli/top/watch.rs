@@ -1,9 +1,11 @@
 //! Rates and trends, from one overview to the next.
 
+use std::cmp::Reverse;
+
 use foldhash::HashMap;
 
 use crate::metrics::{StreamFigures, Volume};
-use crate::output::Standing;
+use crate::output::{Standing, State};
 use crate::server::Overview;
 
 const HISTORY: usize = 12;
@@ -67,23 +69,29 @@ impl Course {
     }
 }
 
+pub fn ails(output: &Standing) -> bool {
+    output.is_full || output.state != State::Ok
+}
+
 pub struct Watch {
     pub latest: Overview,
     /// One for each of its streams.
     courses: Vec<Course>,
     earlier: Option<Overview>,
+    /// Why there is no newer overview.
+    pub lost: Option<String>,
 }
 
 impl Watch {
     pub fn new(latest: Overview) -> Self {
         let courses = latest.streams.iter().map(|_| Course::default()).collect();
-        Self { latest, courses, earlier: None }
+        Self { latest, courses, earlier: None, lost: None }
     }
 
     pub fn advance(&mut self, next: Overview) {
         let (then, seconds) = (self.latest.time, next.time - self.latest.time);
-        if seconds <= 0.0 {
-            // The clock was set back.
+        if seconds <= 0.0 || self.lost.is_some() {
+            // The clock was set back, or the server may be another one.
             return *self = Self::new(next);
         }
         let known = self.latest.streams.iter().zip(self.courses.drain(..));
@@ -111,6 +119,16 @@ impl Watch {
         let rate = |course: &Course| course.rates.last().map_or(0.0, |rate| rate.of(order));
         streams.sort_by(|a, b| rate(b.1).total_cmp(&rate(a.1)));
         streams
+    }
+
+    /// Those in the worst trouble first, and then the busiest.
+    pub fn outputs(&self) -> Vec<&Standing> {
+        let mut outputs: Vec<_> = self.latest.outputs.iter().collect();
+        outputs.sort_by_key(|it| {
+            let lag = ails(it).then_some(it.lag_seconds as u64);
+            Reverse((it.is_full, it.state == State::Failing, lag, it.received_records))
+        });
+        outputs
     }
 
     /// Of all streams of a step.

@@ -1,5 +1,6 @@
 //! How a delivery is doing, for monitoring that wants more than single metrics.
 
+use std::collections::BTreeSet;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
@@ -52,6 +53,9 @@ pub struct Standing {
     /// Since the oldest queued record arrived.
     pub lag_seconds: f64,
     pub last_error: Option<LastError>,
+    /// Where it sends what is refused or given up.
+    #[serde(default)]
+    pub fallback_routes: BTreeSet<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -98,6 +102,13 @@ impl Delivery {
             lag_seconds: arrivals
                 .map_or(0.0, |(oldest, _)| Time::now().since(oldest).as_secs_f64()),
             last_error: self.last_error.lock().clone(),
+            fallback_routes: self
+                .fallbacks
+                .on_error
+                .iter()
+                .chain(&self.fallbacks.then_to)
+                .cloned()
+                .collect(),
         }
     }
 
