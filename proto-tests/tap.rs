@@ -138,6 +138,27 @@ fn a_stalled_reader_holds_nothing_up_and_learns_what_it_missed() {
 }
 
 #[test]
+fn a_rare_record_is_found_in_more_traffic_than_a_tap_could_carry() {
+    let server = Server::with_route(json!([{ "drop": true }]));
+    let tap = open(&server, &["**", "--where", "level=fatal", "-n1"]);
+    let mut records = padded(0..100, 100_000);
+    records.push(json!({ "level": "fatal" }));
+    server.send("a", &records);
+    assert_eq!(seen(tap), [json!(["a", { "level": "fatal" }])]);
+}
+
+#[test]
+fn a_stalled_reader_does_not_keep_the_server_from_stopping() {
+    let mut server = Server::with_route(json!([{ "drop": true }]));
+    let mut tap = open(&server, &["**"]);
+    tap.signal(Signal::STOP);
+    (0..5).for_each(|_| server.send("a", &padded(0..100, 10_000)));
+    server.stop();
+    tap.signal(Signal::CONT);
+    tap.finish().expect_failure();
+}
+
+#[test]
 fn taps_leave_room_for_other_commands() {
     let server = Server::start(json!({}));
     let mut taps: Vec<_> = (0..8).map(|_| open(&server, &["**"])).collect();

@@ -87,7 +87,7 @@ pub fn run(arguments: Arguments, place: &Place) -> Result {
     let ended = control::follow(&place.find_data_dir()?, &request, |news| {
         printer.print(serde_json::from_value(news)?)
     });
-    printer.report_skipped();
+    printer.report_skipped()?;
     match ended? {
         Some(_) => Err("the server is stopping".into()),
         None => Ok(()),
@@ -104,7 +104,7 @@ struct Printer {
 impl Printer {
     fn print(&mut self, news: TapNews) -> io::Result<ControlFlow<()>> {
         match news {
-            TapNews::Notice(text) => eprintln!("{text}"),
+            TapNews::Notice(text) => writeln!(io::stderr(), "{text}")?,
             TapNews::Round { records, skipped } => {
                 self.skipped += skipped;
                 let mut stdout = io::BufWriter::new(io::stdout().lock());
@@ -116,16 +116,20 @@ impl Printer {
             }
         }
         if Instant::now() >= self.next_report {
-            self.report_skipped();
+            self.report_skipped()?;
         }
         Ok(if self.wanted == 0 { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
     }
 
-    fn report_skipped(&mut self) {
+    fn report_skipped(&mut self) -> io::Result<()> {
         let skipped = std::mem::take(&mut self.skipped);
         if skipped > 0 {
-            eprintln!("{skipped} records passed unseen, so that the tap does not slow them");
+            writeln!(
+                io::stderr(),
+                "{skipped} records passed unseen, so that the tap does not slow them"
+            )?;
             self.next_report = Instant::now() + REPORT_SKIPPED_EVERY;
         }
+        Ok(())
     }
 }
