@@ -89,6 +89,23 @@ fn fluent_bits_filter_does_not_retag_its_own_records() {
 }
 
 #[test]
+fn an_output_hands_a_record_back_once() {
+    let config = "
+inputs: { agents: { forward: {} } }
+routes: { main: [to: first], refused: [to: second], late: [to: third], never: [to: fourth] }
+outputs:
+  first: { stdout: {}, on_error: refused, retry: { give_up_after: 1h, then_to: late } }
+  second: { stdout: {}, on_error: never }
+  third: { stdout: {} }
+  fourth: { stdout: {} }
+";
+    let way = way(config, "a");
+    assert!(way.contains("first (if refused, to route refused; if given up, to route late)\n"));
+    assert!(way.contains("a in route late, handed back by an output:"), "{way}");
+    assert_eq!(outputs(config, "a"), "first, second, third");
+}
+
+#[test]
 fn circles_and_ever_new_tags_end() {
     let rule = |n: usize| format!("{{ field: a, pattern: x, tag: '{n}.${{tag}}' }}");
     let config = |rules: usize| {

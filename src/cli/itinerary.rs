@@ -6,10 +6,13 @@ use crate::server::{Itinerary, Leg, Stop};
 
 pub fn print(itinerary: &Itinerary) -> io::Result<()> {
     let mut out = io::BufWriter::new(io::stdout().lock());
-    for Leg { tag, route, inputs, stops } in &itinerary.legs {
+    for Leg { tag, route, inputs, has_detoured, stops } in &itinerary.legs {
         write!(out, "\n{tag} in route {route}")?;
         if !inputs.is_empty() {
             write!(out, ", from {}", inputs.join(", "))?;
+        }
+        if *has_detoured {
+            write!(out, ", handed back by an output")?;
         }
         writeln!(out, ":")?;
         let place = |stop: &Stop| format!("{}:{}", stop.span.file.display(), stop.span.line);

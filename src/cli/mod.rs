@@ -226,7 +226,7 @@ fn check(file: Option<PathBuf>, tag: Option<Tag>, registry: &Registry) -> Result
     let config = Config::load(&file)?;
     let pipeline = Pipeline::compile(&config, registry, &Metrics::default())?;
     pipeline.remarks().try_for_each(|remark| writeln!(io::stdout(), "{remark}"))?;
-    println!("{} is valid", file.display());
+    writeln!(io::stdout(), "{} is valid", file.display())?;
     if let Some(tag) = tag {
         itinerary::print(&Itinerary::of(&tag, &pipeline, &config))?;
     }

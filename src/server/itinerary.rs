@@ -1,13 +1,14 @@
 //! `logweir check --tag`: the steps and outputs that a tag can meet, found without any record.
 //!
 //! Where the way depends on the records, every possibility is followed. So an output that is not
-//! listed gets nothing of that tag, short of what another output hands back.
+//! listed gets nothing of that tag.
 
 use std::collections::{BTreeSet, VecDeque};
 
 use foldhash::HashSet;
 
 use super::Pipeline;
+use super::pipeline::NamedOutput;
 use crate::config::Config;
 use crate::route::{Action, MAX_HOPS, OnError, StageStep, Start, Target};
 use crate::settings::Span;
@@ -29,6 +30,8 @@ pub struct Leg {
     pub route: String,
     /// Those that enter here.
     pub inputs: Vec<String>,
+    /// Whether an output has handed the records back.
+    pub has_detoured: bool,
     pub stops: Vec<Stop>,
 }
 
@@ -44,6 +47,14 @@ struct Arrival {
     route: usize,
     tag: TagSketch,
     retagged_by: Option<Start>,
+    /// An output hands a record back only if none has done so before.
+    has_detoured: bool,
+}
+
+impl Arrival {
+    fn fresh(route: usize, tag: TagSketch, has_detoured: bool) -> Self {
+        Self { route, tag, retagged_by: None, has_detoured }
+    }
 }
 
 struct Walker<'p> {
@@ -57,7 +68,7 @@ struct Walker<'p> {
 impl Itinerary {
     /// `pipeline` is compiled from `config`.
     pub fn of(tag: &str, pipeline: &Pipeline, config: &Config) -> Self {
-        let arrival = |route| Arrival { route, tag: TagSketch::whole(tag), retagged_by: None };
+        let arrival = |route| Arrival::fresh(route, TagSketch::whole(tag), false);
         let ahead = pipeline.inputs.iter().map(|input| (arrival(input.route), 0)).collect();
         let mut walker = Walker { pipeline, config, ahead, itinerary: Self::default() };
         let (mut walked, mut listed) = (HashSet::default(), HashSet::default());
@@ -113,8 +124,10 @@ impl Walker<'_> {
             }
         }
         let entering = self.pipeline.inputs.iter().filter(|it| it.route == arrival.route);
-        let inputs = entering.filter(|_| hops == 0).map(|input| input.name.clone()).collect();
-        Leg { tag: tag.clone(), route: route.name.clone(), inputs, stops }
+        let has_detoured = arrival.has_detoured;
+        let inputs = entering.filter(|_| hops == 0 && !has_detoured).map(|it| it.name.clone());
+        let (tag, route) = (tag.clone(), route.name.clone());
+        Leg { tag, route, inputs: inputs.collect(), has_detoured, stops }
     }
 
     /// Tells whether a record can go on to the next step.
@@ -134,7 +147,8 @@ impl Walker<'_> {
             if listed.insert((route, tag.clone())) {
                 let name = &self.pipeline.table.routes[route].name;
                 effects.push(format!("{how_many}as {tag} to route {name}"));
-                self.ahead.push_back((Arrival { route, tag, retagged_by: Some(at) }, hops + 1));
+                let next = Arrival { route, tag, retagged_by: Some(at), ..*arrival };
+                self.ahead.push_back((next, hops + 1));
             }
         }
         if hops == MAX_HOPS && !listed.is_empty() {
@@ -150,9 +164,22 @@ impl Walker<'_> {
     fn send(&mut self, target: Target, arrival: &Arrival, hops: usize) -> String {
         match target {
             Target::Output(output) => {
-                let name = &self.pipeline.outputs[output].name;
+                let NamedOutput { name, fallbacks, .. } = &self.pipeline.outputs[output];
                 self.itinerary.outputs.insert(name.clone());
-                format!("output {name}")
+                let mut detours = Vec::new();
+                for (when, to) in
+                    [("refused", &fallbacks.on_error), ("given up", &fallbacks.then_to)]
+                {
+                    let Some(to) = to.as_ref().filter(|_| !arrival.has_detoured) else { continue };
+                    let route = self.pipeline.table.routes.iter().position(|it| it.name == *to);
+                    let route = route.expect("compiling has checked the name");
+                    self.ahead.push_back((Arrival::fresh(route, arrival.tag.clone(), true), 0));
+                    detours.push(format!("if {when}, to route {to}"));
+                }
+                match detours.is_empty() {
+                    true => format!("output {name}"),
+                    false => format!("output {name} ({})", detours.join("; ")),
+                }
             }
             Target::Route(route) => {
                 self.ahead.push_back((Arrival { route, ..arrival.clone() }, hops));
