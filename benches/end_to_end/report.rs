@@ -15,7 +15,7 @@ pub struct Measurement {
 }
 
 impl Measurement {
-    fn per_cpu_second(&self) -> f64 {
+    pub fn per_cpu_second(&self) -> f64 {
         self.records as f64 / self.cpu.as_secs_f64()
     }
 

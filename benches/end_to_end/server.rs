@@ -67,9 +67,13 @@ impl Server {
         Pid::from_child(&self.process)
     }
 
+    pub fn data_dir(&self) -> PathBuf {
+        self.directory.path().join("data")
+    }
+
     /// The folder of logweir's queues.
     pub fn queues(&self) -> PathBuf {
-        self.directory.path().join("data/queues")
+        self.data_dir().join("queues")
     }
 
     pub fn wait_until_ready(&mut self, is_ready: impl Fn() -> bool) -> Result<()> {

@@ -9,6 +9,7 @@ mod lag;
 mod live;
 mod scrape;
 mod tags;
+mod tap;
 
 use std::path::Path;
 use std::time::Duration;
@@ -30,6 +31,7 @@ pub static SCENARIOS: &[(&str, Scenario)] = &[
     ("tags", tags::run),
     ("isolation", isolation::run),
     ("scrape", scrape::run),
+    ("tap", tap::run),
     ("indexing", indexing::run),
 ];
 
@@ -56,6 +58,9 @@ pub struct Sizes {
     /// backlog, isolation: how long live traffic is sent
     #[arg(long, default_value_t = 60, value_parser = value_parser!(u32).range(1..))]
     seconds: u32,
+    /// tap: the records of each run; they are held in memory, at about 600 bytes each
+    #[arg(long, default_value_t = 2_000_000, value_parser = value_parser!(u64).range(1..))]
+    tapped_records: u64,
     /// indexing: the documents in each of its eight indices
     #[arg(long, default_value_t = 400_000, value_parser = value_parser!(u64).range(1..))]
     documents: u64,
