@@ -94,6 +94,35 @@ fn the_page_follows_traffic_an_outage_a_reload_and_the_end() {
 }
 
 #[test]
+fn among_many_outputs_the_ailing_one_comes_first() {
+    let down = MockBulk::down();
+    let mut outputs: serde_json::Map<_, _> =
+        (0..20).map(|n| (format!("idle{n}"), json!({ "stdout": {} }))).collect();
+    let mut steps: Vec<_> = outputs.keys().map(|it| json!({ "match": it, "to": it })).collect();
+    steps.push(json!({ "to": "out" }));
+    let mut last = down.output(json!({}));
+    last["on_error"] = "main".into();
+    outputs.insert("out".to_owned(), last);
+    let server = Server::start(json!({ "routes": { "main": steps }, "outputs": outputs }));
+    let Some(mut browser) = Browser::open(&server) else { return };
+    server.send("a", &[json!({})]);
+
+    let page = browser.look(json!({ "wait": ["#verdict", "out: failing"] }), || ());
+    assert_eq!(column(&page["outputs"], 0)[0], "out");
+    assert_eq!(column(&page["parts"], 0), ["forward", "otlp", "main", "main.to.21", "out"]);
+    assert_eq!(page["parts"][4][1], "else → main");
+    let page = browser.look(json!({ "click": "#all-parts", "select": "#outputs bdi" }), || ());
+    assert_eq!(column(&page["parts"], 0).len(), 3 + 21 + 21);
+
+    assert!(!page["html"].as_str().unwrap().contains("class=\"notice warn\">"));
+    server.rewrite(json!({ "routes": { "main": [] } }));
+    server.tool(&["reload"]).expect_failure();
+    let page = browser.look(json!({ "wait": ["#refused:visible", "was refused"] }), || ());
+    assert_eq!((&page["selected"], &page["errors"]), (&json!("out"), &json!([])));
+    assert!(server.tool(&["top", "--interval", "0.1"]).expect_success().contains("was refused"));
+}
+
+#[test]
 fn the_figures_count_each_step_and_show_no_setting() {
     let server = Server::with_route(json!([
         { "match": "a", "grep": { "drop": { "field": "n", "equals": "hush" } } },

@@ -1,5 +1,6 @@
 // Opens the status page in Chromium. Each line of standard input is a JSON object: `wait` has a
 // selector and the text to wait for in it, `scheme` a colour scheme and `unit` the chart's unit.
+// `click` and `select` have the selector of what to click, and of what to select the text of.
 // It answers each with a line that tells what the page shows and has done.
 
 const readline = require("node:readline");
@@ -15,6 +16,7 @@ function read() {
     outputs: rows("#outputs tr"),
     lines: all("#chart path").filter((line) => line.getAttribute("d")).length,
     scale: all("#chart text").map((text) => text.textContent),
+    selected: getSelection().toString(),
     images: all("img").length,
     background: getComputedStyle(document.body).backgroundColor,
     html: document.documentElement.outerHTML,
@@ -34,9 +36,11 @@ async function main() {
     page.on("console", (message) => message.type() === "error" && errors.push(message.text()));
     await page.goto(process.argv[2]);
     for await (const line of readline.createInterface({ input: process.stdin })) {
-      const { wait, scheme, unit } = JSON.parse(line);
+      const { wait, scheme, unit, click, select } = JSON.parse(line);
       if (scheme) await page.emulateMedia({ colorScheme: scheme });
       if (unit) await page.selectOption("#unit", unit);
+      if (click) await page.click(click);
+      if (select) await page.locator(select).first().selectText();
       if (wait) await page.locator(wait[0], { hasText: new RegExp(wait[1]) }).first().waitFor();
       console.log(JSON.stringify({ ...(await page.evaluate(read)), requests: [...requests], errors }));
     }

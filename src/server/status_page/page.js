@@ -3,13 +3,14 @@
 import { drawDiagram } from "./diagram.js";
 import { Rates } from "./rates.js";
 import { Streams } from "./streams.js";
-import { count, element, perSecond, period, size } from "./text.js";
+import { clamped, count, element, perSecond, period, renew, size } from "./text.js";
 
 const EVERY_MS = 2000;
 /** Rates need two snapshots, so the second comes sooner. */
 const FIRST_MS = 500;
 const PATIENCE_MS = 10000;
 const TONES = { ok: "good", behind: "warn", failing: "bad" };
+const TROUBLE = { ok: 0, behind: 1, failing: 2, full: 3 };
 
 const byId = (id) => document.getElementById(id);
 const sum = (items, key) => items.reduce((total, item) => total + item[key], 0);
@@ -27,16 +28,31 @@ function outputsOf(status) {
   return status.outputs.map((output) => {
     const { state, is_full } = output;
     const words = is_full ? `${state}, queue full` : state;
-    return { ...output, state: { words, tone: is_full ? "bad" : TONES[state] } };
+    const tone = is_full ? "bad" : TONES[state];
+    return { ...output, trouble: TROUBLE[is_full ? "full" : state], state: { words, tone } };
   });
 }
 
+/** Those in the worst trouble first, and then the busiest. */
+function byUrgency(a, b) {
+  const lag = a.trouble && Math.floor(b.lag_seconds) - Math.floor(a.lag_seconds);
+  return b.trouble - a.trouble || lag || b.received_records - a.received_records;
+}
+
+/** The title tells it to those who keep the page in a tab. */
+function putVerdict(words, tone) {
+  put("verdict", words, `badge ${tone}`);
+  document.title = tone === "good" ? "logweir" : `${words} · logweir`;
+}
+
 function showVerdict(outputs) {
-  const ailing = ["bad", "warn"].flatMap((tone) => outputs.filter((it) => it.state.tone === tone));
-  if (!ailing.length) return put("verdict", "all outputs ok", "badge good");
+  const ailing = outputs.filter((it) => it.trouble);
+  const tally = `${outputs.length}, ${ailing.length ? `${ailing.length} of them not ok` : "all ok"}`;
+  put("output-count", outputs.length > 1 ? tally : "");
+  if (!ailing.length) return putVerdict("all outputs ok", "good");
   const [{ name, state }, ...others] = ailing;
   const more = others.length ? `, and ${others.length} more` : "";
-  put("verdict", `${name}: ${state.words}${more}`, `badge ${state.tone}`);
+  putVerdict(`${name}: ${state.words}${more}`, state.tone);
 }
 
 function showTiles({ pipeline, outputs, buffer }) {
@@ -59,7 +75,7 @@ function outputRow(output, now) {
     period(output.lag_seconds),
     error ? `${error.kind}, ${period(now - error.time)} ago` : "none",
   ];
-  return element("tr", "", element("td", "", output.name),
+  return element("tr", "", element("td", "", clamped(output.name)),
     element("td", output.state.tone, output.state.words),
     ...cells.map((text) => element("td", "", text)));
 }
@@ -67,9 +83,10 @@ function outputRow(output, now) {
 /** What depends on the window's size and the chosen unit. */
 function draw() {
   if (!latest) return;
-  const leftOut = drawDiagram(byId("diagram"), latest.pipeline, outputsOf(latest), rates);
-  put("left-out", `Routes with less traffic are left out: ${leftOut}.`);
-  byId("left-out").hidden = !leftOut;
+  const quiet =
+    drawDiagram(byId("diagram"), latest.pipeline, outputsOf(latest), rates, byId("all-parts").checked);
+  put("left-out-words", `show quieter parts too (${quiet})`);
+  byId("left-out").hidden = !quiet;
   put("no-streams", latest.volume.length
     ? "No stream has sent anything yet."
     : "Add a volume step to a route to see who logs how much.");
@@ -82,11 +99,12 @@ function show(status) {
   latest = status;
   rates.advance(status.time);
   streams.add(status, rates);
-  const outputs = outputsOf(status);
+  const outputs = outputsOf(status).sort(byUrgency);
+  byId("refused").hidden = !status.is_reload_refused;
   put("version", status.version);
   showVerdict(outputs);
   showTiles(status);
-  byId("outputs").replaceChildren(...outputs.map((output) => outputRow(output, status.time)));
+  renew(byId("outputs"), outputs.map((output) => outputRow(output, status.time)));
   draw();
 }
 
@@ -99,9 +117,10 @@ async function poll() {
   document.querySelector("main").classList.toggle("stale", !status);
   if (status) return show(status);
   const since = latest ? ` since ${new Date(latest.time * 1000).toLocaleTimeString()}` : "";
-  put("verdict", `no answer from the server${since}`, "badge bad");
+  putVerdict(`no answer from the server${since}`, "bad");
 }
 
 byId("unit").addEventListener("change", draw);
+byId("all-parts").addEventListener("change", draw);
 addEventListener("resize", draw);
 poll();

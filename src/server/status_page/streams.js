@@ -1,6 +1,6 @@
 // The loudest streams, as a table and a chart. The server keeps no history, so the page does.
 
-import { count, element, perSecond, period, shape, size, visible } from "./text.js";
+import { clamped, count, element, perSecond, period, renew, shape, size, visible } from "./text.js";
 
 const ROWS = 10;
 const COLOURS = [0, 1, 2, 3, 4, 5].map((number) => `var(--series-${number})`);
@@ -34,7 +34,7 @@ export class Streams {
     const { time, rows } = this.#history.at(-1);
     const loudest = [...rows.values()].sort((a, b) => b[unit] - a[unit]).slice(0, ROWS);
     this.#assignColours(loudest.slice(0, COLOURS.length).map((row) => row.key));
-    table.replaceChildren(...loudest.map((row) => this.#row(row, time)));
+    renew(table, loudest.map((row) => this.#row(row, time)));
     this.#plot(chart, unit, time);
   }
 
@@ -48,7 +48,7 @@ export class Streams {
   #row({ key, name, stream, records, bytes }, time) {
     const swatch = element("span", "swatch");
     swatch.style.background = this.#colours.get(key) ?? "";
-    const label = element("td", "", swatch, name);
+    const label = element("td", "", element("div", "stream", swatch, clamped(name)));
     const lost = ({ records }) => element("td", records ? "warn" : "quiet", count(records));
     const silence = stream.last_seen === null ? null : time - stream.last_seen;
     const seen = silence === null ? "–" : silence < 2 ? "now" : `${period(silence)} ago`;

@@ -14,6 +14,24 @@ export function shape(name, attributes, ...children) {
   return node;
 }
 
+/** Gives `parent` these children, but keeps the nodes that are alike, with a selection or tooltip. */
+export function renew(parent, children) {
+  const old = [...parent.childNodes];
+  children.forEach((child, at) => {
+    if (!old[at]) parent.append(child);
+    else if (old[at].cloneNode().isEqualNode(child.cloneNode())) renew(old[at], [...child.childNodes]);
+    else old[at].replaceWith(child);
+  });
+  for (const surplus of old.slice(children.length)) surplus.remove();
+}
+
+/** A name of any length, in two lines at most. Its tooltip has all of it. */
+export function clamped(name) {
+  const node = element("bdi", "clamped", name);
+  node.title = name;
+  return node;
+}
+
 /** Spells out control characters, and those that reorder or hide text. */
 export function visible(text) {
   return text.replace(/[\p{Cc}\p{Cf}]/gu, (it) => `\\u{${it.codePointAt(0).toString(16)}}`);
