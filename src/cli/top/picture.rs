@@ -16,12 +16,17 @@ const STEADY: f64 = 1.5;
 const SPARE_OF_OUTPUTS: &[&str] = &["in/s", "queued", "out/s"];
 const SPARE_OF_STREAMS: &[&str] = &["records", "idle", "dead", "dropped", "trend"];
 const COLUMNS_PER_BAR: usize = 12;
+const NO_VOLUME_STEP: [&str; 2] = [
+    "No step counts streams. Add `- volume: {}` to a route in logweir's YAML.",
+    "`logweir convert` prints other kinds of configuration as that.",
+];
 /// For each of two tables, an empty line and the headings.
 const FRAME_LINES: usize = 4;
 
 pub fn draw(watch: &Watch, order: Order, most_streams: usize, screen: Screen) -> Vec<String> {
     let mut lines = heading(watch);
-    let room = screen.lines.saturating_sub(lines.len() + FRAME_LINES);
+    let hint = if watch.latest.volume.is_empty() { &NO_VOLUME_STEP[..] } else { &[] };
+    let room = screen.lines.saturating_sub(lines.len() + FRAME_LINES + hint.len());
     let (steps, outputs) = (watch.latest.volume.len(), watch.outputs());
     let streams = watch.latest.streams.len().min(most_streams);
     // Outputs get a third of the lines, and those that streams leave. So do totals of the rest.
@@ -36,9 +41,7 @@ pub fn draw(watch: &Watch, order: Order, most_streams: usize, screen: Screen) ->
     lines.push(String::new());
     lines.extend(output_table(watch, &outputs, output_lines, screen));
     lines.push(String::new());
-    if steps == 0 {
-        lines.push("No step counts streams. Add `- volume: {}` to a route, and reload.".to_owned());
-    }
+    lines.extend(hint.iter().map(|&line| line.to_owned()));
     lines.extend(stream_table(watch, order, (steps, streams), screen));
     screen.clip(lines)
 }

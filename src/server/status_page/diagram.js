@@ -1,6 +1,6 @@
 // Inputs, routes and outputs in three columns, with lines for the ways between them.
 
-import { element, perSecond, renew, shape } from "./text.js";
+import { element, perSecond, renew, shape, visible } from "./text.js";
 
 /** A cluster's configuration can have a route and an output for each of thousands of tenants. */
 const MOST = { inputs: 12, steps: 16, outputs: 12 };
@@ -17,7 +17,7 @@ function part(key, name, detail, rate) {
 const arrow = (targets) => (targets.length ? `→ ${targets.join(", ")}` : "");
 
 function describe(step) {
-  const words = [step.name.includes(step.kind) ? "" : step.kind, step.pattern];
+  const words = [step.name.includes(step.kind) ? "" : step.kind, visible(step.pattern ?? "")];
   return [...words, arrow([...step.outputs, ...step.routes])].filter(Boolean).join(" ");
 }
 
