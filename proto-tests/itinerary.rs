@@ -86,6 +86,15 @@ fn fluent_bits_filter_does_not_retag_its_own_records() {
 ";
     assert_eq!(outputs(config, "app"), "errors");
     assert_eq!(outputs(config, "db"), "none");
+    assert!(way(config, "again.a").contains("  not dropped: it has gone as the last copy\n"));
+    assert!(!way(config, "db").contains("not dropped"));
+}
+
+#[test]
+fn a_pattern_cannot_command_the_terminal() {
+    let routes = r#"routes: { main: [
+        rewrite_tag: [{ tag: "b.${$.q}" }], { match: "b.\e", to: audit }, to: logs] }"#;
+    assert!(way(&with_routes(routes), "a").contains(r"if the tag fits b.\u{1b};"));
 }
 
 #[test]

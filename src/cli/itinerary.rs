@@ -15,7 +15,8 @@ pub fn print(itinerary: &Itinerary) -> io::Result<()> {
             write!(out, ", handed back by an output")?;
         }
         writeln!(out, ":")?;
-        let place = |stop: &Stop| format!("{}:{}", stop.span.file.display(), stop.span.line);
+        let place =
+            |stop: &Stop| harmless(&format!("{}:{}", stop.span.file.display(), stop.span.line));
         let steps = stops.iter().map(|stop| stop.step.len()).max().unwrap_or_default();
         let places = stops.iter().map(|stop| place(stop).len()).max().unwrap_or_default();
         for stop in stops {
@@ -24,7 +25,8 @@ pub fn print(itinerary: &Itinerary) -> io::Result<()> {
                 ..4 => "; ",
                 _ => "\n      ",
             };
-            let effects = stop.effects.join(separator);
+            let effects: Vec<_> = stop.effects.iter().map(|effect| harmless(effect)).collect();
+            let effects = effects.join(separator);
             writeln!(out, "  {:steps$}  {:places$}  {effects}", stop.step, place(stop))?;
         }
     }
@@ -35,4 +37,10 @@ pub fn print(itinerary: &Itinerary) -> io::Result<()> {
     let outputs = if outputs.is_empty() { "none".to_owned() } else { outputs.join(", ") };
     writeln!(out, "\noutputs that it can reach: {outputs}")?;
     out.flush()
+}
+
+/// Escapes control characters alone, so that a regular expression reads as it was written.
+fn harmless(text: &str) -> String {
+    let shown = |c: char| if c.is_control() { c.escape_debug().to_string() } else { c.to_string() };
+    text.chars().map(shown).collect()
 }

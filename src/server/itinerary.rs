@@ -94,6 +94,8 @@ impl Walker<'_> {
     fn walk(&mut self, arrival: &Arrival, hops: usize) -> Leg {
         let (route, tag) = (&self.pipeline.table.routes[arrival.route], &arrival.tag);
         let mut stops = Vec::new();
+        // As in the router, the last copy before a drop takes the original along.
+        let mut is_copied = Some(false);
         for (position, step) in route.steps.iter().enumerate() {
             let fits = step.pattern.as_ref().map_or(Some(true), |pattern| pattern.fits(tag));
             if fits == Some(false) {
@@ -109,9 +111,18 @@ impl Walker<'_> {
             let mut passes = !step.consumes();
             match &step.action {
                 Action::To(targets) => send("to", targets),
-                Action::CopyTo(targets) => send("a copy to", targets),
-                Action::Drop => effects.push("dropped".to_owned()),
+                Action::CopyTo(targets) => {
+                    send("a copy to", targets);
+                    is_copied = is_copied.filter(|&surely| surely).or(fits);
+                }
+                Action::Drop => effects.push(String::from(match is_copied {
+                    Some(true) => "not dropped: it has gone as the last copy",
+                    Some(false) => "dropped",
+                    None => "dropped, unless it was copied",
+                })),
                 Action::Stage(stage) => {
+                    is_copied =
+                        if fits.is_some() { Some(false) } else { is_copied.filter(|it| !it) };
                     effects.push(step.kind.clone());
                     let at = Start { route: arrival.route, step: position };
                     passes = self.visit(stage, at, arrival, hops, &mut effects);
