@@ -2,9 +2,11 @@
 
 use serde_json::{Value, json};
 
+use crate::support::environment::service;
 use crate::support::metrics::Metrics;
 use crate::support::mock_bulk::{MockBulk, Reply};
 use crate::support::msgpack::pack;
+use crate::support::prometheus::Prometheus;
 use crate::support::records::merged;
 use crate::support::records::{numbered, padded};
 use crate::support::server::Server;
@@ -126,13 +128,33 @@ fn what_a_full_output_drops_is_counted_by_stream() {
 fn a_loud_stream_that_comes_after_the_cap_gets_a_series() {
     let server = Server::with_route(json!([{ "volume": { "max_series": 3 } }, { "to": ["out"] }]));
     (0..10).for_each(|n| server.send(&format!("quiet.{n}"), &numbered(0..2)));
+    await_fates(&server, "", [20, 20, 0, 0]);
     server.send("loud", &numbered(0..500));
     await_fates(&server, r#"tag="loud""#, [500, 500, 0, 0]);
     await_fates(&server, "", [520, 520, 0, 0]);
     // Only traffic raises the overflow series, and not the past of the stream that gave way.
     assert_eq!(server.metric(r#"logweir_stream_records_total{overflow="true"}"#), 14);
-    assert_eq!(server.metric(r#"logweir_stream_records_total{overflow="displaced"}"#), 2);
     assert_eq!(server.metrics().series("logweir_stream_records_total").len(), 5);
+}
+
+#[test]
+fn prometheus_sees_each_record_once_as_a_rise_while_series_come_and_go() {
+    let Some(program) = service("PROMETHEUS") else { return };
+    let server = Server::with_route(json!([{ "volume": { "max_series": 1 } }, { "drop": true }]));
+    let mut prometheus = Prometheus::start(&program, server.http_address());
+    let mut sent = 0;
+    wait_until("a scrape", || !prometheus.query("logweir_volume_records_total").is_empty());
+    for (tag, count) in [("a", 10), ("b", 200), ("quiet", 3), ("c", 2000)] {
+        server.send(tag, &numbered(0..count));
+        sent += count;
+        for name in ["logweir_stream_records_total", "logweir_stream_dropped_records_total"] {
+            // `increase` would extrapolate.
+            let rises = format!("max_over_time({name}[1h]) - min_over_time({name}[1h])");
+            let mut sum = |query: &str| prometheus.query_by("job", query).into_values().sum();
+            assert_becomes(tag, [sent; 2], || [sum(name), sum(&rises)]);
+        }
+    }
+    assert_eq!(prometheus.query_by("tag", "logweir_stream_records_total")["c"], 2000);
 }
 
 #[test]

@@ -7,6 +7,7 @@ mod multiline;
 mod parse;
 mod privacy;
 mod quota;
+mod quota_slow;
 mod rewrite_tag;
 mod steps;
 mod transform;

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{destinations, printing_outputs};
 use crate::support::forward::{Frame, Sender, ack};
-use crate::support::mock_bulk::MockBulk;
+use crate::support::mock_bulk::{MockBulk, Reply};
 use crate::support::msgpack::pack;
 use crate::support::process::run;
 use crate::support::records::merged;
@@ -262,6 +262,73 @@ fn records_that_multiline_gives_out_together_count_for_their_own_keys() {
     server.await_metric(r#"logweir_queue_records{queue="output.out"}"#, 5);
     server.send("a", &vec![line("a"); 5]);
     assert_eq!(server.metric(NO_ROOM), 3);
+}
+
+/// Each key has room for 20 records.
+fn sharing(index: &MockBulk) -> Server {
+    let quota = step(json!({ "max_buffered": pack(&of("a", 0..1)[0]).len() * 20 }));
+    Server::start(json!({
+        "routes": { "main": [quota, { "to": ["out"] }] },
+        "outputs": { "out": index.output(json!({})) },
+    }))
+}
+
+/// How many more records of the key its share takes.
+fn room(server: &Server, namespace: &str) -> u64 {
+    let before = server.metric(NO_ROOM);
+    server.send(namespace, &of(namespace, 0..30));
+    30 + before - server.metric(NO_ROOM)
+}
+
+#[test]
+fn a_share_outlasts_a_restart_and_a_purge_frees_only_what_it_removes() {
+    let index = MockBulk::down();
+    let mut server = sharing(&index);
+    server.send("a", &of("a", 0..15));
+    server.send("b", &of("b", 0..12));
+    server.kill();
+    server.restart();
+    assert_eq!([room(&server, "b"), room(&server, "c")], [8, 20]);
+    server.tool(&["buffer", "purge", "--tag", "b"]).expect_success();
+    assert_eq!(["a", "b", "c"].map(|name| room(&server, name)), [5, 20, 0]);
+
+    server.stop();
+    index.recover();
+    server.restart();
+    server.drain();
+    assert_eq!(room(&server, "a"), 20);
+}
+
+#[test]
+fn parked_records_count_for_their_share() {
+    let index = MockBulk::start();
+    index.answer(|_| Reply::Refuse(vec![(7, 403, "cluster_block_exception")]));
+    let server = sharing(&index);
+    let blocked = json!({ "n": 7, "k8s": { "ns": "a" }, "log": "x".repeat(4000) });
+    server.send("a", &[blocked]);
+    server.await_at_least(r#"logweir_queue_records{queue="parked.out"}"#, 1);
+    server.await_metric(r#"logweir_queue_records{queue="output.out"}"#, 0);
+    assert_eq!(room(&server, "a"), 0);
+    index.recover();
+    server.drain();
+    assert_eq!(room(&server, "a"), 20);
+}
+
+#[test]
+fn held_records_count_for_their_share_also_after_a_crash() {
+    let line = [json!({ "k8s": { "ns": "a" }, "log": "java.lang.RuntimeException: no" })];
+    let quota = step(json!({ "max_buffered": pack(&line[0]).len() * 2 }));
+    let joining = json!({ "multiline": { "parsers": "java", "timeout": "1h" } });
+    let mut server = Server::with_route(json!([quota, joining, { "to": ["out"] }]));
+    ["one", "two", "three"].iter().for_each(|tag| server.send(tag, &line));
+    assert_eq!(server.metric(NO_ROOM), 1);
+    server.kill();
+    server.restart();
+    assert_eq!(room(&server, "a"), 0);
+
+    server.reload_with(json!({ "routes": { "main": [quota, { "to": ["out"] }] } }));
+    server.await_printed(2);
+    wait_until("room", || room(&server, "a") > 0);
 }
 
 #[test]

@@ -5,6 +5,7 @@ use bytes::{Buf, BufMut, Bytes};
 use foldhash::HashMap;
 use lz4_flex::block;
 
+use super::Tally;
 use super::repeats::Repeats;
 use crate::event::{Batch, Entry, Record, RecordId, Slice, Store, Tag, Time};
 
@@ -33,6 +34,8 @@ pub struct Summary {
 pub struct Frame {
     pub(super) summary: Summary,
     pub(super) payload: Vec<u8>,
+    /// On the last frame of a builder, for all of them. It is not stored.
+    pub(super) tally: Tally,
 }
 
 impl Frame {
@@ -69,6 +72,7 @@ pub struct FrameBuilder {
     packing: Packing,
     compressed: Vec<u8>,
     frames: Vec<Frame>,
+    tally: Tally,
 }
 
 impl FrameBuilder {
@@ -78,6 +82,7 @@ impl FrameBuilder {
     }
 
     pub fn push(&mut self, batch: &Batch, note: &[u8]) {
+        self.tally.add(batch);
         let mut records = batch.records().peekable();
         while records.peek().is_some() {
             if self.plain.is_empty() {
@@ -109,12 +114,16 @@ impl FrameBuilder {
         if self.records > 0 {
             self.cut();
         }
-        self.take_full()
+        if let Some(last) = self.frames.last_mut() {
+            last.tally = std::mem::take(&mut self.tally);
+        }
+        std::mem::take(&mut self.frames)
     }
 
-    /// The frames that have reached their full size.
+    /// The frames that have reached their full size, but for one that the tally needs.
     pub fn take_full(&mut self) -> Vec<Frame> {
-        std::mem::take(&mut self.frames)
+        let kept = usize::from(self.records == 0 && !self.tally.is_empty());
+        self.frames.drain(..self.frames.len().saturating_sub(kept)).collect()
     }
 
     #[inline]
@@ -175,7 +184,7 @@ impl FrameBuilder {
             oldest: self.oldest.take().unwrap_or_default(),
             checksum: crc32c::crc32c(&payload),
         };
-        self.frames.push(Frame { summary, payload });
+        self.frames.push(Frame { summary, payload, tally: Tally::default() });
         self.plain.clear();
         // One huge record must not keep its space for good.
         for scratch in [&mut self.plain, &mut self.compressed] {

@@ -216,7 +216,7 @@ impl Lease {
             let resume = next.map_or(chunk.extent, |frame| frame.start);
             let lost = resume.records.saturating_sub(from.records);
             self.queue.report_damage(chunk.id, from.offset..resume.offset, lost);
-            self.queue.gauges.records.sub(lost as i64);
+            self.queue.settle(lost);
             self.records += lost;
             return Ok(Some(resume));
         };
@@ -289,7 +289,7 @@ impl Lease {
     pub fn settle(&mut self, records: u64) {
         let records = records.min(self.unsettled);
         self.unsettled -= records;
-        self.queue.gauges.records.sub(records as i64);
+        self.queue.settle(records);
     }
 
     /// For records that [`Queue::settle_early`] has stopped counting.

@@ -44,7 +44,7 @@ use fs::FileSystem;
 pub use inspect::{Snapshot, Soundness};
 pub use lease::{Lease, Want};
 pub use queue::{Haste, Queue, Ticket};
-pub use share::{Claim, Share};
+pub use share::Tally;
 pub use writer::Writer;
 
 use crate::metrics::Metrics;

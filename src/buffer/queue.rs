@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, VecDeque};
 use std::io;
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
@@ -14,6 +14,7 @@ use super::chunk::{ChunkFile, ChunkId, Extent, FRAME_HEADER_BYTES, Folder, Frame
 use super::cursor::{Cursor, Position};
 use super::fs::Access;
 use super::recovery::{self, Found};
+use super::share::Tenancy;
 use super::{Account, Frame, Packing};
 use crate::event::Time;
 use crate::metrics::{Counter, Gauge, Metrics};
@@ -61,7 +62,7 @@ pub struct Queue {
     pub(super) claiming: Mutex<Option<ChunkFile>>,
     pub(super) cursor: Mutex<Cursor>,
     pub(super) gauges: Gauges,
-    appended: AtomicU64,
+    pub(super) tenancy: Tenancy,
     flowing: AtomicBool,
     pub(super) slow_disk: AtomicBool,
 }
@@ -118,7 +119,7 @@ impl State {
     }
 
     /// The chunks with frames that are not finished, each with the start of the first.
-    fn unfinished(&self) -> impl Iterator<Item = (&Chunk, Extent)> {
+    pub(super) fn unfinished(&self) -> impl Iterator<Item = (&Chunk, Extent)> {
         let head = self.head();
         self.chunks.iter().filter_map(move |chunk| {
             let from = head.first_unread_in(chunk.id.number)?;
@@ -161,6 +162,7 @@ impl Queue {
         }
         let start = survey.cursor.position;
         let queue = Self {
+            tenancy: Tenancy::new(&folder.name, metrics.owners()),
             cursor: Mutex::new(Cursor::open(&folder, survey.cursor)?),
             folder,
             account,
@@ -183,7 +185,6 @@ impl Queue {
             synced: watch::Sender::new(0),
             claiming: Mutex::new(None),
             gauges,
-            appended: AtomicU64::new(0),
             flowing: AtomicBool::new(false),
             slow_disk: AtomicBool::new(false),
         };
@@ -230,6 +231,7 @@ impl Queue {
         }
         self.state.lock().chunks.push_back(Chunk { id, extent, size, growing: false });
         self.gauges.records.add((extent.records - consumed) as i64);
+        self.tenancy.enter(extent.records - consumed, &[]);
         self.charge(size);
     }
 
@@ -251,15 +253,15 @@ impl Queue {
         self.gauges.records.get().max(0).cast_unsigned()
     }
 
-    /// Records that were appended since it was opened.
-    pub(super) fn appended(&self) -> u64 {
-        self.appended.load(Ordering::Acquire)
+    pub(super) fn settle(&self, records: u64) {
+        self.tenancy.leave(records);
+        self.gauges.records.sub(records as i64);
     }
 
     /// Stops counting records that stay in the files a while longer. Their lease must be told, with
     /// [`Lease::skip_settling`](super::Lease::skip_settling).
     pub fn settle_early(&self, records: u64) {
-        self.gauges.records.sub(records as i64);
+        self.settle(records);
     }
 
     /// Saves and syncs a checkpoint without moving the cursor.
@@ -299,7 +301,7 @@ impl Queue {
             frames.iter().map(|frame| FRAME_HEADER_BYTES + frame.payload.len() as u64).sum();
         let records = frames.iter().map(Frame::records).sum::<u64>();
         self.gauges.records.add(records as i64);
-        self.appended.fetch_add(records, Ordering::Release);
+        self.tenancy.enter(records, &frames);
         self.charge(bytes);
         let mut state = self.state.lock();
         self.progress.wait_while(&mut state, |state| state.pending_bytes > MAX_PENDING_BYTES);

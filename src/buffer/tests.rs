@@ -129,7 +129,9 @@ impl Rig {
     }
 
     fn shows(&self, metric: &str, value: u64) -> bool {
-        self.metrics.render().contains(&format!("logweir_queue_{metric}{{queue=\"q\"}} {value}\n"))
+        self.metrics
+            .render(crate::metrics::Reader::Other)
+            .contains(&format!("logweir_queue_{metric}{{queue=\"q\"}} {value}\n"))
     }
 }
 

@@ -82,14 +82,10 @@ pub struct Entry {
     pub metadata: Slice,
     /// The OTLP resource and scope as a map, or none. Records of one group share the slice.
     pub group: Slice,
-    /// The marks of the streams that `volume` steps counted the record in, or none. Neighbours of
-    /// one stream share the slice.
+    /// The marks of the streams that `volume` steps counted the record in, and of the owners whose
+    /// shares it counts for, or none. Neighbours with the same marks share the slice.
     pub stream: Slice,
 }
-
-/// A record's arrival and its place in its frame, which it keeps through edits, new tags and copies.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Origin(u64, u32);
 
 impl Entry {
     /// An entry with nothing in it, to fill in.
@@ -108,11 +104,6 @@ impl Entry {
 
     pub fn new(id: RecordId, time: Time, received: Time, body: Slice) -> Self {
         Self { id, time, received: received.as_nanos(), body, ..Self::BLANK }
-    }
-
-    #[inline]
-    pub fn origin(&self) -> Origin {
-        Origin(self.received, self.id.position())
     }
 
     /// The MessagePack bytes of body and metadata, which is what volume is measured in.

@@ -39,7 +39,7 @@ impl RecordId {
 
     /// The record's place in its frame.
     #[inline]
-    pub fn position(self) -> u32 {
+    fn position(self) -> u32 {
         self.0 as u32 & ((1 << 24) - 1)
     }
 

@@ -11,7 +11,7 @@ mod template;
 mod time;
 mod time_format;
 
-pub use batch::{Batch, ByTag, Entry, MAX_GROUP_BYTES, Origin, Record, Slice, Store};
+pub use batch::{Batch, ByTag, Entry, MAX_GROUP_BYTES, Record, Slice, Store};
 pub use draft::{Draft, EditError, Member, Piece};
 pub use id::RecordId;
 pub use path::{FieldPath, FieldReader, PathPart};

@@ -14,6 +14,7 @@ use tokio_util::sync::CancellationToken;
 use super::{Input, Started, submit_own};
 use crate::event::Tag;
 use crate::intake::Port;
+use crate::net::Peer;
 use crate::settings::{Result, Spanned};
 
 /// A second's records are made at once.
@@ -81,7 +82,7 @@ impl Input for Generate {
             for first in (0..plan.total).step_by(plan.per_second) {
                 let turn = async {
                     seconds.tick().await;
-                    port.admission(&plan.tag).await;
+                    port.admission(Peer::LOCAL, &plan.tag).await;
                 };
                 if stop.run_until_cancelled(turn).await.is_none() {
                     break;

@@ -65,7 +65,8 @@ impl Input for OwnLog {
                         Err(_) => break,
                     }
                 }
-                let refused = lines.extract_if(.., |line| !port.admits(&tags[line.level as usize]));
+                let refused = lines
+                    .extract_if(.., |line| !port.admits(Peer::LOCAL, &tags[line.level as usize]));
                 skipped.inc_by(refused.count() as u64);
                 let record = |line: &Line| {
                     (tags[line.level as usize].clone(), Some(line.time), line.fields.clone())

@@ -39,7 +39,7 @@ pub enum Fault {
     TooLarge(usize),
     #[error("the body cannot be unpacked: {0}")]
     Unpacking(io::Error),
-    #[error("the buffer is full")]
+    #[error("the buffer is full, or a quota slows the sender")]
     BufferFull,
     #[error("the body did not arrive whole")]
     Incomplete,
@@ -177,6 +177,7 @@ pub fn compression(headers: &HeaderMap) -> Result<Compression, Fault> {
 /// Reads a body, once there is room for records of `tag`.
 pub async fn receive(
     body: &mut Incoming,
+    peer: Peer,
     tag: &str,
     max_bytes: usize,
     port: &Port,
@@ -184,8 +185,8 @@ pub async fn receive(
     if body.size_hint().lower() > max_bytes as u64 {
         return Err(Fault::TooLarge(max_bytes));
     }
-    if !port.admits(tag) {
-        let admission = tokio::time::timeout(ADMISSION_WAIT, port.admission(tag));
+    if !port.admits(peer, tag) {
+        let admission = tokio::time::timeout(ADMISSION_WAIT, port.admission(peer, tag));
         admission.await.map_err(|_| Fault::BufferFull)?;
     }
     let reading = tokio::time::timeout(BODY_TIMEOUT, read(body, max_bytes, port));

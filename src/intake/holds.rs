@@ -23,7 +23,9 @@ use bytes::{Buf, BufMut};
 use parking_lot::Mutex;
 
 use super::sightings::Sightings;
-use crate::buffer::{Frame, FrameBuilder, HELD_PREFIX, Haste, Lease, Level, Queue, Ticket, Want};
+use crate::buffer::{
+    Frame, FrameBuilder, HELD_PREFIX, Haste, Lease, Level, Queue, Tally, Ticket, Want,
+};
 use crate::event::Batch;
 use crate::stage::{Held, HoldGroup, Holding, Join, Resume, Sighting, Trail, Visit};
 
@@ -241,6 +243,9 @@ impl Holds {
         }
         if let Some((batch, group)) = held {
             state.seen.note_stored(batch.entries.iter().map(|entry| group.visit.of(entry.id)));
+            let mut tally = Tally::default();
+            tally.add(&batch);
+            group.keep(self.queue.claims_for(&tally));
             lot.held = Some(group);
         }
         state.lots.push_back(lot);

@@ -7,7 +7,6 @@
 //! A worker knows one pipeline. To change that, all workers finish their jobs and end, and new ones
 //! take the jobs that wait. So no two pipelines ever run side by side.
 
-mod claims;
 mod detour;
 mod gate;
 mod holds;

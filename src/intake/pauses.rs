@@ -1,21 +1,23 @@
-//! The tags that an input holds back because a stage asked for it.
+//! The senders that an input holds back because a stage asked for it.
 //!
-//! A stage judges records, but a frame waits before it is read. So a pause applies to the tag with
-//! which the records arrived. Each tag waits for the debt at its own last frame, which gives the
-//! tags of one key their turns in order.
+//! A stage judges records, but a frame waits before it is read. So a pause applies to the host and
+//! the tag with which the records arrived. It cannot be the connection, since senders open more when
+//! they have to wait. Each waits for the debt at its own last frame, which gives the senders of one
+//! key their turns in order.
 
+use std::hash::BuildHasher;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
-use crate::event::Tag;
+use crate::net::Peer;
 use crate::stage::Pause;
 
 /// A pause can end early, and tells nobody.
 pub const LOOK_EVERY: Duration = Duration::from_millis(50);
-const MAX_TAGS: usize = 50_000;
+const MAX_SENDERS: usize = 50_000;
 const TIDY_EVERY: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
@@ -27,7 +29,8 @@ pub struct Pauses {
 
 #[derive(Default)]
 struct State {
-    tags: HashMap<Tag, Option<Pause>>,
+    /// By a hash of host and tag.
+    senders: HashMap<u64, Option<Pause>>,
     tidied: Option<Instant>,
 }
 
@@ -36,25 +39,26 @@ impl Pauses {
         self.has_any.load(Ordering::Relaxed)
     }
 
-    pub fn add(&self, tag: Tag, pause: Pause) {
-        let tags = &mut self.state.lock().tags;
-        if tags.len() < MAX_TAGS || tags.contains_key(&tag) {
-            pause.extend(tags.entry(tag).or_default());
+    pub fn add(&self, peer: Peer, tag: &str, pause: Pause) {
+        let senders = &mut self.state.lock().senders;
+        let sender = senders.hasher().hash_one((peer.ip(), tag));
+        if senders.len() < MAX_SENDERS || senders.contains_key(&sender) {
+            pause.extend(senders.entry(sender).or_default());
             self.has_any.store(true, Ordering::Relaxed);
         }
     }
 
-    pub fn holds(&self, tag: &str) -> bool {
+    pub fn holds(&self, peer: Peer, tag: &str) -> bool {
         if !self.has_any() {
             return false;
         }
-        let (State { tags, tidied }, now) = (&mut *self.state.lock(), Instant::now());
+        let (State { senders, tidied }, now) = (&mut *self.state.lock(), Instant::now());
         let lasts = |pause: &Option<Pause>| pause.as_ref().is_some_and(|pause| pause.lasts(now));
         if tidied.is_none_or(|last| now >= last + TIDY_EVERY) {
             *tidied = Some(now);
-            tags.retain(|_, pause| lasts(pause));
-            self.has_any.store(!tags.is_empty(), Ordering::Relaxed);
+            senders.retain(|_, pause| lasts(pause));
+            self.has_any.store(!senders.is_empty(), Ordering::Relaxed);
         }
-        tags.get(tag).is_some_and(lasts)
+        senders.get(&senders.hasher().hash_one((peer.ip(), tag))).is_some_and(lasts)
     }
 }

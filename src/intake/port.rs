@@ -140,8 +140,8 @@ impl Port {
             && !self.0.stop.is_cancelled()
     }
 
-    pub fn admits(&self, tag: &str) -> bool {
-        !self.under_pressure() || (!self.0.pauses.holds(tag) && self.has_room_for(tag))
+    pub fn admits(&self, peer: Peer, tag: &str) -> bool {
+        !self.under_pressure() || (!self.0.pauses.holds(peer, tag) && self.has_room_for(tag))
     }
 
     fn has_room_for(&self, tag: &str) -> bool {
@@ -152,10 +152,10 @@ impl Port {
     }
 
     /// Waits until a frame of `tag` is admitted.
-    pub async fn admission(&self, tag: &str) {
+    pub async fn admission(&self, peer: Peer, tag: &str) {
         let mut changes = self.0.hub.budget.changes();
         let admitted = async {
-            while !self.admits(tag) {
+            while !self.admits(peer, tag) {
                 // A penalty ends without any change.
                 let is_paused = self.0.pauses.has_any();
                 let patience = if is_paused { pauses::LOOK_EVERY } else { Duration::from_secs(1) };

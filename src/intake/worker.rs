@@ -8,15 +8,14 @@ use std::time::Instant;
 use smallvec::SmallVec;
 
 use super::Shared;
-use super::claims::Claims;
 use super::gate::Fed;
 use super::holds::Replaced;
 use super::port::Entrance;
 use super::replay::Resumption;
-use crate::buffer::{Claim, DeadLetter, FrameBuilder, Haste, Level, Queue, Ticket};
+use crate::buffer::{DeadLetter, FrameBuilder, Haste, Level, Queue, Ticket};
 use crate::event::msgpack::{self, MAX_DEPTH, write};
-use crate::event::{Batch, Entry, Origin, RecordId, Slice, Store, Tag, Time};
-use crate::metrics::Fate;
+use crate::event::{Batch, Entry, RecordId, Slice, Store, Tag, Time};
+use crate::metrics::{Claim, Fate};
 use crate::net::Peer;
 use crate::route::{Destination, RouteTable, Router, Start};
 use crate::stage::{Holding, Pause, Trail};
@@ -48,7 +47,8 @@ struct Packer {
     replaced: Replaced,
     /// What the stages ask of the current batch's sender.
     pause: Option<Pause>,
-    claims: Claims,
+    /// They count until the job has appended its records.
+    claims: Vec<Claim>,
 }
 
 impl Worker {
@@ -69,7 +69,7 @@ impl Worker {
             held_builder: FrameBuilder::default(),
             replaced: Replaced::default(),
             pause: None,
-            claims: Claims::default(),
+            claims: Vec::new(),
         };
         Self { router, packer }
     }
@@ -137,7 +137,6 @@ impl Worker {
         note: &[u8],
     ) -> u64 {
         (self.packer.awaited, self.packer.moving, self.packer.dead_records) = (true, true, 0);
-        self.packer.claims.start_batch();
         match resumption {
             Some(Resumption::Step(step)) => self.router.run(batch, step, &mut self.packer),
             Some(Resumption::Held(step, trail)) => {
@@ -189,7 +188,6 @@ impl Worker {
         self.packer.batch_fed.clear();
         self.packer.dead_bytes = 0;
         self.packer.pause = None;
-        self.packer.claims.start_batch();
         place(self, batch);
         if let Some(((tag, size), route)) = watched.zip(route) {
             let Packer { shared, dead_bytes, batch_fed, .. } = &self.packer;
@@ -273,7 +271,7 @@ impl Packer {
                 .iter()
                 .map(|(target, queue)| queue.append(self.builders[*target].finish(), haste)),
         );
-        self.claims.settle(&self.job_fed);
+        self.claims.clear();
         self.job_fed.clear();
         if !self.replaced.is_empty() {
             self.shared.joined.lock().push((tickets.clone(), std::mem::take(&mut self.replaced)));
@@ -294,10 +292,7 @@ impl Destination for Packer {
                 self.shared.metrics.count_streams(Fate::Dropped("full"), &batch.shares());
                 drops.inc_by(batch.len() as u64)
             }
-            _ => {
-                self.claims.note_queued(output, batch);
-                self.push(output, batch, &self.output_note.clone());
-            }
+            _ => self.push(output, batch, &self.output_note.clone()),
         }
     }
 
@@ -336,8 +331,8 @@ impl Destination for Packer {
         pause.extend(&mut self.pause);
     }
 
-    fn claim(&mut self, origin: Origin, claim: Arc<Claim>) {
-        self.claims.add(origin, claim);
+    fn claim(&mut self, claim: Claim) {
+        self.claims.push(claim);
     }
 
     fn is_crowded(&self, step: Start) -> bool {
@@ -414,7 +409,7 @@ impl Feed<'_> {
         let tag = batch.tag.clone();
         self.worker.watched(self.route, batch, place);
         if let Some(pause) = self.worker.packer.pause.take() {
-            self.entrance.pauses.add(tag, pause);
+            self.entrance.pauses.add(self.peer, &tag, pause);
         }
     }
 }

@@ -3,6 +3,7 @@
 mod custom;
 mod defined;
 mod series;
+mod share;
 mod streams;
 mod throttle;
 
@@ -18,7 +19,8 @@ use prometheus::{HistogramOpts, Opts, TextEncoder};
 use self::defined::Defined;
 pub use custom::{CustomMetric, Definition, Kind, label_text};
 pub use series::{LabelName, LabelValues, Limits};
-pub use streams::{Fate, Shares, StreamFigures, StreamTable, Volume, seconds_since_1970};
+pub use share::{Claim, Owner, Owners, Share};
+pub use streams::{Fate, Reader, Shares, StreamFigures, StreamTable, Volume, seconds_since_1970};
 pub use throttle::Throttle;
 
 pub type Labels<'a> = &'a [(&'static str, &'a str)];
@@ -38,13 +40,20 @@ pub struct Metrics {
     /// Apart from `registered`, which a scrape holds while it reads the disk.
     published: Arc<RwLock<Arc<Mutex<Defined>>>>,
     step: Arc<str>,
+    owners: Owners,
 }
 
 impl Default for Metrics {
     fn default() -> Self {
         let defined = Arc::<Mutex<Defined>>::default();
         let published = Arc::new(defined.clone().into());
-        Self { registered: Arc::default(), defined, published, step: Arc::default() }
+        Self {
+            registered: Arc::default(),
+            defined,
+            published,
+            step: Arc::default(),
+            owners: Owners::default(),
+        }
     }
 }
 
@@ -65,6 +74,10 @@ pub const RECOVERED_RECORDS: &str = "logweir_queue_recovered_records";
 const WELL_FORMED: &str = "metric and label names are constants";
 
 impl Metrics {
+    pub fn owners(&self) -> &Owners {
+        &self.owners
+    }
+
     pub fn counter(&self, name: &'static str, help: &str, labels: Labels<'_>) -> Counter {
         let make = || Counter::with_opts(options(name, help, labels)).expect(WELL_FORMED);
         self.registered.lock().counters.entry(key(name, labels)).or_insert_with(make).clone()
@@ -138,7 +151,7 @@ impl Metrics {
     }
 
     /// All metrics in the Prometheus text format.
-    pub fn render(&self) -> String {
+    pub fn render(&self, reader: Reader) -> String {
         let mut families = BTreeMap::<String, MetricFamily>::new();
         let mut merge = |collected: Vec<MetricFamily>| {
             for mut family in collected {
@@ -164,7 +177,7 @@ impl Metrics {
         let mut text =
             TextEncoder::new().encode_to_string(&families).expect("every family has a series");
         let Defined { streams, custom } = self.published();
-        streams::render(streams.values(), &mut text);
+        streams::render(streams.values(), reader, &mut text);
         for (metric, _) in custom {
             metric.render(&mut text).expect("writing to a string cannot fail");
         }

@@ -147,15 +147,20 @@ impl<T: Clone + Default> SeriesTable<T> {
         self.series.iter().map(|(key, (value, _))| (key, value))
     }
 
-    /// With the overflow series.
-    pub fn values_mut(&mut self) -> impl Iterator<Item = &mut T> {
-        self.series.values_mut().map(|(value, _)| value).chain(&mut self.overflow)
+    /// With the overflow series, which has no key.
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = (Option<&Arc<[u8]>>, &mut T)> {
+        let series = self.series.iter_mut().map(|(key, (value, _))| (Some(key), value));
+        series.chain(self.overflow.as_mut().map(|value| (None, value)))
     }
 
-    pub fn snapshot(&mut self, now: Instant) -> Snapshot<T> {
+    pub fn expire(&mut self, now: Instant) {
         if !self.limits.keep_idle {
             self.sweep(now);
         }
+    }
+
+    pub fn snapshot(&mut self, now: Instant) -> Snapshot<T> {
+        self.expire(now);
         let series = self.series.iter().map(|(key, (value, _))| (Some(key.clone()), value.clone()));
         Snapshot(series.chain(self.overflow.clone().map(|value| (None, value))).collect())
     }

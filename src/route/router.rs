@@ -15,9 +15,9 @@ use foldhash::HashMap;
 use twox_hash::XxHash3_64;
 
 use super::{Action, OnError, Point, RouteTable, StageStep, Target};
-use crate::buffer::{Claim, DeadLetter};
-use crate::event::{Batch, Entry, Origin, Store, Tag};
-use crate::metrics::{Counter, Fate, Metrics, Shares, Throttle};
+use crate::buffer::DeadLetter;
+use crate::event::{Batch, Entry, Store, Tag};
+use crate::metrics::{Claim, Counter, Fate, Metrics, Shares, Throttle};
 use crate::stage::{Emitted, Emitter, Failure, Holding, Pause, Resume, Stage, Trail};
 
 /// How often a record may be given a new tag.
@@ -51,7 +51,7 @@ pub trait Destination {
     fn pause_sender(&mut self, _pause: Pause) {}
 
     /// See [`Emitter::claim`].
-    fn claim(&mut self, _origin: Origin, _claim: Arc<Claim>) {}
+    fn claim(&mut self, _claim: Claim) {}
 
     /// Whether the step should give up what it holds, to make room.
     fn is_crowded(&self, _step: Start) -> bool {
@@ -392,7 +392,7 @@ impl Router {
             self.count_drop(at, reason, records, &shares);
         }
         emitted.pause.into_iter().for_each(|pause| destination.pause_sender(pause));
-        emitted.claims.into_iter().for_each(|(origin, claim)| destination.claim(origin, claim));
+        emitted.claims.into_iter().for_each(|claim| destination.claim(claim));
         for join in emitted.joins {
             let journey = Journey::on_trail(at, join.trail).resumed(join.resume, stage);
             self.waiting.push_back((join.batch, journey));

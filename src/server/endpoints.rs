@@ -13,6 +13,7 @@ use tokio_util::task::TaskTracker;
 use super::control::Status;
 use super::fluentd::{agent, rpc};
 use super::{Desk, Pipeline, status_page};
+use crate::metrics::Reader;
 use crate::net::http::{self, Request, Response, response};
 use crate::net::{Address, Estate, Listener, ServerTls, Sockets};
 use crate::settings::{Node, Origin, Result};
@@ -194,13 +195,15 @@ async fn respond(request: Request, site: Arc<Site>, desk: Desk) -> Response {
         Pages::Metrics { ref paths, gzip } if reads => (paths, gzip),
         _ => return response(StatusCode::METHOD_NOT_ALLOWED, TEXT, "this method is not allowed\n"),
     };
+    let is_scrape = request.headers().contains_key("x-prometheus-scrape-timeout-seconds");
+    let reader = if is_scrape { Reader::Prometheus } else { Reader::Other };
     // The longer paths are Fluent Bit's.
     let usual = ["/metrics", "/api/v1/metrics/prometheus", "/api/v2/metrics/prometheus"];
     match uri.path() {
         path if usual.contains(&path) || paths.iter().any(|known| known == path) => {
             match site.is_spare {
                 true => response(StatusCode::OK, prometheus::TEXT_FORMAT, ""),
-                false => off_the_network(move || metrics(&status, gzip)).await,
+                false => off_the_network(move || metrics(&status, reader, gzip)).await,
             }
         }
         "/readyz" if status.upkeep.stopping.is_cancelled() => {
@@ -224,8 +227,8 @@ async fn off_the_network(page: impl FnOnce() -> Response + Send + 'static) -> Re
     tokio::task::spawn_blocking(page).await.unwrap_or_else(failed)
 }
 
-fn metrics(status: &Status, gzip: bool) -> Response {
-    let mut text = status.upkeep.metrics.render();
+fn metrics(status: &Status, reader: Reader, gzip: bool) -> Response {
+    let mut text = status.upkeep.metrics.render(reader);
     status.monitor.render(&status.upkeep, &mut text);
     if !gzip {
         return response(StatusCode::OK, prometheus::TEXT_FORMAT, text);

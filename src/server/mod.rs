@@ -53,6 +53,7 @@ use self::upkeep::{Heir, Upkeep};
 use crate::buffer::DEAD_LETTERS;
 use crate::intake::{self, Intake};
 use crate::net::Address;
+use crate::stage::quota::Quota;
 
 /// However short the grace period, the last sync gets this long.
 const LAST_SYNC: Duration = Duration::from_secs(5);
@@ -119,6 +120,10 @@ impl Server {
             services: JoinSet::new(),
         };
         let prepared = server.prepare(&pipeline)?;
+        if pipeline.table.stages().any(|(.., it)| it.factory.quota().is_some_and(Quota::has_shares))
+        {
+            server.storage.count_shares().await;
+        }
         server.storage.open_orphans()?;
         server.commit(prepared, pipeline).await?;
         server.publish_status();

@@ -5,6 +5,7 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 use std::thread::JoinHandle;
+use std::time::Duration;
 
 use super::Pipeline;
 use crate::buffer::fs::Disk;
@@ -14,6 +15,9 @@ use crate::metrics::Metrics;
 const ORPHANED_RECORDS: &str = "logweir_queue_orphaned_records";
 
 const USUAL_LIMIT: u64 = 64 << 30;
+
+/// How long senders are kept out while the owners of a backlog are counted.
+const COUNTING_PATIENCE: Duration = Duration::from_secs(10);
 
 pub struct Storage {
     buffer: Buffer,
@@ -159,6 +163,17 @@ impl Storage {
         Ok(queue)
     }
 
+    /// Charges what the open queues hold to its owners. A count that takes long goes on alone.
+    pub async fn count_shares(&self) {
+        let counts: Vec<_> = self.queues.iter().map(|(queue, _)| queue.count_found()).collect();
+        let counting = tokio::task::spawn_blocking(|| {
+            for error in counts.into_iter().filter_map(|count| count().err()) {
+                tracing::warn!(%error, "cannot read the buffer, so some records count for no `max_buffered`");
+            }
+        });
+        let _ = tokio::time::timeout(COUNTING_PATIENCE, counting).await;
+    }
+
     /// Opens the queues that hold records and were not asked for.
     pub fn open_orphans(&mut self) -> io::Result<()> {
         for name in self.buffer.queue_names()? {
@@ -181,6 +196,9 @@ impl Storage {
         for (queue, _) in &self.queues {
             let is_orphan = orphans.iter().any(|orphan| Arc::ptr_eq(orphan, queue));
             queue.account().set_exempt(is_orphan);
+            if is_orphan {
+                queue.free_shares();
+            }
             if !is_orphan && self.reported_orphans.remove(queue.name()) {
                 self.metrics.forget_reading(ORPHANED_RECORDS, &[("queue", queue.name())]);
             } else if is_orphan && report && self.reported_orphans.insert(queue.name().to_owned()) {

@@ -12,9 +12,8 @@ use twox_hash::XxHash3_64;
 
 use super::Pause;
 use super::held::{Held, HoldGroup, Join, Trail};
-use crate::buffer::Claim;
-use crate::event::{Batch, ByTag, Entry, Origin, Record, RecordId, Slice, Store, Tag, TagError};
-use crate::metrics::{Shares, Volume};
+use crate::event::{Batch, ByTag, Entry, Record, RecordId, Slice, Store, Tag, TagError};
+use crate::metrics::{Claim, Shares, Volume};
 
 /// Where a record goes on.
 #[derive(Debug, Clone, Copy)]
@@ -84,7 +83,7 @@ pub struct Emitted {
     pub dropped_shares: Vec<Shares>,
     pub created: u64,
     pub pause: Option<Pause>,
-    pub claims: Vec<(Origin, Arc<Claim>)>,
+    pub claims: Vec<Claim>,
 }
 
 impl<'a> Emitter<'a> {
@@ -211,10 +210,9 @@ impl<'a> Emitter<'a> {
         pause.extend(&mut self.emitted.pause);
     }
 
-    /// Has a record charged to the claim's share, in each output's queue that it reaches.
-    #[inline]
-    pub fn claim(&mut self, entry: &Entry, claim: Arc<Claim>) {
-        self.emitted.claims.push((entry.origin(), claim));
+    /// Keeps the claim until the batch's records are in their queues.
+    pub fn claim(&mut self, claim: Claim) {
+        self.emitted.claims.push(claim);
     }
 
     /// The id of one of several records made from `parent`. A script may split a resent record

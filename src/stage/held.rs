@@ -3,10 +3,13 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use parking_lot::Mutex;
+
 use twox_hash::XxHash3_64;
 
 use super::Resume;
 use crate::event::{Batch, RecordId, Tag};
+use crate::metrics::Claim;
 
 /// What a batch has been through, in the router's own terms. A held record goes on with the trail
 /// that it came with, so neither the hop limit nor the ids of its copies depend on when it leaves.
@@ -33,19 +36,31 @@ impl Visit {
 }
 
 /// The records that a stage held of one batch.
-#[derive(Debug)]
 pub struct HoldGroup {
     pub tag: Tag,
     pub trail: Trail,
     pub visit: Visit,
     /// How many of them are on disk and not released.
     pub(super) stored: AtomicUsize,
+    /// What they take of their owners' shares of the buffer.
+    claims: Mutex<Vec<Claim>>,
 }
 
 impl HoldGroup {
     pub(super) fn new(tag: &Tag, trail: Trail) -> Arc<Self> {
         let visit = Visit::new(tag, trail);
-        Arc::new(Self { tag: tag.clone(), trail, visit, stored: AtomicUsize::new(0) })
+        Arc::new(Self {
+            tag: tag.clone(),
+            trail,
+            visit,
+            stored: AtomicUsize::new(0),
+            claims: Mutex::default(),
+        })
+    }
+
+    /// Keeps the claims until the last record is released.
+    pub fn keep(&self, claims: Vec<Claim>) {
+        *self.claims.lock() = claims;
     }
 
     pub fn is_released(&self) -> bool {
@@ -65,7 +80,9 @@ pub struct Held {
 impl Held {
     /// For the intake, once what replaces the record is synced.
     pub fn release(self) {
-        self.group.stored.fetch_sub(1, Ordering::Release);
+        if self.group.stored.fetch_sub(1, Ordering::Release) == 1 {
+            self.group.claims.lock().clear();
+        }
     }
 }
 

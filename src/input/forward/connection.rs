@@ -317,7 +317,7 @@ impl Reader<'_> {
                         .amendments
                         .tag(&tag)
                         .into_owned();
-                    self.admitted = self.port.admits(&tag);
+                    self.admitted = self.port.admits(self.peer, &tag);
                     self.passes_gate = self.admitted;
                     gathered.waiting = (!self.admitted).then_some(tag);
                 }
@@ -414,7 +414,7 @@ impl Reader<'_> {
             self.spill().await;
         }
         self.gauges.paused.inc();
-        self.port.admission(tag).await;
+        self.port.admission(self.peer, tag).await;
         self.gauges.paused.dec();
         self.admitted = true;
     }

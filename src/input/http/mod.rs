@@ -246,10 +246,10 @@ async fn store(
         content_type: request::header(&head.headers, CONTENT_TYPE).to_owned(),
         added: endpoint.head_fields.of(head, peer)?,
     };
-    let source = request::receive(body, &envelope.tag, limit, port).await?;
+    let source = request::receive(body, peer, &envelope.tag, limit, port).await?;
     let (endpoint, gate) = (endpoint.clone(), port.under_pressure().then(|| port.clone()));
     let job = port.submit(peer, move |feed| {
-        let admits = gate.as_ref().map(|port| |tag: &str| port.admits(tag));
+        let admits = gate.as_ref().map(|port| |tag: &str| port.admits(peer, tag));
         endpoint.decoder.run(
             &envelope,
             &request::unpack(&source, compression, limit)?,

@@ -76,7 +76,7 @@ pub async fn serve(
             continue;
         }
         if let Some(tag) = reader.waiting.take() {
-            port.admission(&tag).await;
+            port.admission(Peer::default(), &tag).await;
         }
         next_check.get_or_insert_with(|| tokio::time::Instant::now() + OVERFLOW_CHECK);
         let gathered = std::mem::take(&mut reader.gathered);
@@ -129,12 +129,14 @@ impl Reader<'_> {
             return;
         }
         let tag = port.under_pressure().then(|| receiver.decoder.tag_of(text));
-        let refused = tag.filter(|tag| !port.admits(tag));
+        // A job of several hosts has no peer, and slows them all.
+        let refused =
+            tag.filter(|tag| !port.admits(peer, tag) || !port.admits(Peer::default(), tag));
         if refused.is_some() && matches!(self.socket.address(), Address::Tcp(_)) {
             return port.report_refusal(
                 "buffer_full",
                 peer,
-                "the buffer is full, and a datagram is lost",
+                "the buffer is full or a quota slows the sender, and a datagram is lost",
             );
         }
         if !receiver.keep_newline {

@@ -186,7 +186,7 @@ impl Connection<'_> {
                 // Without its whole priority, the next message has no tag yet.
                 let tag = (start.len() >= "<191>".len() || cut.is_some() && !start.is_empty())
                     .then(|| latest.as_ref().unwrap_or(self.receiver).decoder.tag_of(start));
-                waiting = tag.filter(|tag| !self.port.admits(tag));
+                waiting = tag.filter(|tag| !self.port.admits(self.peer, tag));
             }
             let Some(cut) = cut else { break };
             rest = &rest[cut.len - spilled..];
@@ -200,7 +200,7 @@ impl Connection<'_> {
 
     async fn wait_for_room(&mut self, tag: &str) {
         self.gauges.paused.inc();
-        self.port.admission(tag).await;
+        self.port.admission(self.peer, tag).await;
         self.gauges.paused.dec();
     }
 

@@ -124,7 +124,8 @@ async fn export(
     port: &Port,
     peer: Peer,
 ) -> std::result::Result<u64, Refusal> {
-    let source = request::receive(body, &endpoint.tag, endpoint.max_request_bytes, port).await?;
+    let source =
+        request::receive(body, peer, &endpoint.tag, endpoint.max_request_bytes, port).await?;
     let endpoint = endpoint.clone();
     let (rejected, receipt) = port
         .submit(peer, move |feed| decode::run(&source, format, compression, &endpoint, feed))

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::ledger::Counts;
+use super::counts::Counts;
+use super::scrape::{Reader, Scrape};
 use super::{StreamTable, Volume};
 use crate::metrics::custom::push_label;
 use crate::metrics::series::{OVERFLOW, values_of};
 
 const REASON: &str = "reason";
-const DISPLACED: (&str, &str) = (OVERFLOW.0, "displaced");
 
 struct Scope {
     prefix: &'static str,
@@ -17,8 +17,7 @@ struct Scope {
 }
 
 const STREAMS: Scope = Scope { prefix: "logweir_stream", help: "per stream" };
-const TOTALS: Scope =
-    Scope { prefix: "logweir_volume", help: "of all streams, expired ones included" };
+const TOTALS: Scope = Scope { prefix: "logweir_volume", help: "of all streams" };
 
 type Unit = (&'static str, &'static str, fn(Volume) -> u64);
 const UNITS: [Unit; 2] = [
@@ -30,7 +29,7 @@ type Column = (&'static str, &'static str, fn(&Counts) -> Option<Volume>);
 const COLUMNS: [Column; 3] = [
     ("", "", |counts| Some(counts.received)),
     ("delivered_", " delivered", |counts| Some(counts.delivered)),
-    ("dead_letter_", " made dead letters", |it| Some(it.dead_letters).filter(|it| it.records > 0)),
+    ("dead_letter_", " made dead letters", |it| it.dead_letters),
 ];
 
 /// Series, with their labels written once for all their lines.
@@ -115,20 +114,24 @@ fn family<'l, T>(
     }
 }
 
-pub fn render<'t>(tables: impl Iterator<Item = &'t Arc<StreamTable>>, out: &mut String) {
+pub fn render<'t>(
+    tables: impl Iterator<Item = &'t Arc<StreamTable>>,
+    reader: Reader,
+    out: &mut String,
+) {
     let (mut streams, mut totals) = (Sheet::default(), Sheet::default());
     for table in tables {
-        let (snapshot, displaced, total) = {
+        let (Scrape { rows, carried }, total) = {
             let mut ledger = table.ledger();
-            (ledger.snapshot(Instant::now()), ledger.displaced.clone(), ledger.total.clone())
+            (ledger.scrape(reader, Instant::now()), ledger.total.clone())
         };
         let step = std::iter::once((StreamTable::STEP, table.step()));
-        streams.rows.reserve(snapshot.0.len());
-        for (key, counts) in snapshot.0 {
+        streams.rows.reserve(rows.len());
+        for (key, counts) in rows {
             streams.add(values_of(&table.label_names, key.as_deref()).chain(step.clone()), counts);
         }
-        if let Some(counts) = displaced {
-            streams.add(std::iter::once(DISPLACED).chain(step.clone()), counts);
+        if let Some((label, counts)) = carried {
+            streams.add(std::iter::once((OVERFLOW.0, &*label)).chain(step.clone()), counts);
         }
         totals.add(step, total);
     }

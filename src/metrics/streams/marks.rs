@@ -2,6 +2,7 @@
 //!
 //! A record has one for each time that it passed a `volume` step, end to end. A mark is MessagePack:
 //! the step's name, the label values, and a digest of the label names, which version 0.1 left out.
+//! One without a step names an [`Owner`] instead.
 
 use std::ops::Range;
 
@@ -10,7 +11,7 @@ use twox_hash::XxHash3_64;
 
 use super::Volume;
 use crate::metrics::series::count_values;
-use crate::metrics::{LabelName, LabelValues};
+use crate::metrics::{LabelName, LabelValues, Owner};
 
 pub struct Mark<'a> {
     pub step: &'a [u8],
@@ -45,6 +46,20 @@ impl<'a> Mark<'a> {
     /// Whether the values are those of the labels that the step has now.
     pub fn fits(&self, shape: u32, labels: usize) -> bool {
         self.shape.is_none_or(|own| own == shape) && count_values(self.values) == labels
+    }
+}
+
+impl Owner {
+    pub fn write_mark(self, out: &mut Vec<u8>) {
+        encode::write_str(out, "")
+            .and_then(|()| encode::write_bin(out, &self.0.to_le_bytes()))
+            .expect("writing to memory cannot fail");
+    }
+
+    pub fn all_in(mut marks: &[u8]) -> impl Iterator<Item = Self> {
+        let own =
+            std::iter::from_fn(move || Mark::read(&mut marks)).filter(|it| it.step.is_empty());
+        own.filter_map(|mark| Some(Self(u64::from_le_bytes(mark.values.try_into().ok()?))))
     }
 }
 

@@ -6,9 +6,11 @@
 //! Each count goes to one series and to the step's total, which includes streams that have expired.
 //! Traffic does not wait for a scrape: while a table is in use, counts are put aside for its next user.
 
+mod counts;
 mod exposition;
 mod ledger;
 mod marks;
+mod scrape;
 #[cfg(test)]
 mod tests;
 
@@ -22,6 +24,7 @@ pub(super) use self::exposition::render;
 use self::ledger::Ledger;
 use self::marks::Mark;
 pub use self::marks::Shares;
+pub use self::scrape::Reader;
 use super::series::values_of;
 use super::{LabelName, LabelValues, Limits, Metrics};
 

@@ -1,3 +1,4 @@
+use std::collections::HashMap;
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
@@ -18,7 +19,7 @@ fn shares(table: &StreamTable, value: &str, records: u64) -> Shares {
 
 #[track_caller]
 fn assert_has(metrics: &Metrics, line: &str) {
-    let text = metrics.render();
+    let text = metrics.render(Reader::Other);
     assert!(text.lines().any(|found| found == line), "{line} is not in\n{text}");
 }
 
@@ -70,7 +71,6 @@ fn a_stream_that_trickles_among_countless_others_gets_a_series() {
     let names: Vec<_> = streams.iter().map(|stream| &*stream.labels[0].1).collect();
     assert_eq!((names.len(), &names[..2]), (51, &["true", "steady"][..]));
     assert_eq!(streams.iter().map(|stream| stream.received.records).sum::<u64>(), 20_148);
-    assert_has(&metrics, r#"logweir_stream_records_total{overflow="displaced",step="v"} 1"#);
 }
 
 #[test]
@@ -85,4 +85,52 @@ fn a_stream_that_was_loud_long_ago_gives_way() {
     send(b"old", 1_000_000, 0);
     assert_eq!(send(b"new", 1000, 1), b"old");
     assert_eq!(send(b"new", 1000, 10), b"new");
+}
+
+#[test]
+fn sums_and_increases_are_exact_while_streams_displace_each_other() {
+    let metrics = Metrics::default();
+    let table = table(&metrics, "a", 3);
+    let names = ["records", "delivered_records", "dropped_records", "dead_letter_records"];
+    let (mut before, mut increases, mut sent) = (HashMap::<String, u64>::new(), [0; 4], 0);
+    metrics.render(Reader::Prometheus);
+    for round in 0..14 {
+        // Each is louder than all before it. Some come back, and some last for less than a scrape.
+        for step in (0..round % 5).filter(|_| round < 12) {
+            let records = 2 * sent + 100;
+            let shares = shares(&table, &((round * 3 + step) % 7).to_string(), records);
+            table.count_seen(&shares);
+            for fate in [Fate::Delivered, Fate::Dropped("quota"), Fate::DeadLetter] {
+                metrics.count_streams(fate, &shares);
+            }
+            sent += records;
+        }
+        let text = metrics.render(Reader::Prometheus);
+        let samples = text.lines().filter_map(|line| line.rsplit_once(' '));
+        let now: HashMap<_, u64> =
+            samples.filter_map(|(key, it)| Some((key.to_owned(), it.parse().ok()?))).collect();
+        for (name, increase) in names.iter().zip(&mut increases) {
+            let prefix = format!("logweir_stream_{name}_total{{");
+            let own: Vec<_> = now.iter().filter(|(key, _)| key.starts_with(&prefix)).collect();
+            assert_eq!(own.iter().map(|(_, value)| *value).sum::<u64>(), sent, "{text}");
+            assert!(own.len() <= 5, "{text}");
+            for (key, &value) in own {
+                *increase +=
+                    before.get(key).map_or(0, |it| value.checked_sub(*it).unwrap_or(value));
+            }
+        }
+        before = now;
+    }
+    assert_eq!(increases, [sent; 4]);
+}
+
+#[test]
+fn a_prometheus_that_comes_late_sees_no_burst() {
+    let metrics = Metrics::default();
+    let table = table(&metrics, "a", 3);
+    table.count_seen(&shares(&table, "old", 7));
+    assert!(metrics.render(Reader::Prometheus).contains(r#"_records_total{a="old",step="v"} 7"#));
+    table.count_seen(&shares(&table, "new", 5));
+    assert_has(&metrics, r#"logweir_stream_records_total{a="new",step="v"} 5"#);
+    assert!(metrics.render(Reader::Prometheus).contains(r#"_records_total{a="new",step="v"} 0"#));
 }

@@ -15,8 +15,8 @@ use super::plugins::{Plugin, Report};
 use crate::event::Tag;
 use crate::input::{self, Input, Started};
 use crate::intake::Port;
-use crate::net::Address;
 use crate::net::http::{Response, response};
+use crate::net::{Address, Peer};
 use crate::route::{Action, Target};
 use crate::server::control::Status;
 use crate::server::endpoints::{JSON, TEXT};
@@ -170,7 +170,7 @@ impl Input for Reporter {
         let Self { tag, every, desk } = self.clone();
         let task = async move {
             while stop.run_until_cancelled(tokio::time::sleep(every)).await.is_some() {
-                port.admission(&tag).await;
+                port.admission(Peer::LOCAL, &tag).await;
                 let Some(status) = desk.get().map(Desk::status) else { continue };
                 let (tag, shown) = (tag.clone(), Shown { config: false, retry: false });
                 let records = move || {

@@ -13,7 +13,7 @@ use super::bucket::Bucket;
 use super::rate::Rate;
 use super::report::Report;
 use super::settings::{Policy, Terms};
-use crate::buffer::Share;
+use crate::metrics::{Owner, Owners, Share};
 use crate::stage::Brake;
 
 /// The key of the account that is shared.
@@ -24,7 +24,6 @@ pub struct Throttle {
     pub until: Instant,
 }
 
-#[derive(Default)]
 pub struct Account {
     pub terms: Terms,
     pub bucket: Option<Bucket>,
@@ -39,6 +38,18 @@ pub struct Account {
 }
 
 impl Account {
+    fn new(share: Arc<Share>) -> Self {
+        Self {
+            terms: Terms::default(),
+            bucket: None,
+            share,
+            rate_brake: Brake::default(),
+            share_brake: Brake::default(),
+            skipped: 0,
+            report: None,
+        }
+    }
+
     fn update(&mut self, terms: Terms, now: Instant) {
         if terms.limit != self.terms.limit {
             self.bucket = terms.limit.map(|limit| Bucket::new(limit, now));
@@ -53,8 +64,9 @@ impl Account {
     }
 }
 
-#[derive(Default)]
 pub struct Ledger {
+    step: Box<str>,
+    owners: Owners,
     pub accounts: HashMap<Box<str>, Account>,
     pub throttles: BTreeMap<Box<str>, Throttle>,
 }
@@ -71,6 +83,10 @@ fn own_terms(
 }
 
 impl Ledger {
+    pub fn new(step: &str, owners: Owners) -> Self {
+        Self { step: step.into(), owners, accounts: HashMap::default(), throttles: BTreeMap::new() }
+    }
+
     /// `None` for a key that nothing limits.
     pub fn account(&mut self, key: &str, policy: &Policy, now: Instant) -> Option<&mut Account> {
         let own = own_terms(key, policy, &self.throttles);
@@ -81,7 +97,8 @@ impl Ledger {
                 key = OVERFLOW;
             }
             if !self.accounts.contains_key(key) {
-                self.accounts.insert(key.into(), Account::default());
+                let share = self.owners.share(Owner::new(&self.step, key));
+                self.accounts.insert(key.into(), Account::new(share));
             }
         }
         let account = self.accounts.get_mut(key)?;

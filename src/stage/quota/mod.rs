@@ -23,8 +23,8 @@ use self::ledger::{Account, Ledger};
 use self::report::{Cause, Report};
 use self::settings::{Excess, Policy, cut};
 use super::{Emitter, Forecast, Resume, Stage, StageContext, StageFactory, TagSketch, To};
-use crate::event::{Batch, Record};
-use crate::metrics::{Counter, Gauge, Throttle};
+use crate::event::{Batch, Entry, Record, Slice};
+use crate::metrics::{Counter, Gauge, Owner, Throttle};
 use crate::settings::{Period, Result, Spanned};
 
 /// The key of all records in a step without `key`.
@@ -47,7 +47,7 @@ pub fn build(settings: Settings, context: &StageContext<'_>) -> Result<Quota> {
     Ok(Quota {
         step: context.name.into(),
         policy: policy.into(),
-        ledger: Arc::default(),
+        ledger: Arc::new(Ledger::new(context.name, metrics.owners().clone()).into()),
         excess_records: metrics.counter(
             "logweir_quota_excess_records_total",
             "Records over a quota.",
@@ -138,7 +138,40 @@ impl Stage for Quota {
     }
 }
 
+/// Marks neighbouring records with their owner, for the queues that they reach.
+struct Marker {
+    owner: Owner,
+    /// The last record's marks, before and after.
+    last: Option<(Slice, Slice)>,
+}
+
+impl Marker {
+    fn new(owner: Owner) -> Self {
+        Self { owner, last: None }
+    }
+
+    fn marked(&mut self, record: Record<'_>, out: &mut Emitter<'_>) -> Entry {
+        let before = record.entry.stream;
+        let stream = match self.last {
+            Some((known, after)) if known == before => after,
+            _ if Owner::all_in(record.stream()).any(|owner| owner == self.owner) => before,
+            _ => out.write(|marks| {
+                marks.extend_from_slice(record.stream());
+                self.owner.write_mark(marks);
+            }),
+        };
+        self.last = Some((before, stream));
+        Entry { stream, ..*record.entry }
+    }
+}
+
 impl Quota {
+    /// Whether any key has a `max_buffered`.
+    pub fn has_shares(&self) -> bool {
+        let Policy { usual, overrides, .. } = &*self.policy;
+        overrides.values().chain([usual]).any(|terms| terms.max_buffered.is_some())
+    }
+
     fn judge_all<'k>(
         &self,
         runs: impl IntoIterator<Item = (&'k str, Range<usize>)>,
@@ -165,13 +198,13 @@ impl Quota {
         out: &mut Emitter<'_>,
     ) {
         let slows = matches!(self.policy.excess, Excess::Slow);
-        let mut room = account.terms.max_buffered.map(|most| {
-            (most.saturating_sub(account.share.bytes()), Arc::new(account.share.claim()))
-        });
+        let mut room =
+            account.terms.max_buffered.map(|it| it.saturating_sub(account.share.bytes()));
+        let (mut marker, mut claimed) = (Marker::new(account.share.owner()), 0);
         let (mut excess_records, mut excess_bytes) = (0, 0);
         for record in records {
             let size = record.size() as u64;
-            let is_full = room.as_ref().is_some_and(|(left, _)| *left == 0);
+            let is_full = room == Some(0);
             let is_in_rate = account.bucket.as_mut().is_none_or(|bucket| {
                 let cost = bucket.limit.amount.1.cost(record);
                 if slows { bucket.borrow(cost) } else { is_full || bucket.take(cost) }
@@ -183,17 +216,20 @@ impl Quota {
                     continue;
                 }
             }
-            if let Some((left, claim)) = &mut room {
-                *left = left.saturating_sub(size);
-                claim.add(size);
-                out.claim(record.entry, claim.clone());
+            let mut entry = *record.entry;
+            if let Some(left) = &mut room {
+                (*left, claimed) = (left.saturating_sub(size), claimed + size);
+                entry = marker.marked(record, out);
             }
-            out.pass(*record.entry);
+            out.pass(entry);
+        }
+        if claimed > 0 {
+            out.claim(account.share.claim(claimed));
         }
         if let Some(bucket) = account.bucket.as_ref().filter(|_| slows && account.is_in_debt()) {
             out.pause_sender(account.rate_brake.until(now + bucket.debt()));
         }
-        if slows && matches!(room, Some((0, _))) {
+        if slows && room == Some(0) {
             out.pause_sender(account.share_brake.until(now + Period::LONGEST));
         }
         if excess_records > 0 {
