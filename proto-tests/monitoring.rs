@@ -32,9 +32,10 @@ fn items<'v>(parent: &'v Value, key: &str) -> impl Iterator<Item = &'v Value> + 
 }
 
 /// The steps of config/access-logs.yaml, in a server that has met each trouble that a rule or a
-/// panel shows: a drop, a repair, a dead letter, and an output that is `down`.
+/// panel shows: an overflow, a drop, a repair, a dead letter, and an output that is `down`.
 fn troubled_server(cluster: &OpenSearch, down: &MockBulk) -> Server {
     let mut steps = vec![
+        json!({ "name": "few", "volume": { "max_series": 1 } }),
         json!({ "match": "late", "to": ["down"] }),
         json!({ "match": "odd", "to": ["strict"] }),
         json!({ "grep": { "drop": { "field": "level", "equals": "debug" } } }),

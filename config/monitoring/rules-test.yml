@@ -15,11 +15,12 @@ tests:
       - { series: 'logweir_stream_records_total{job="w", namespace="slump"}', values: 0+6000x420 2520060+60x119 }
       - { series: 'logweir_stream_records_total{job="w", namespace="silent"}', values: 0+600x420 252000x60 stale }
       - { series: 'logweir_stream_records_total{job="w", namespace="batch"}', values: _x300 0+600x120 72000x60 }
-      - { series: 'logweir_stream_records_total{job="w", overflow="true"}', values: 0+600x420 252000x119 }
+      - { series: 'logweir_stream_records_total{job="w", step="once", overflow="true"}', values: 0+600x30 18000x500 }
       # Its senders move to another replica, which is no change.
       - { series: 'logweir_stream_records_total{job="w", instance="a", namespace="moved"}', values: 0+600x420 stale }
       - { series: 'logweir_stream_records_total{job="w", instance="b", namespace="moved"}', values: _x420 0+600x120 }
       # Nothing of this job is scraped any more, which says nothing about its streams.
+      - { series: 'logweir_build_info{job="gone", instance="a"}', values: 1x420 stale }
       - { series: 'logweir_stream_records_total{job="gone", namespace="shop"}', values: 0+600x420 stale }
     promql_expr_test:
       # Neither the start of the rules nor the steady hours raise anything.
@@ -31,6 +32,13 @@ tests:
           - value: 1
             labels: ALERTS{alertname="LogweirStreamSilent", alertstate="firing", severity="warning", job="w", namespace="silent"}
     alert_rule_test:
+      - alertname: LogweirGone
+        eval_time: 450m
+        exp_alerts:
+          - exp_labels: { severity: critical, job: gone }
+            exp_annotations:
+              summary: The job gone has no replica left.
+              action: Find out why its pods are gone, or why Prometheus does not find them.
       - alertname: LogweirStreamSurge
         eval_time: 450m
         exp_alerts:
@@ -56,6 +64,53 @@ tests:
             exp_annotations:
               summary: A stream that always logs has gone silent.
               action: Check that its pods run, and that their node agents reach logweir.
+
+  - name: two replicas, of which b overflows, and changes after seven hours
+    interval: 1m
+    input_series:
+      - { series: 'logweir_build_info{job="w", instance="a"}', values: 1x460 }
+      - { series: 'logweir_stream_records_total{job="w", instance="b", step="v", overflow="true"}', values: 0+600x460 }
+      - { series: 'logweir_stream_records_total{job="w", instance="b", step="v", tag="displaced"}', values: 0+600x420 stale }
+      # It leaves an idle series behind, and gets none on b.
+      - { series: 'logweir_stream_records_total{job="w", instance="a", step="v", tag="moved"}', values: 0+600x420 252000x40 }
+      # Most of it was on b, where it loses its series.
+      - { series: 'logweir_stream_records_total{job="w", instance="a", step="v", tag="split"}', values: 0+60x460 }
+      - { series: 'logweir_stream_records_total{job="w", instance="b", step="v", tag="split"}', values: 0+6000x420 stale }
+      - { series: 'logweir_stream_records_total{job="w", instance="b", step="v", tag="restarted"}', values: 0+600x420 stale _x3 0+600x36 }
+      - { series: 'logweir_stream_records_total{job="w", instance="b", step="v", tag="silent"}', values: 0+600x420 252000x40 }
+      # Its replica is not reached, which is another alert.
+      - { series: 'logweir_build_info{job="cut", instance="a"}', values: 1x460 }
+      - { series: 'up{job="cut", instance="b"}', values: 1x420 0x40 }
+      - { series: 'logweir_stream_records_total{job="cut", instance="b", step="v", tag="unseen"}', values: 0+600x420 stale }
+    promql_expr_test:
+      - expr: count by (alertname, tag) (ALERTS{alertname=~"LogweirStream.*"})
+        eval_time: 450m
+        exp_samples: [{ value: 1, labels: '{alertname="LogweirStreamSilent", tag="silent"}' }]
+    alert_rule_test:
+      - alertname: LogweirTooManyStreams
+        eval_time: 450m
+        exp_alerts:
+          - exp_labels: { severity: info, job: w, step: v }
+            exp_annotations:
+              summary: v has streams without a series, whose silence goes unnoticed.
+              action: Raise its max_series, or give it labels with fewer values.
+
+  - name: what happens each day at hour 8 is news only once
+    interval: 1m
+    input_series:
+      - { series: 'logweir_build_info{job="w"}', values: 1x1960 }
+      - { series: 'logweir_stream_bytes_total{job="w", tag="backup"}', values: 0x479 0+60e6x39 2340e6x1399 2340e6+60e6x39 }
+      - { series: 'logweir_stream_records_total{job="w", tag="pause"}', values: 0+600x479 288000x39 288000+600x1399 1128000x39 }
+      # After days off, it starts at hour 22 and stops at hour 32.
+      - { series: 'logweir_stream_records_total{job="w", tag="office"}', values: _x1320 0+600x599 360000x39 }
+      - { series: 'logweir_stream_records_total{job="w", tag="silent"}', values: 0+600x1919 1152000x39 }
+    promql_expr_test:
+      - expr: count by (tag) (ALERTS{alertstate="firing"})
+        eval_time: 510m
+        exp_samples: [{ value: 1, labels: '{tag="backup"}' }, { value: 1, labels: '{tag="pause"}' }]
+      - expr: count by (tag) (count_over_time(ALERTS{alertstate="firing"}[12h]))
+        eval_time: 1955m
+        exp_samples: [{ value: 1, labels: '{tag="silent"}' }]
 
   - name: a share of 5xx that rises, one that is always high, and one of few requests
     interval: 1m

@@ -7,9 +7,15 @@ groups:
     interval: 1m
     rules:
       - record: logweir:stream_records:rate5m
-        expr: sum without (instance, pod) (rate(logweir_stream_records_total{overflow!="displaced"}[5m]))
+        expr: sum without (instance, pod) (rate(logweir_stream_records_total{overflow=~"|true"}[5m]))
       - record: logweir:stream_bytes:rate5m
-        expr: sum without (instance, pod) (rate(logweir_stream_bytes_total{overflow!="displaced"}[5m]))
+        expr: sum without (instance, pod) (rate(logweir_stream_bytes_total{overflow=~"|true"}[5m]))
+
+      - record: logweir:replicas:count
+        expr: count by (job) (logweir_build_info)
+      # On these replicas, a stream without a series may be logging all the same.
+      - record: logweir:overflow_records:rate5m
+        expr: rate(logweir_stream_records_total{overflow="true"}[5m]) > 0
 
       # http_responses_total comes from config/access-logs.yaml.
       - record: logweir:http_responses:rate5m
@@ -34,23 +40,46 @@ groups:
     rules:
       - record: logweir:stream_bytes:usual_high
         expr: quantile_over_time(0.95, logweir:stream_bytes:rate5m[1d] offset 1h)
-      # A stream that has lived under six hours may well be a job that ends.
+      # A stream that was not there all day may well be a job that ends, or keep office hours.
       - record: logweir:stream_records:usual_low
         expr: |
           quantile_over_time(0.05, logweir:stream_records:rate5m{overflow=""}[1d] offset 1h)
           and logweir:stream_records:rate5m offset 6h
+          and (
+            count_over_time(logweir:stream_records:rate5m[1d] offset 1h)
+            > on (job) group_left 0.97 * count_over_time(logweir:replicas:count[1d] offset 1h)
+          )
       - record: logweir:http_5xx:usual_ratio
         expr: quantile_over_time(0.5, logweir:http_5xx:ratio_rate5m[1d] offset 1h)
 
   - name: logweir-streams
     interval: 1m
     rules:
-      # A stream without a past counts too, once any stream has one.
+      # That of the streams whose traffic is all in sight: each replica answers, and those that
+      # overflow have a series for the stream.
+      - record: logweir:stream_records:expected_low
+        expr: |
+          (
+            logweir:stream_records:usual_low unless on (job, step) logweir:overflow_records:rate5m
+            or logweir:stream_records:usual_low and (
+              count without (instance, pod) (
+                logweir_stream_records_total{overflow=""}
+                and on (job, instance, step) logweir:overflow_records:rate5m
+              ) == on (job, step) group_left count by (job, step) (logweir:overflow_records:rate5m)
+            )
+          )
+          and on (job) logweir:replicas:count
+          unless on (job) up == 0
+
+      # A stream without a past counts too, once any stream has one. What happened at this time
+      # yesterday or a week ago, such as a nightly job, is no news here or in the next two alerts.
       - alert: LogweirStreamSurge
         expr: |
           (logweir:stream_bytes:rate5m > 50e3)
           and on (job) logweir:stream_bytes:usual_high
           unless logweir:stream_bytes:rate5m <= 3 * logweir:stream_bytes:usual_high
+          unless logweir:stream_bytes:rate5m <= 3 * max_over_time(logweir:stream_bytes:rate5m[2h] offset 23h)
+          unless logweir:stream_bytes:rate5m <= 3 * max_over_time(logweir:stream_bytes:rate5m[2h] offset 167h)
         for: 10m
         labels: { severity: warning }
         annotations:
@@ -58,7 +87,10 @@ groups:
           action: See what it logs, and tell its owner.
 
       - alert: LogweirStreamSlump
-        expr: (logweir:stream_records:rate5m > 0) < (logweir:stream_records:usual_low > 1) / 4
+        expr: |
+          (logweir:stream_records:rate5m > 0) < (logweir:stream_records:expected_low > 1) / 4
+          unless logweir:stream_records:rate5m >= min_over_time(logweir:stream_records:rate5m[2h] offset 23h) / 4
+          unless logweir:stream_records:rate5m >= min_over_time(logweir:stream_records:rate5m[2h] offset 167h) / 4
         for: 15m
         labels: { severity: warning }
         annotations:
@@ -68,14 +100,23 @@ groups:
       # `unless` also covers a series that has expired, or has not come back after a restart.
       - alert: LogweirStreamSilent
         expr: |
-          (logweir:stream_records:usual_low > 0.01)
-          and on (job) logweir_build_info
+          logweir:stream_records:expected_low > 0.01
           unless logweir:stream_records:rate5m > 0
+          unless min_over_time(logweir:stream_records:rate5m[2h] offset 23h) == 0
+          unless min_over_time(logweir:stream_records:rate5m[2h] offset 167h) == 0
         for: 15m
         labels: { severity: warning }
         annotations:
           summary: A stream that always logs has gone silent.
           action: Check that its pods run, and that their node agents reach logweir.
+
+      - alert: LogweirTooManyStreams
+        expr: sum by (job, step) (logweir:overflow_records:rate5m)
+        for: 1h
+        labels: { severity: info }
+        annotations:
+          summary: "{{ $labels.step }} has streams without a series, whose silence goes unnoticed."
+          action: Raise its max_series, or give it labels with fewer values.
 
       - alert: LogweirServerErrorsRising
         expr: |
@@ -98,6 +139,15 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} does not answer."
           action: Read the end of its log. Its buffer is delivered when it starts again.
+
+      # A pod that is deleted or not ready may leave the targets, and is then not even down.
+      - alert: LogweirGone
+        expr: max_over_time(logweir:replicas:count[1d]) unless on (job) (up or logweir_build_info)
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: The job {{ $labels.job }} has no replica left.
+          action: Find out why its pods are gone, or why Prometheus does not find them.
 
       - alert: LogweirOutputDown
         expr: logweir_output_up == 0
