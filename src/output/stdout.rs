@@ -8,7 +8,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::lines::{self, FormatSettings, LineFormat};
+use super::lines::{self, FormatForms, FormatSettings, LineFormat};
 use super::{
     Answer, Cause, Commit, DocumentShape, DocumentWriter, Output, OutputContext, Pacing, Sink,
     TimeFormat,
@@ -33,6 +33,7 @@ pub struct Settings {
     #[serde(default)]
     bare: bool,
     /// In place of JSON documents, and of all other keys.
+    #[schemars(with = "Option<FormatForms>")]
     format: Option<FormatSettings>,
 }
 

@@ -100,7 +100,7 @@ struct TimeKeys {
     /// loses the digits past the microsecond; text and integers keep them. Default: `time`.
     field: Option<String>,
     /// One format, or several to try in turn: `iso8601`, `unix`, `unix_ms`, `unix_us`, `unix_ns`,
-    /// Ruby's notation, or one of those [below](parsing.md#other-time-formats). Default: `iso8601`.
+    /// Ruby's notation, or one of [the others](parsing.md#other-time-formats). Default: `iso8601`.
     format: Option<Vec<Spanned<String>>>,
     /// For times that state none: `UTC`, `local`, `+09:00` or `Asia/Tokyo`. Default: `UTC`.
     zone: Zone,

@@ -21,7 +21,7 @@ use self::append::Permissions;
 use self::parts::PartSettings;
 use self::path::PathTemplate;
 use self::sink::Files;
-use super::lines::{FormatSettings, LineFormat};
+use super::lines::{FormatForms, FormatSettings, LineFormat};
 use super::stdout::Layout;
 use super::{Compress, Output, OutputContext, Pacing, Partitions, Sink};
 use crate::event::{Batch, Features, Zone};
@@ -43,6 +43,7 @@ pub struct Settings {
     /// When `${part}` moves on.
     parts: Option<Spanned<PartSettings>>,
     /// Without one, each line is a [document](outputs.md#documents) as `stdout` prints it.
+    #[schemars(with = "Option<FormatForms>")]
     format: Option<FormatSettings>,
     /// Each append is a whole member, so the file can be read at any time.
     #[serde(default)]

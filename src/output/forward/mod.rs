@@ -30,7 +30,7 @@ use crate::settings::{Error, Node, Period, Result, Secret, Spanned};
 #[serde(deny_unknown_fields)]
 pub struct Settings {
     /// Each is an address, or a map.
-    #[schemars(with = "Vec<crate::settings::TextOr<ServerSettings>>")]
+    #[schemars(with = "Vec<crate::settings::schema::Either<Address, ServerSettings>>")]
     servers: Vec<Node>,
     /// A record is delivered when its ack arrives. Default: `true`.
     ack: Option<bool>,

@@ -12,6 +12,7 @@ use crate::event::{FieldPath, Time};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
+#[schemars(rename = "LineEncoding")]
 pub enum Encoding {
     #[default]
     Json,

@@ -20,6 +20,8 @@ const RFC_3339: &str = "%Y-%m-%dT%H:%M:%S.%N%:z";
 
 /// The name of an encoding, or all the settings.
 pub type FormatSettings = Spanned<TextOr<Settings>>;
+/// The same for the schema, which knows the names.
+pub type FormatForms = crate::settings::schema::Either<Encoding, Settings>;
 
 /// How a record is written as [a line](lines.md). As text, it is the value of `record`.
 #[derive(Default, Deserialize, JsonSchema)]

@@ -14,7 +14,7 @@ use serde::Deserialize;
 
 use self::labels::Labels;
 use self::push::Push;
-use super::lines::{FormatSettings, LineFormat};
+use super::lines::{FormatForms, FormatSettings, LineFormat};
 use super::{Compress, Output, OutputContext, Pacing, Partitions, Sink};
 use crate::event::{Batch, Features, FieldPath, Template};
 use crate::net::ConnectorTls;
@@ -54,6 +54,7 @@ pub struct Settings {
     #[serde(default)]
     remove: Vec<FieldPath>,
     /// How a record becomes a line. Default: `json`.
+    #[schemars(with = "Option<FormatForms>")]
     format: Option<FormatSettings>,
     /// For basic authentication.
     username: Option<Secret>,

@@ -84,7 +84,7 @@ pub struct Settings {
     /// `time_key_zone`. Default: `UTC`.
     time_zone: Option<Spanned<String>>,
     /// The time that dates the name. `plausible` is the record's,
-    /// [unless its clock is wrong](opensearch.md#names).
+    /// [unless that is far off](opensearch.md#names).
     #[serde(default)]
     index_time: IndexTime,
     /// Dates the name by the start of a slice of this length, such as `6h`.

@@ -204,6 +204,12 @@ impl<'s> Reference<'s> {
         }
     }
 
+    /// That of a list's items or a map's members.
+    fn inner_name(&self, schema: &'s Value) -> String {
+        let name = self.type_name(schema);
+        if name.contains(" or ") { format!("({name})") } else { name }
+    }
+
     fn type_names(&self, schema: &'s Value) -> Vec<String> {
         if let Some(title) = schema["title"].as_str() {
             return vec![if self.has_section(schema) { link(title, title) } else { title.into() }];
@@ -216,8 +222,8 @@ impl<'s> Reference<'s> {
             None => return alternatives(schema).flat_map(|form| self.type_names(form)).collect(),
             Some(_) if choices.clone().next().is_some() => return choices.map(code).collect(),
             Some("string") => "text".to_owned(),
-            Some("array") => format!("list of {}", self.type_name(&schema["items"])),
-            Some("object") => match self.type_name(&schema["additionalProperties"]).as_str() {
+            Some("array") => format!("list of {}", self.inner_name(&schema["items"])),
+            Some("object") => match self.inner_name(&schema["additionalProperties"]).as_str() {
                 "anything" | "map" => "map".to_owned(),
                 member => format!("map of {member}"),
             },
