@@ -27,6 +27,7 @@ mod otlp;
 mod outputs;
 mod reload;
 mod routes;
+mod schema;
 mod shutdown;
 mod soak;
 mod status_page;

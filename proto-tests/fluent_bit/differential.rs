@@ -10,7 +10,8 @@ const INPUT: &str = "name forward, listen 127.0.0.1, port ${INPUT_PORT}";
 const OUTPUT: &str = "name opensearch, match *, host 127.0.0.1, port ${SINK_PORT}, logstash_format on, \
     time_key_nanos on, include_tag_key on, tag_key tag, suppress_type_name on";
 
-const FLUENT_BIT: Tool = Tool { folder: "fluent_bit", recording: "fluent-bit.jsonl", main_file };
+pub const FLUENT_BIT: Tool =
+    Tool { folder: "fluent_bit", recording: "fluent-bit.jsonl", main_file };
 
 fn main_file(case: &Path) -> (&'static str, String) {
     let is_yaml = case.join("pipeline.yaml").exists();

@@ -1,6 +1,6 @@
 //! Fluent Bit's files.
 
-mod differential;
+pub mod differential;
 mod groups;
 mod loading;
 mod log_to_metrics;

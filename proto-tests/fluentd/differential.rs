@@ -28,7 +28,7 @@ include_tag_key true
 </buffer>
 "##;
 
-const FLUENTD: Tool = Tool { folder: "fluentd", recording: "fluentd.jsonl", main_file };
+pub const FLUENTD: Tool = Tool { folder: "fluentd", recording: "fluentd.jsonl", main_file };
 
 fn main_file(case: &Path) -> (&'static str, String) {
     let mut text = std::fs::read_to_string(case.join("pipeline.conf")).unwrap();

@@ -1,7 +1,7 @@
 //! Fluentd's files, flags and metrics.
 
 mod command_line;
-mod differential;
+pub mod differential;
 mod failures;
 mod filters;
 mod loading;

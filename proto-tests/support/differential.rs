@@ -50,12 +50,18 @@ impl Tool {
     pub fn check_logweir_after_convert(&self) {
         self.for_each_case(|case| {
             let mut bench = Bench::new(self, case);
-            let converted =
-                run(bench.command(logweir()).args(["convert", bench.file]), "").expect_success();
+            let converted = bench.converted();
             bench.file = "converted.yaml";
             std::fs::write(bench.folder.path().join(bench.file), converted).unwrap();
             self.through_logweir(case, &bench)
         });
+    }
+
+    /// Each case's name, and what `convert` prints for it.
+    pub fn converted(&self) -> Vec<(String, String)> {
+        let convert =
+            |case: &PathBuf| (case.display().to_string(), Bench::new(self, case).converted());
+        self.cases().iter().map(convert).collect()
     }
 
     /// `program` may change the copy of the case that it is given.
@@ -167,6 +173,10 @@ impl Bench {
             .env("SINK_PORT", self.sink.url.rsplit(':').next().unwrap())
             .env("TZ", "UTC");
         command
+    }
+
+    fn converted(&self) -> String {
+        run(self.command(logweir()).args(["convert", self.file]), "").expect_success()
     }
 
     /// Runs the program until `is_done` with the count of documents, and the time since the last.

@@ -8,6 +8,8 @@ source scripts/lib/opensearch.sh
 
 python_clients=(
   fluent-logger==0.11.1
+  jsonschema==4.26.0
+  ruamel.yaml==0.19.1
   opentelemetry-sdk==1.46.2
   opentelemetry-exporter-otlp-proto-http==1.46.2
 )

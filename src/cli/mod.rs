@@ -67,15 +67,20 @@ struct Place {
 enum Command {
     /// Load and compile a configuration, without opening any port or the data directory
     Check {
+        /// logweir's YAML, or a Fluentd or Fluent Bit file [default: that of --config]
         file: Option<PathBuf>,
         /// Also print the steps and outputs that records with this tag can meet
         #[arg(long, value_parser = tag)]
         tag: Option<Tag>,
     },
     /// Print a Fluentd or Fluent Bit configuration as logweir's YAML
-    Convert { file: PathBuf },
+    Convert {
+        /// A fluent.conf, or Fluent Bit's classic or YAML file
+        file: PathBuf,
+    },
     /// Run a configuration's own tests, without any network
     Test {
+        /// Test files, each of which names its configuration
         #[arg(required = true)]
         files: Vec<PathBuf>,
     },
@@ -94,7 +99,7 @@ enum Command {
     /// See, replay or delete the records that were refused
     #[command(subcommand)]
     DeadLetters(dead_letters::Command),
-    /// See, check or delete the records in a data directory
+    /// See, check or delete the records in a data directory, or import Fluentd's
     #[command(subcommand)]
     Buffer(buffer::Command),
     /// Deliver what a data directory holds, and exit
