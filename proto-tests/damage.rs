@@ -58,6 +58,8 @@ fn a_flipped_bit_costs_one_frame_which_is_counted_and_set_aside() {
         for unit in ["frames", "records"] {
             assert_eq!(backlog.server.metric(&format!("logweir_queue_damaged_{unit}_total")), 1);
         }
+        let log = backlog.server.log();
+        assert!(log.contains("were set aside") && log.contains("logweir buffer verify"), "{log}");
         let files = backlog.server.data_dir().join("damaged").read_dir().unwrap();
         let kept: Vec<_> = files.map(|file| std::fs::read(file.unwrap().path()).unwrap()).collect();
         assert_eq!(kept, [&backlog.bytes[fifth]]);

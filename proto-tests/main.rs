@@ -25,6 +25,7 @@ mod monitoring;
 mod opensearch;
 mod otlp;
 mod outputs;
+mod own_log;
 mod reload;
 mod routes;
 mod schema;

@@ -312,7 +312,7 @@ fn the_own_log_does_not_feed_itself() {
     server.stop();
     let records = from_json_lines(&server.take_output());
     assert_eq!(records.last().unwrap()["message"], "stopping");
-    assert!(records.iter().all(|record| record.get("print").is_none()));
+    assert!(records.iter().all(|record| record.get("text").is_none()));
 }
 
 #[test]

@@ -99,7 +99,11 @@ fn a_refused_request_stores_nothing_and_a_bad_record_harms_only_itself() {
     let documents = server.printed();
     assert_eq!(numbers(&documents), [0]);
     assert!(!(server.log() + &documents[0].to_string()).contains("private"));
-    server.expect_rejected_record("http", "malformed", "dead letter: the record is not a map");
+    server.expect_rejected_record(
+        "http",
+        "malformed",
+        r#""malformed" error="the record is not a map"#,
+    );
 }
 
 #[test]

@@ -85,9 +85,8 @@ fn a_running_server_reports_chunks_and_takes_each_to_its_output_past_the_filters
     ];
     let server = Server::on_text(folder_with(&[]), &config.concat());
     assert!(
-        server
-            .log()
-            .contains(&format!("logweir buffer import {}/a output=\"a\" chunks=3", root.display())),
+        server.log().contains(&format!("logweir buffer import {}/a\"", root.display()))
+            && server.log().contains("output=\"a\" chunks=3"),
         "{}",
         server.log()
     );

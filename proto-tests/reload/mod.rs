@@ -100,7 +100,7 @@ fn with_the_sink_down_and_senders_paused_the_last_good_file_wins() {
     server.rewrite(json!({ "routes": { "main": [{ "to": "nowhere" }] } }));
     server.signal(Signal::HUP);
     server.await_metric("logweir_config_current", 0);
-    assert!(server.log().contains("there is no output or route \"nowhere\""));
+    assert!(server.log().contains(r#"there is no output or route \"nowhere\""#));
     assert_eq!(server.metric("logweir_input_paused_connections"), 1);
 
     mock.take_requests();

@@ -54,7 +54,7 @@ fn the_log_names_line_and_tag_and_is_not_flooded() {
     let log = server.log();
     assert!(log.contains(r#"at="main.lua:2" tag="app" text="saw 0""#), "{log}");
     assert!(log.contains(r#"at="main.lua:3" tag="app" reason="script_error""#), "{log}");
-    assert_eq!(log.matches("a script ").count(), 6, "{log}");
+    assert_eq!(log.matches("a script ").count(), 4, "{log}");
     assert!(!log.contains("card 4115111"), "{log}");
 }
 

@@ -7,7 +7,7 @@ impl Server {
     /// The one refusal so far is counted, and logged with its peer and cause.
     #[track_caller]
     pub fn expect_refusal(&self, input: &str, reason: &str, cause: &str) {
-        let line = self.await_log_line("refused: ");
+        let line = self.await_log_line("was refused");
         assert!(line.contains(cause) && line.contains("peer=127.0.0.1:"), "{line}");
         assert!(!line.contains(self.address(input)), "the peer is the server itself: {line}");
         let selector = format!("logweir_input_refusals_total{{input={input:?},reason={reason:?}}}");

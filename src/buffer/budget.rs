@@ -26,8 +26,10 @@ pub enum Level {
     Failing,
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Default)]
 struct Usage {
+    /// Of its main queue, for the log.
+    name: Option<Arc<str>>,
     bytes: u64,
     quota: Option<u64>,
     /// Unlike a quota, it gives no claim to room.
@@ -38,6 +40,27 @@ struct Usage {
 }
 
 impl Usage {
+    /// A failing disk is the writer's to report.
+    fn log_change(&self, before: Level) {
+        let Some(queue) = self.name.as_deref() else { return };
+        match (before, self.level) {
+            (_, Level::Full) if self.quota.is_some() => tracing::warn!(
+                queue,
+                advice = "replay or purge them with `logweir dead-letters`",
+                "the dead letters have filled their room; none is lost, and what could add to them waits"
+            ),
+            (_, Level::Full) => tracing::warn!(
+                queue,
+                advice = "mend the destination, or raise buffer.max_size; `logweir top` shows who sends most",
+                "a queue is full; its senders wait, and records are dropped only if when_full says so"
+            ),
+            (Level::Full, Level::Open) => {
+                tracing::info!(target: crate::logging::RECOVERY, queue, "a queue has room again")
+            }
+            _ => {}
+        }
+    }
+
     /// What it takes from the pool.
     fn excess(&self, share: u64) -> u64 {
         if self.is_exempt { 0 } else { self.bytes.saturating_sub(self.quota.unwrap_or(share)) }
@@ -129,7 +152,11 @@ impl Budget {
                 true if usage.quota.is_some() || pooled >= pool => Level::Full,
                 _ => Level::Open,
             };
-            changed |= std::mem::replace(&mut usage.level, level) != level;
+            let before = std::mem::replace(&mut usage.level, level);
+            if before != level {
+                changed = true;
+                usage.log_change(before);
+            }
         }
         if changed {
             self.pressure
@@ -147,6 +174,11 @@ pub struct Account {
 }
 
 impl Account {
+    /// The first name stays.
+    pub fn name(&self, name: &str) {
+        self.budget.accounts.lock()[self.index].name.get_or_insert_with(|| name.into());
+    }
+
     pub fn level(&self) -> Level {
         self.budget.accounts.lock()[self.index].level
     }
@@ -176,11 +208,12 @@ impl Account {
     /// Its usage, and the most bytes that it can have now.
     fn room(&self) -> (Usage, u64) {
         let (accounts, share) = (self.budget.accounts.lock(), self.budget.share());
-        let own = accounts[self.index];
+        let own = accounts[self.index].clone();
         let others =
             accounts.iter().map(|usage| usage.excess(share)).sum::<u64>() - own.excess(share);
         let room = own.quota.unwrap_or(share + self.budget.pool().saturating_sub(others));
-        (own, room.min(own.cap.unwrap_or(u64::MAX)))
+        let room = room.min(own.cap.unwrap_or(u64::MAX));
+        (own, room)
     }
 
     /// An exempt account is never full, and takes nothing from the others.

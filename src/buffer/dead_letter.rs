@@ -28,6 +28,10 @@ pub struct DeadLetter {
 }
 
 impl DeadLetter {
+    /// For the log.
+    pub const ADVICE: &str =
+        "`logweir dead-letters show` has the cause; mend it, and run `logweir dead-letters replay`";
+
     const MAX_DETAIL_BYTES: usize = 2048;
 
     pub fn new(kind: &str, at: &str, reason: &str, detail: &str) -> Self {

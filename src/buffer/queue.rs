@@ -158,7 +158,7 @@ impl Queue {
             )
             .set(survey.unknown.len() as i64);
         for &(id, version) in &survey.unknown {
-            tracing::warn!(file = ?folder.path_of(id), version, "unknown format version; the file stays as it is for the logweir that wrote it");
+            tracing::warn!(file = %folder.path_of(id).display(), version, advice = "run the logweir that wrote it to deliver its records", "a file is of an unknown format version, and stays as it is");
         }
         let start = survey.cursor.position;
         let queue = Self {
@@ -415,13 +415,15 @@ impl Queue {
     pub(super) fn report_damage(&self, id: ChunkId, range: Range<u64>, records: u64) {
         self.gauges.damaged_frames.inc();
         self.gauges.damaged_records.inc_by(records);
-        let file = self.folder.path_of(id);
+        let (queue, path) = (self.name(), self.folder.path_of(id));
+        let (file, offset, bytes) = (path.display(), range.start, range.end - range.start);
+        let advice = "check the disk, and run `logweir buffer verify`";
         match self.folder.set_aside(id, range.clone()) {
             Ok(copy) => {
-                tracing::error!(?file, ?range, records, ?copy, "damaged bytes were set aside")
+                tracing::error!(queue, %file, offset, bytes, records, copy = %copy.display(), advice, "damaged bytes were set aside; their records are not delivered, and all others are")
             }
             Err(error) => {
-                tracing::error!(?file, ?range, records, %error, "damaged bytes were skipped, and could not be copied")
+                tracing::error!(queue, %file, offset, bytes, records, %error, advice, "damaged bytes were skipped, and could not be copied; their records are lost, and all others are delivered")
             }
         }
     }

@@ -9,7 +9,7 @@ use super::chunk::{ChunkFile, ChunkId, Extent, FRAME_HEADER_BYTES, FrameAt};
 use super::fs::Access;
 use super::queue::{Chunk, Phase};
 use super::{Frame, Queue};
-use crate::metrics::{Counter, Histogram, Metrics, Throttle};
+use crate::metrics::{Counter, Histogram, Metrics};
 
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(250);
 
@@ -23,7 +23,6 @@ pub struct Writer {
     failing: bool,
     sync_seconds: Histogram,
     failures: Counter,
-    log: Throttle,
 }
 
 impl Writer {
@@ -43,7 +42,6 @@ impl Writer {
             queue,
             active: None,
             failing: false,
-            log: Throttle::default(),
         }
     }
 
@@ -51,9 +49,7 @@ impl Writer {
     pub fn run(mut self) {
         while self.wait_until_due() {
             if let Err(error) = self.flush() {
-                if self.log.allows() {
-                    tracing::error!(queue = self.queue.name(), %error, "cannot write to the buffer; senders wait until the disk takes data again");
-                }
+                tracing::error!(queue = self.queue.name(), %error, advice = "free space on the data directory's disk, or repair it", "cannot write to the buffer; nothing is acked, and senders wait until the disk takes data again");
                 std::thread::sleep(PAUSE_AFTER_FAILURE);
             }
         }
@@ -96,6 +92,9 @@ impl Writer {
         if written.is_err() != self.failing {
             self.failing = written.is_err();
             queue.account.set_failing(self.failing);
+            if !self.failing {
+                tracing::info!(target: crate::logging::RECOVERY, queue = queue.name(), "the disk takes data again");
+            }
         }
 
         let mut state = queue.state.lock();

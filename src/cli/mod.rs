@@ -153,31 +153,21 @@ pub fn main(registry: &Registry) -> ExitCode {
             wrong_usage(&format!("{flag} is for running the server"));
         }
     }
-    let (log, has_file) = (arguments.log_settings(), arguments.server.log.is_some());
+    let log = arguments.log_settings();
     let outcome = logging::start(arguments.server.log.as_deref())
         .map_err(Into::into)
         .and_then(|()| carry_out(arguments, &ignored, registry));
-    match outcome {
-        Ok(()) => ExitCode::SUCCESS,
-        // A reader such as `head` has seen enough.
-        Err(error)
-            if error
-                .downcast_ref()
-                .is_some_and(|error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe) =>
-        {
-            ExitCode::SUCCESS
-        }
-        Err(error) => {
-            if !logging::is_configured() {
-                logging::configure(log);
-            }
-            if has_file {
-                tracing::error!("{error}");
-            }
-            eprintln!("error: {error}");
-            ExitCode::FAILURE
-        }
+    // A reader such as `head` has seen enough.
+    let failure = outcome.err().filter(|error| {
+        error
+            .downcast_ref()
+            .is_none_or(|error: &io::Error| error.kind() != io::ErrorKind::BrokenPipe)
+    });
+    if !logging::is_configured() {
+        logging::configure(log);
     }
+    logging::finish(failure.as_ref().map(|error| error as _));
+    if failure.is_some() { ExitCode::FAILURE } else { ExitCode::SUCCESS }
 }
 
 fn carry_out(arguments: Arguments, ignored: &[String], registry: &Registry) -> Result {
@@ -190,7 +180,10 @@ fn carry_out(arguments: Arguments, ignored: &[String], registry: &Registry) -> R
         logging::configure(log);
     }
     if !ignored.is_empty() {
-        tracing::info!("these flags tune Fluentd, and have no effect here: {}", ignored.join(", "));
+        tracing::info!(
+            flags = ignored.join(", "),
+            "these flags tune Fluentd, and have no effect here"
+        );
     }
     // Where this is refused, the listeners take fewer connections.
     let limit = getrlimit(Resource::Nofile);

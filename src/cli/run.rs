@@ -69,6 +69,7 @@ fn serve(
     registry: &Registry,
     ready: &mut dyn FnMut() -> io::Result<()>,
 ) -> Result {
+    logging::expect_traffic()?;
     let mut signals = signals::listen()?;
     let read = || -> Result<Config> {
         let mut config = place.load()?;
@@ -105,6 +106,7 @@ fn serve(
 }
 
 pub fn block_on<T>(workers: usize, work: impl Future<Output = io::Result<T>>) -> Result<T> {
+    logging::expect_traffic()?;
     // Sockets are the smaller part of the work.
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(workers.div_ceil(2))

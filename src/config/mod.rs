@@ -19,6 +19,7 @@ pub use model::{
 };
 
 use self::yaml::Repeats;
+use crate::logging::ON_REQUEST;
 use crate::settings::{Content, Error, Node, Result, Secret, read_text};
 
 /// What runs when no file is given.
@@ -63,8 +64,16 @@ fn import(path: &Path, text: &str, purpose: Purpose) -> Result<Option<Lowered>> 
     } else {
         return Ok(None);
     };
-    lowered.remarks.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-    lowered.remarks.notices.iter().for_each(|notice| tracing::info!("{notice}"));
+    lowered
+        .remarks
+        .warnings
+        .iter()
+        .for_each(|warning| tracing::warn!(target: ON_REQUEST, "{warning}"));
+    lowered
+        .remarks
+        .notices
+        .iter()
+        .for_each(|notice| tracing::info!(target: ON_REQUEST, "{notice}"));
     Ok(Some(lowered))
 }
 

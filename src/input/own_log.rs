@@ -1,7 +1,7 @@
 //! logweir's own log as records.
 //!
 //! It cannot feed itself: what is logged while its records are routed does not come back, and the
-//! warnings of deliveries are throttled. The log never waits for it, so lines can be skipped.
+//! warnings of deliveries are held back when they repeat. The log never waits for it, so lines can be skipped.
 
 use std::io;
 use std::time::Duration;

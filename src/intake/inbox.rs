@@ -26,7 +26,6 @@ use tokio::time::Instant;
 use twox_hash::XxHash3_128;
 
 use crate::event::MAX_TAG_BYTES;
-use crate::metrics::Throttle;
 
 /// Covers the longest tag and the headers before it, so that admission never needs a grant.
 const FREE_READ: usize = MAX_TAG_BYTES + 16;
@@ -46,7 +45,6 @@ pub struct Memory {
     slots: Arc<Semaphore>,
     largest_grant: usize,
     spool_folder: PathBuf,
-    log: Throttle,
 }
 
 impl Memory {
@@ -57,7 +55,6 @@ impl Memory {
             slots: Arc::new(Semaphore::new(SMALL_SLOTS)),
             largest_grant: bytes.min(LARGEST_GRANT),
             spool_folder,
-            log: Throttle::default(),
         }
     }
 }
@@ -239,10 +236,9 @@ impl Inbox {
             match tokio::task::spawn_blocking(write).await.unwrap_or_else(|error| Err(error.into()))
             {
                 Ok(file) => return self.spool = Some((file, offset + count)),
-                Err(error) if self.memory.log.allows() => {
-                    tracing::error!(%error, "cannot spool a frame to the data directory; its sender waits")
+                Err(error) => {
+                    tracing::error!(%error, advice = "free space on the data directory's disk, or repair it", "cannot spool a frame to the data directory; its sender waits")
                 }
-                Err(_) => {}
             }
             tokio::time::sleep(Duration::from_millis(250)).await;
         }

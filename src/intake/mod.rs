@@ -216,7 +216,7 @@ impl Hub {
                 old.holds.get(&Start { route, step }).zip(table.position_of(stage))
             {
                 if let Err(error) = holds.go_on_under(routes) {
-                    tracing::warn!(%error, "a crash would make dead letters of what is held now");
+                    tracing::warn!(%error, advice = "check the data directory's disk", "a crash would make dead letters of what is held now");
                 }
                 kept.insert(step, holds.clone());
             }

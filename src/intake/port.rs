@@ -6,14 +6,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
-use foldhash::HashMap;
-use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use super::pauses::{self, Pauses};
 use super::{Feed, Hub, Inbox};
 use crate::buffer::Ticket;
-use crate::metrics::{Counter, Histogram, Metrics, Throttle};
+use crate::metrics::{Counter, Histogram, Metrics};
 use crate::net::{Peer, Sockets};
 
 /// Tells an input from an earlier one of its name, whose connections are still ending.
@@ -47,14 +45,6 @@ pub(super) struct Entrance {
     pub unacked: Counter,
     pub bytes: Counter,
     ack_seconds: Histogram,
-    /// By reason, so that a frequent one does not hide the others.
-    logs: Mutex<HashMap<&'static str, Throttle>>,
-}
-
-impl Entrance {
-    pub fn may_log(&self, reason: &'static str) -> bool {
-        self.logs.lock().entry(reason).or_default().allows()
-    }
 }
 
 pub(super) fn records_counter(metrics: &Metrics, input: &str) -> Counter {
@@ -96,7 +86,7 @@ impl Port {
                 "Time from a whole frame to its being synced.",
                 labels,
             ),
-            logs: Mutex::default(),
+
             hub,
         };
         Self(Arc::new(entrance), sockets)
@@ -202,9 +192,22 @@ impl Port {
                 labels,
             )
             .inc();
-        if self.0.may_log(reason) {
-            tracing::warn!(input = self.name(), %peer, "refused: {cause}");
+        tracing::warn!(input = self.name(), %peer, reason, error = %cause, advice = advice_on(reason), "a sender was refused; what was refused is neither stored nor acked");
+    }
+}
+
+fn advice_on(refusal: &str) -> &'static str {
+    match refusal {
+        "tls" => "check that both sides have TLS on, and trust each other's certificates",
+        "handshake" => {
+            "give the sender this input's shared key, and its user and password if it has any"
         }
+        "unauthorized" => "give the sender this input's token, or allow its address",
+        "too_large" => "make the sender send less at once, or raise the input's limit",
+        "buffer_full" => "see the warning about the full queue",
+        "unavailable" => "see the errors before this line",
+        "cut_short" | "idle" => "check the sender's log, and the network between",
+        _ => "if the peer is one of your senders, check its protocol and port",
     }
 }
 

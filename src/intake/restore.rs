@@ -142,7 +142,8 @@ impl<'h> Journal<'h> {
             tracing::warn!(
                 step,
                 records,
-                "the routes have changed, so what the step held became dead letters; `logweir dead-letters replay --step` sends them on"
+                advice = "`logweir dead-letters replay --step` sends them on",
+                "the routes have changed, so what the step held became dead letters"
             );
         }
         self.lease.finish(Some(&self.last_turn.to_le_bytes()))

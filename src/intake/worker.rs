@@ -213,7 +213,7 @@ impl Worker {
             .for_each(|(_, replaced)| replaced.release());
         for holds in shared.holds.values() {
             if let Err(error) = holds.sweep(is_last) {
-                tracing::error!(%error, "cannot remove joined records from the buffer; they may be repeated after a restart");
+                tracing::error!(%error, advice = "check the data directory's disk", "cannot remove joined records from the buffer; they may be repeated after a restart");
             }
         }
     }
@@ -386,16 +386,7 @@ impl Feed<'_> {
     /// Makes a dead letter of something that should have been a record.
     pub fn reject(&mut self, tag: &Tag, raw: &[u8], reason: &'static str, detail: impl ToString) {
         let letter = DeadLetter::new("input", &self.entrance.name, reason, &detail.to_string());
-        if self.entrance.may_log(reason) {
-            tracing::warn!(
-                input = letter.at,
-                peer = %self.peer,
-                reason,
-                ?tag,
-                "an entry became a dead letter: {}",
-                letter.detail
-            );
-        }
+        tracing::warn!(input = letter.at, peer = %self.peer, tag = &**tag, reason, error = letter.detail, advice = "`logweir dead-letters show` has the entry; mend its sender", "an entry became a dead letter");
         let batch = rejected_entry(tag, raw, self.now);
         self.receive(batch, |worker, batch| worker.packer.dead_letter(&letter, &batch));
     }

@@ -5,7 +5,6 @@ mod defined;
 mod series;
 mod share;
 mod streams;
-mod throttle;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -21,7 +20,6 @@ pub use custom::{CustomMetric, Definition, Kind, label_text};
 pub use series::{LabelName, LabelValues, Limits};
 pub use share::{Claim, Owner, Owners, Share};
 pub use streams::{Fate, Reader, Shares, StreamFigures, StreamTable, Volume, seconds_since_1970};
-pub use throttle::Throttle;
 
 pub type Labels<'a> = &'a [(&'static str, &'a str)];
 

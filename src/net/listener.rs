@@ -21,7 +21,6 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::sockets::Open;
-use crate::metrics::Throttle;
 
 const ACCEPT_QUEUE: i32 = 4096;
 
@@ -228,8 +227,15 @@ impl Listener {
     {
         let slots = Arc::new(Semaphore::new(connection_limit(max_connections)));
         let connections = TaskTracker::new();
-        let log = Throttle::default();
+
         loop {
+            if slots.available_permits() == 0 {
+                tracing::warn!(
+                    address = %self.address,
+                    advice = "raise max_connections and the limit on open files, or add a replica",
+                    "a port is at its limit of connections; further senders wait"
+                );
+            }
             let next = async {
                 let slot = slots.clone().acquire_owned().await;
                 (slot, self.socket.accept().await)
@@ -241,9 +247,7 @@ impl Listener {
                     connections.spawn(handle(stream, peer).map(|()| drop(slot)));
                 }
                 Some((_, Err(error))) => {
-                    if log.allows() {
-                        tracing::warn!(address = %self.address, %error, "cannot accept a connection");
-                    }
+                    tracing::warn!(address = %self.address, %error, advice = "raise the limit on open files, or lower max_connections", "cannot accept a connection; its sender waits");
                     tokio::time::sleep(Duration::from_millis(50)).await;
                 }
                 None => break,

@@ -24,7 +24,7 @@ impl<T: Clone> Renewing<T> {
             match (self.make)() {
                 Ok(fresh) => *current = fresh,
                 Err(error) => {
-                    tracing::warn!(%error, "the TLS files that were read earlier stay in use")
+                    tracing::warn!(%error, advice = "mend the files before the old certificate expires", "the TLS files that were read earlier stay in use")
                 }
             }
         }

@@ -71,6 +71,11 @@ pub trait Sink: Send {
 
     /// The records of all commits so far have left the queue.
     fn lease_finished(&mut self) {}
+
+    /// What the log calls a partition. The key itself may hold credentials.
+    fn destination<'k>(&self, _partition: &'k str) -> Option<&'k str> {
+        None
+    }
 }
 
 /// The partition keys of a batch's records, as runs.

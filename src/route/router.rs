@@ -17,7 +17,7 @@ use twox_hash::XxHash3_64;
 use super::{Action, OnError, Point, RouteTable, StageStep, Target};
 use crate::buffer::DeadLetter;
 use crate::event::{Batch, Entry, Store, Tag};
-use crate::metrics::{Claim, Counter, Fate, Metrics, Shares, Throttle};
+use crate::metrics::{Claim, Counter, Fate, Metrics, Shares};
 use crate::stage::{Emitted, Emitter, Failure, Holding, Pause, Resume, Stage, Trail};
 
 /// How often a record may be given a new tag.
@@ -115,7 +115,6 @@ pub struct Router {
     plans: Vec<HashMap<Tag, Rc<[usize]>>>,
     counters: HashMap<(Start, &'static str, &'static str), Counter>,
     waiting: VecDeque<(Batch, Journey)>,
-    log: Throttle,
 }
 
 type Count = (&'static str, &'static str);
@@ -148,7 +147,6 @@ impl Router {
             plans,
             counters: HashMap::default(),
             waiting: VecDeque::new(),
-            log: Throttle::default(),
         }
     }
 
@@ -421,9 +419,13 @@ impl Router {
         destination: &mut dyn Destination,
     ) {
         let step = &self.table.routes[at.route].steps[at.step].name;
-        if self.log.allows() {
-            tracing::warn!(step, reason = failure.reason, tag = ?batch.tag, "records became dead letters; `logweir dead-letters show` has the details");
-        }
+        tracing::warn!(
+            step,
+            tag = &*batch.tag,
+            reason = failure.reason,
+            advice = DeadLetter::ADVICE,
+            "records became dead letters"
+        );
         let route_digest = Some(self.table.digest_text());
         destination.dead_letter(
             &DeadLetter {

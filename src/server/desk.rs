@@ -89,7 +89,7 @@ impl Desk {
                 && let Ok(Err(error)) =
                     tokio::task::spawn_blocking(move || upkeep.expire(age)).await
             {
-                tracing::error!(%error, "cannot delete expired dead letters");
+                tracing::error!(%error, advice = "check the data directory's disk", "cannot delete expired dead letters; they stay");
             }
             drop(turn);
             let pause = age.map_or(Duration::MAX, |age| (age / 4).min(EXPIRE_AT_LEAST_EVERY));

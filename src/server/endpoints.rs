@@ -121,7 +121,7 @@ impl Endpoints {
         let (spare, needed): (Vec<_>, Vec<_>) =
             pipeline.sites.iter().partition(|site| site.is_spare);
         let mut planned = needed.into_iter().map(&mut plan).collect::<io::Result<Vec<_>>>()?;
-        let warn = |error: &io::Error| tracing::warn!("a spare port stays closed: {error}");
+        let warn = |error: &io::Error| tracing::warn!(%error, advice = "free the port, if something scrapes it", "a spare port stays closed; records are not affected");
         planned.extend(spare.into_iter().filter_map(|site| plan(site).inspect_err(warn).ok()));
         Ok(Plan(planned))
     }
@@ -138,7 +138,7 @@ impl Endpoints {
                     Pages::Agent(_) => "/api/plugins.json",
                     Pages::Rpc { .. } => "Fluentd's RPC",
                 };
-                tracing::info!(address = %endpoint.bound, "serving {what}");
+                tracing::info!(address = %endpoint.bound, what, "serving");
                 self.tasks.spawn(serve(
                     listener,
                     endpoint.site.clone(),

@@ -178,6 +178,7 @@ async fn cut_off(input: Running, patience: Duration) {
 
 fn warn_of_cut() {
     tracing::warn!(
+        advice = "make senders ask for acks, or raise shutdown_grace",
         "some senders kept writing after they were told to stop; what they write from now on is not stored"
     );
 }

@@ -223,7 +223,7 @@ impl Server {
                     Order::Reload(caller) => callers.push(caller),
                     Order::Flush => {
                         crate::logging::reopen();
-                        tracing::info!("flushing");
+                        tracing::info!(target: crate::logging::ON_REQUEST, "flushing");
                         self.outputs.flush();
                     }
                     Order::Stop => is_over = true,

@@ -11,6 +11,7 @@ use super::storage::Division;
 use super::{Pipeline, Reloaded, Server, endpoints, inputs, outputs};
 use crate::buffer::{DEAD_LETTERS, HELD_PREFIX, Queue};
 use crate::intake::Wiring;
+use crate::logging::ON_REQUEST;
 use crate::net::Estate;
 use crate::route::Start;
 
@@ -38,7 +39,7 @@ impl Server {
         &mut self,
         load: &mut Loader<'_>,
     ) -> io::Result<Result<Reloaded, String>> {
-        tracing::info!("reloading");
+        tracing::info!(target: ON_REQUEST, "reloading");
         let loaded = catch_unwind(AssertUnwindSafe(|| load(&self.pipeline)))
             .unwrap_or_else(|_| Err("compiling it panicked".to_owned()));
         let prepared = loaded.and_then(|next| match self.prepare(&next.pipeline) {
@@ -68,17 +69,13 @@ impl Server {
         let result = match outcome {
             Ok(Reloaded { need_restart }) => {
                 for setting in need_restart {
-                    tracing::warn!(
-                        "{setting} has changed, and keeps its old value until a restart"
-                    );
+                    tracing::warn!(target: ON_REQUEST, setting, advice = "restart to apply it", "a setting has changed, and keeps its old value");
                 }
-                tracing::info!("reloaded");
+                tracing::info!(target: ON_REQUEST, "reloaded");
                 "applied"
             }
             Err(error) => {
-                tracing::error!(
-                    "the configuration was not reloaded, and the old one goes on: {error}"
-                );
+                tracing::error!(target: ON_REQUEST, error, advice = "mend the cause, try the file with `logweir check`, and reload", "the configuration was not reloaded, and the old one goes on");
                 "refused"
             }
         };

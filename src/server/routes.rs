@@ -117,11 +117,7 @@ pub fn compile(
     for (position, output) in config.outputs.iter().enumerate() {
         let feeds = |step: &Step| matches!(&step.action, Action::To(targets) | Action::CopyTo(targets) if targets.contains(&Target::Output(position)));
         if !routes.iter().flat_map(|route| &route.steps).any(feeds) {
-            tracing::warn!(
-                "{}: no step sends to {:?}, so it only delivers what its queue holds",
-                output.name.span,
-                output.name.value
-            );
+            tracing::warn!(target: crate::logging::ON_REQUEST, "{}: no step sends to {:?}, so it only delivers what its queue holds", output.name.span, output.name.value);
         }
     }
     Ok((RouteTable { routes, taps: earlier.taps.clone() }, compiler.lineage))

@@ -43,7 +43,7 @@ impl Division {
         let caps = pipeline.outputs.iter().filter_map(|output| output.fallbacks.max_size);
         let limit = pipeline.max_buffer.unwrap_or(usual_limit(room, caps));
         if limit > room {
-            tracing::warn!(room = %bytesize::ByteSize(room), "buffer.max_size is more than the volume has room for");
+            tracing::warn!(room = %bytesize::ByteSize(room), advice = "lower it, or enlarge the volume", "buffer.max_size is more than the volume has room for; senders wait once the disk is full");
         }
         let dead_letter_quota = pipeline.dead_letters.quota(limit).map_err(io::Error::other)?;
         Ok(Self { limit, dead_letter_quota, accounts: pipeline.accounts() })
@@ -69,7 +69,7 @@ impl Storage {
         let volume = rustix::fs::statvfs(buffer.root())?;
         let room = volume.f_bavail * volume.f_frsize + buffer.size().map_err(in_directory)?;
         let Division { limit, dead_letter_quota, accounts } = Division::of(pipeline, room)?;
-        tracing::info!(path = ?buffer.root(), max_size = %bytesize::ByteSize(limit), "data directory");
+        tracing::info!(path = %buffer.root().display(), max_size = %bytesize::ByteSize(limit), "data directory");
         let volatile = volatile_file_system(buffer.root());
         metrics
             .gauge(
@@ -80,7 +80,9 @@ impl Storage {
             .set(volatile.is_some().into());
         if let Some(kind) = volatile {
             tracing::warn!(
-                "the data directory is on {kind}, so buffered records will not outlive this container or boot; put it on a volume"
+                file_system = kind,
+                advice = "put it on a volume",
+                "the data directory will not outlive this container or boot, and neither will buffered records"
             );
         }
         let budget = Budget::new(limit - dead_letter_quota, accounts);
@@ -130,8 +132,10 @@ impl Storage {
         if let Some((queue, _)) = self.queues.iter().find(|(queue, _)| queue.name() == name) {
             return Ok(queue.clone());
         }
-        let account = self.accounts.entry(main_queue_of(name).unwrap_or_else(|| name.to_owned()));
+        let main = main_queue_of(name).unwrap_or_else(|| name.to_owned());
+        let account = self.accounts.entry(main.clone());
         let account = account.or_insert_with(|| self.budget.open_account()).clone();
+        account.name(&main);
         let (queue, writer) = self.buffer.queue(name, account).map_err(|error| {
             io::Error::new(error.kind(), format!("cannot open the queue {name}: {error}"))
         })?;
@@ -168,7 +172,7 @@ impl Storage {
         let counts: Vec<_> = self.queues.iter().map(|(queue, _)| queue.count_found()).collect();
         let counting = tokio::task::spawn_blocking(|| {
             for error in counts.into_iter().filter_map(|count| count().err()) {
-                tracing::warn!(%error, "cannot read the buffer, so some records count for no `max_buffered`");
+                tracing::warn!(%error, advice = "run `logweir buffer verify`", "cannot read the buffer, so some records count for no `max_buffered`");
             }
         });
         let _ = tokio::time::timeout(COUNTING_PATIENCE, counting).await;
@@ -185,7 +189,7 @@ impl Storage {
                 continue;
             }
             if let Err(error) = self.queue(&name) {
-                tracing::warn!(%error, "a folder among the queues is left alone");
+                tracing::warn!(queue = name, %error, advice = "check its permissions, or move it out of the data directory", "a folder among the queues is left alone, and nothing in it is delivered");
             }
         }
         Ok(())
@@ -232,7 +236,8 @@ impl Storage {
             tracing::warn!(
                 queue = queue.name(),
                 records = queue.records(),
-                "the configuration no longer names this queue; bring the name back, or see `logweir drain --redirect`"
+                advice = "bring the name back, or see `logweir drain --redirect`",
+                "the configuration no longer names this queue; its records stay"
             );
         }
     }

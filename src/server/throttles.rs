@@ -35,13 +35,13 @@ impl Throttling {
                     let (parsed, period) =
                         (Rate::try_from(rate.clone())?, Period::try_from(length.clone())?);
                     quotas.iter().try_for_each(|quota| quota.throttle(&key, parsed, period.0))?;
-                    tracing::info!(?key, rate, length, "throttled");
+                    tracing::info!(target: crate::logging::ON_REQUEST, key, rate, length, "throttled");
                 }
                 Change::Lift => {
                     if quotas.iter().filter(|quota| quota.lift(&key)).count() == 0 {
                         return Err(format!("{key:?} has no throttle"));
                     }
-                    tracing::info!(?key, "lifted a throttle");
+                    tracing::info!(target: crate::logging::ON_REQUEST, key, "lifted a throttle");
                 }
             }
         }

@@ -401,11 +401,10 @@ impl Reader<'_> {
     }
 
     fn warn_of_large(&self, frames: &[Layout]) {
-        let Protocol { usual_frame_bytes, large_frames, .. } = self.protocol;
-        let large = frames.iter().find(|frame| frame.len > *usual_frame_bytes);
-        if let Some(Layout { len: bytes, .. }) = large.filter(|_| large_frames.allows()) {
+        let large = frames.iter().find(|frame| frame.len > self.protocol.usual_frame_bytes);
+        if let Some(Layout { len: bytes, .. }) = large {
             let (input, peer) = (self.port.name(), self.peer);
-            tracing::warn!(input, %peer, bytes, "a frame is over warn_of_frames_over");
+            tracing::warn!(input, %peer, bytes, advice = "make the sender's chunks smaller", "a frame is over warn_of_frames_over, and is stored all the same");
         }
     }
 

@@ -23,7 +23,6 @@ use super::sender::SenderKeys;
 use super::{DEFAULT_MAX_CONNECTIONS, DEFAULT_MAX_RECORD_SIZE, Gauges, Handover, Input, Started};
 use crate::event::Tag;
 use crate::intake::Port;
-use crate::metrics::Throttle;
 use crate::net::{Address, ServerTls, ServerTlsSettings};
 use crate::settings::{Period, Result, Secret, Size, Spanned};
 
@@ -114,7 +113,6 @@ struct Protocol {
     keepalive: bool,
     /// A larger frame is worth a warning.
     usual_frame_bytes: usize,
-    large_frames: Throttle,
 }
 
 pub struct Forward {
@@ -153,7 +151,6 @@ pub fn build(mut settings: Settings) -> Result<Forward> {
             }),
             keepalive: settings.keepalive != Some(false),
             usual_frame_bytes: settings.warn_of_frames_over.map_or(usize::MAX, Size::bytes),
-            large_frames: Throttle::default(),
             idle_timeout: settings.idle_timeout.unwrap_or(DEFAULT_IDLE_TIMEOUT).0,
             security: Security::new(settings)?,
         }),
@@ -211,7 +208,9 @@ impl Input for Forward {
 async fn answer_heartbeats(socket: Option<io::Result<UdpSocket>>) {
     let socket = match socket {
         Some(Ok(socket)) => socket,
-        Some(Err(error)) => return tracing::warn!(%error, "UDP heartbeats will get no answer"),
+        Some(Err(error)) => {
+            return tracing::warn!(%error, advice = "free the UDP port, or give senders `heartbeat_type transport`", "UDP heartbeats will get no answer; records are not affected");
+        }
         None => return,
     };
     let mut packet = [0; 2];

@@ -194,6 +194,7 @@ fn count_overflows(socket: &DatagramSocket, port: &Port, counted: &mut u64) {
     tracing::warn!(
         input,
         datagrams,
-        "the system discarded datagrams; raise net.core.rmem_max, or send by TCP"
+        advice = "raise net.core.rmem_max, or send by TCP",
+        "the system discarded datagrams, and their records are lost"
     );
 }

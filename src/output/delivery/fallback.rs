@@ -96,7 +96,7 @@ impl Delivery {
             });
         }
         self.dropped().inc_by(outbox.lease.unsettled());
-        self.warn(&Cause::new("full", ""), "the queue is full, so its oldest records are dropped");
+        self.log_dropping();
     }
 
     /// For how long both a lease and the outage have been older than `give_up_after`.
@@ -140,10 +140,7 @@ impl Delivery {
     pub(super) fn bury(&self, batch: &Batch, cause: &Cause, frames: &mut FrameBuilder) {
         let letter = DeadLetter::new("output", &self.name, cause.reason, &cause.detail);
         letter.count(batch, &self.metrics);
-        self.warn(
-            cause,
-            "records became dead letters; `logweir dead-letters show` has the details",
-        );
+        self.log_burial(cause, &batch.tag);
         frames.push(batch, &letter.to_note());
     }
 
@@ -151,10 +148,7 @@ impl Delivery {
         let is_taken = self.detours.send(route, batches.to_vec(), Strikes::detour_note());
         if is_taken {
             self.count(REROUTED, reason, batches.iter().map(Batch::len).sum());
-            self.warn(
-                &Cause::new(reason, ""),
-                &format!("records were sent on to the route {route}"),
-            );
+            self.log_detour(reason, route);
         }
         is_taken
     }

@@ -13,6 +13,7 @@ mod outbox;
 mod outcome;
 mod partitions;
 mod refusals;
+mod report;
 mod staffing;
 mod window;
 mod worker;
@@ -32,7 +33,7 @@ pub use self::staffing::Sinks;
 use self::window::Window;
 use super::{Cause, Output, Pacing};
 use crate::buffer::Queue;
-use crate::metrics::{Counter, Gauge, Histogram, Metrics, Tally, Throttle};
+use crate::metrics::{Counter, Gauge, Histogram, Metrics, Tally};
 
 type Count = (&'static str, &'static str);
 const FAILED: Count = ("logweir_output_failed_requests_total", "Requests that failed as a whole.");
@@ -85,6 +86,8 @@ pub struct Delivery {
     fallbacks: Fallbacks,
     detours: Arc<dyn Detours>,
     outage: Mutex<Option<Outage>>,
+    /// For the log. Unlike the outage, it lasts over a reload, and until a record is delivered.
+    failing_since: Mutex<Option<Instant>>,
     last_error: Mutex<Option<LastError>>,
     /// When it took its queues over, or last got records that had waited elsewhere.
     last_move: Mutex<Instant>,
@@ -109,7 +112,6 @@ pub struct Delivery {
     sent_bytes: Counter,
     commit_seconds: Histogram,
     up: Gauge,
-    log: Throttle,
 }
 
 impl Delivery {
@@ -132,6 +134,7 @@ impl Delivery {
             fallbacks,
             detours,
             outage: Mutex::default(),
+            failing_since: Mutex::default(),
             last_error: Mutex::default(),
             last_move: Instant::now().into(),
             metrics: metrics.clone(),
@@ -175,7 +178,6 @@ impl Delivery {
                 "0 while the last request has failed as a whole.",
                 labels,
             ),
-            log: Throttle::default(),
             queues,
         });
         delivery.up.set(1);
@@ -256,14 +258,6 @@ impl Delivery {
             .inc_by(count as u64);
     }
 
-    /// The detail of a single record's cause may quote it, and so is left out.
-    fn warn(&self, cause: &Cause, what: &str) {
-        self.note_error(cause);
-        if self.log.allows() {
-            tracing::warn!(output = self.name, reason = cause.reason, "{what}");
-        }
-    }
-
     fn set_up(&self, up: bool) {
         self.up.set(up.into());
         self.outage.lock().take_if(|_| up);
@@ -285,13 +279,6 @@ impl Delivery {
             cause: cause.clone(),
         });
         drop(outage);
-        if self.log.allows() {
-            tracing::warn!(
-                output = self.name,
-                reason = cause.reason,
-                detail = cause.detail,
-                "delivery failed; the records stay in the buffer and are sent again"
-            );
-        }
+        self.log_failure(cause);
     }
 }

@@ -39,17 +39,26 @@ impl PartitionHealth {
     ///
     /// Retrying would hold up the other partitions. So one that took none has its `Retry` changed
     /// to `Park` if it keeps refusing while others do not, if it is blocked, or on the `last_try`.
-    pub fn review(&self, judged: &mut [(Run, Verdict)], last_try: bool, now: Time) {
+    ///
+    /// Gives the partitions that are blocked no longer.
+    pub fn review(
+        &self,
+        judged: &mut [(Run, Verdict)],
+        last_try: bool,
+        now: Time,
+    ) -> Vec<Arc<str>> {
+        let mut unblocked = Vec::new();
         let (mut partitions, mut last_entry) = (self.partitions.lock(), self.last_entry.lock());
         if partitions.len() >= MAX_PARTITIONS {
             partitions.clear();
         }
         for (run, _) in judged.iter().filter(|(_, verdict)| *verdict == Verdict::Delivered) {
             *last_entry = Some(now);
-            partitions.insert(
+            let before = partitions.insert(
                 run.partition.clone(),
                 Health { last_entry: Some(now), ..Health::default() },
             );
+            unblocked.extend(before.and_then(|health| health.block).map(|_| run.partition.clone()));
         }
         for (run, verdict) in judged {
             let health = partitions.entry(run.partition.clone()).or_default();
@@ -68,6 +77,7 @@ impl PartitionHealth {
                 health.block = Some((now, cause.reason));
             }
         }
+        unblocked
     }
 
     pub fn is_blocked(&self, partition: &str) -> bool {

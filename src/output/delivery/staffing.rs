@@ -47,6 +47,7 @@ impl Delivery {
     /// Dismisses `earlier`, which has the same queues, and starts once its workers have ended.
     pub fn take_over_from(self: &Arc<Self>, earlier: &Self) {
         earlier.dismiss();
+        *self.failing_since.lock() = *earlier.failing_since.lock();
         let (delivery, leaving) = (self.clone(), earlier.workers.clone());
         tokio::spawn(self.workers.track_future(async move {
             leaving.wait().await;

@@ -252,11 +252,12 @@ impl Worker {
         progress: &mut Progress,
     ) -> Vec<Run> {
         let delivery = &self.delivery;
-        delivery.health.review(
+        let unblocked = delivery.health.review(
             &mut judged,
             progress.retries >= RETRIES_BEFORE_PARKING,
             Time::now(),
         );
+        unblocked.iter().for_each(|key| delivery.log_unblocking(self.sink.destination(key)));
         let (taken, refused): (Vec<_>, Vec<_>) =
             judged.into_iter().partition(|(_, verdict)| *verdict == Verdict::Delivered);
         let delivered: usize = taken.iter().map(|(run, _)| run.records.len()).sum();
@@ -271,6 +272,7 @@ impl Worker {
             (progress.delivered, progress.max_records) =
                 (true, delivery.pacing.max_records.min(more));
             delivery.lone_refusals.store(0, Ordering::Relaxed);
+            delivery.log_success();
             self.backoff.reset();
         }
         self.sort_out(refused, outbox, progress)
@@ -309,7 +311,7 @@ impl Worker {
                 }
                 Some(Fate::Park(cause, strikes)) => {
                     delivery.count(PARKED, cause.reason, batch.len());
-                    delivery.warn(&cause, "the destination refuses some records for now; they are parked and sent again");
+                    delivery.log_parking(&cause, self.sink.destination(&run.partition));
                     progress.parked = true;
                     to_park.push(&batch, &strikes.to_note());
                 }

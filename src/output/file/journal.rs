@@ -208,7 +208,7 @@ impl<'j> Append<'j> {
         };
         settled().unwrap_or_else(|error: io::Error| {
             if error.kind() != ErrorKind::NotFound {
-                tracing::warn!(path = ?self.path, %error, "cannot check the end of a file");
+                tracing::warn!(file = %self.path.display(), %error, advice = "check the file's permissions and disk", "cannot check the end of a file; its last lines may be written twice");
             }
             false
         })

@@ -25,7 +25,6 @@ use super::lines::{FormatForms, FormatSettings, LineFormat};
 use super::stdout::Layout;
 use super::{Compress, Output, OutputContext, Pacing, Partitions, Sink};
 use crate::event::{Batch, Features, Zone};
-use crate::metrics::Throttle;
 use crate::settings::{Period, Result, Spanned};
 
 /// Appends lines to files. See [its page](files.md).
@@ -66,7 +65,6 @@ struct Shared {
     permissions: Permissions,
     /// What changed a file after this was not a run that crashed.
     built: SystemTime,
-    log: Throttle,
 }
 
 pub struct File(Arc<Shared>);
@@ -95,7 +93,6 @@ pub fn build(settings: Settings, context: &OutputContext<'_>) -> Result<File> {
         compression: settings.compression,
         permissions: settings.permissions,
         built: SystemTime::now(),
-        log: Throttle::default(),
     })))
 }
 

@@ -133,7 +133,7 @@ impl Files {
             return;
         }
         if let Err(error) = append::point(link.as_ref(), file, self.shared.permissions) {
-            self.warn(&link, &error, "cannot make the symbolic link");
+            tracing::warn!(output = self.shared.name, file = &*link, %error, advice = "check the permissions of its folder", "cannot make the symbolic link; records are not affected");
         }
         if self.links.len() >= MOST_REMEMBERED {
             self.links.clear();
@@ -143,13 +143,7 @@ impl Files {
 
     /// A queue on a full disk must still drain, so the work goes on.
     fn warn_of_journal(&self, error: &io::Error) {
-        self.warn("appends", error, "a crash now could write some lines twice");
-    }
-
-    fn warn(&self, path: &str, error: &io::Error, what: &str) {
-        if self.shared.log.allows() {
-            tracing::warn!(output = self.shared.name, path, %error, "{what}");
-        }
+        tracing::warn!(output = self.shared.name, %error, advice = "free space on the data directory's disk", "cannot note an append; a crash now could write some lines twice");
     }
 
     /// A fault of one path must not hold up the others, unless there are none.
@@ -162,7 +156,7 @@ impl Files {
             _ if !self.shared.path.depends_on_senders() => Verdict::Retry(cause("write")),
             InvalidFilename => Verdict::Reject(cause("invalid_path")),
             _ => {
-                self.warn(&lines.shown_path(), error, "cannot write a file");
+                tracing::warn!(output = self.shared.name, file = &*lines.shown_path(), %error, advice = "check the path and its permissions", "cannot write a file; its records are parked and written later");
                 Verdict::Park(cause("write"))
             }
         }

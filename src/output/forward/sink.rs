@@ -67,8 +67,12 @@ impl Sender {
         if balancer.lock().note(server, error.map(|_| Instant::now())) && servers.len() > 1 {
             let server = servers[server].address.to_string();
             match error {
-                Some(error) => tracing::warn!(output = name, server, %error, "a server is down"),
-                None => tracing::info!(output = name, server, "a server is back"),
+                Some(error) => {
+                    tracing::warn!(output = name, server, %error, advice = "check that server, and the network between", "a server is down; its records go to the others, or wait in the buffer")
+                }
+                None => {
+                    tracing::info!(target: crate::logging::RECOVERY, output = name, server, "a server is back")
+                }
             }
         }
     }

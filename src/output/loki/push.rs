@@ -84,6 +84,10 @@ fn body(streams: Vec<Stream>, entries: &[u8]) -> Vec<u8> {
 }
 
 impl Sink for Push {
+    fn destination<'k>(&self, tenant: &'k str) -> Option<&'k str> {
+        Some(tenant).filter(|tenant| !tenant.is_empty())
+    }
+
     fn write(&mut self, tenant: &str, batch: &Batch, records: Range<usize>) {
         let position = self.positions.get(tenant).copied().unwrap_or_else(|| {
             self.tenants.push(Tenant { name: tenant.to_owned(), ..Tenant::default() });

@@ -183,8 +183,9 @@ impl Signer {
             (Ok(fresh), _) => (fresh, LONGEST_USE),
             (Err(error), Some((old, _))) if !life_left(&old).is_zero() => {
                 tracing::warn!(
-                    cause = root_cause(&error),
-                    "cannot refresh the AWS credentials yet"
+                    error = root_cause(&error),
+                    advice = "check their source before they expire",
+                    "cannot refresh the AWS credentials yet; the old ones stay in use"
                 );
                 (old, RETRY_AFTER)
             }

@@ -62,7 +62,7 @@ impl Cluster {
             match self.access.transport(&node.url) {
                 Ok(fresh) => *current = fresh,
                 Err(error) => {
-                    tracing::warn!(%error, "the TLS files that were read earlier stay in use")
+                    tracing::warn!(%error, advice = "mend the files before the old certificate expires", "the TLS files that were read earlier stay in use")
                 }
             }
         }

@@ -14,7 +14,6 @@ use super::setup::Obstacle;
 use super::site::Site;
 use super::target::Target;
 use crate::event::Batch;
-use crate::metrics::Throttle;
 use crate::output::{Answer, Cause, Commit, Sink, Verdict};
 
 pub struct Requests {
@@ -28,7 +27,6 @@ pub struct Requests {
     unready: foldhash::HashMap<String, Cause>,
     /// The space of an earlier body.
     spare: Vec<u8>,
-    log: Throttle,
 }
 
 struct Request {
@@ -58,7 +56,6 @@ impl Requests {
             shares: Vec::new(),
             unready: foldhash::HashMap::default(),
             spare: Vec::new(),
-            log: Throttle::default(),
         }
     }
 
@@ -117,6 +114,10 @@ impl Requests {
 }
 
 impl Sink for Requests {
+    fn destination<'k>(&self, partition: &'k str) -> Option<&'k str> {
+        Some(Target(partition).index())
+    }
+
     fn write(&mut self, partition: &str, batch: &Batch, records: Range<usize>) {
         let (target, count) = (Target(partition), records.len());
         let position = match self.request_for(target) {
@@ -161,12 +162,7 @@ impl Sink for Requests {
                 Answer::Failed(cause)
                     if !is_fixed || (names_index && cause.reason == "forbidden") =>
                 {
-                    if self.log.allows() {
-                        tracing::warn!(
-                            cause = cause.detail,
-                            "a host or an index takes no records for now"
-                        );
-                    }
+                    tracing::warn!(reason = cause.reason, error = cause.detail, advice = "check that host, and the rights of the output's user", "a host or an index takes no records for now; they are parked and sent again");
                     vec![Verdict::Park(cause); documents].into_iter()
                 }
                 Answer::Delivered if !is_whole => vec![Verdict::Delivered; documents].into_iter(),

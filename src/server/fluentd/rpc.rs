@@ -37,7 +37,9 @@ pub async fn respond(path: &str, get_dump: bool, desk: &Desk) -> Response {
                 return response(StatusCode::INTERNAL_SERVER_ERROR, JSON, answer.to_string());
             }
         }
-        "config.dump" => tracing::info!("the configuration:\n{}", desk.status().monitor.dump),
+        "config.dump" => {
+            tracing::info!(target: crate::logging::ON_REQUEST, text = desk.status().monitor.dump, "the configuration")
+        }
         "config.getDump" if get_dump => {
             answer = json!({ "conf": desk.status().monitor.dump, "ok": true })
         }

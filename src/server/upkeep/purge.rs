@@ -66,7 +66,7 @@ impl Upkeep {
                 meter.advance(examined)
             })?;
         }
-        tracing::warn!(queues = ?names, ?selection, records = purged, "purged on request");
+        tracing::warn!(target: crate::logging::ON_REQUEST, queues = names.join(", "), tag = selection.tag, at = selection.at, reason = selection.reason, records = purged, "purged on request");
         Ok(Purged { examined: meter.progress.done, purged })
     }
 

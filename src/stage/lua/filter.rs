@@ -38,9 +38,7 @@ impl Filter {
             ));
         }
         if stuck >= MAX_ABANDONED {
-            if script.log.allows() {
-                tracing::error!(script = %script.span, stuck, "a script no longer runs, because too many of its calls are stuck in C functions; mend it, restart, and replay the dead letters");
-            }
+            tracing::error!(script = %script.span, stuck, advice = "mend it, restart, and replay the dead letters", "a script no longer runs, because too many of its calls are stuck in C functions; its records follow on_error");
             return Err(Failure::new(
                 "stuck",
                 format!(
@@ -49,9 +47,7 @@ impl Filter {
             ));
         }
         self.vm.take().map_or_else(|| load(script), Ok).map_err(|error| {
-            if script.log.allows() {
-                tracing::error!(%error, "a script cannot start over");
-            }
+            tracing::error!(script = %script.span, %error, advice = "mend it, reload, and replay the dead letters", "a script cannot start over; its records follow on_error");
             Failure::new("script_error", "the script was stopped, and does not load any more")
         })
     }
@@ -79,9 +75,7 @@ impl Filter {
     }
 
     fn note_loss_of_state(&self, cause: &str) {
-        if self.script.log.allows() {
-            tracing::warn!(script = %self.script.span, "a script starts over without its state, because {cause}");
-        }
+        tracing::warn!(script = %self.script.span, error = cause, advice = "mend the script, or raise its timeout or max_memory", "a script starts over without its state");
     }
 }
 

@@ -35,7 +35,7 @@ use self::filter::Filter;
 use self::watchdog::Cooling;
 use super::{Failure, Stage, StageContext, StageFactory};
 use crate::event::Tag;
-use crate::metrics::{Metrics, Throttle};
+use crate::metrics::Metrics;
 use crate::settings::{Error, FilePath, Files, Period, Result, Secret, Size, Span, Spanned};
 
 /// Runs [a Lua script](lua.md).
@@ -97,9 +97,7 @@ struct Script {
     /// Whether it may call a C function whose time has no useful bound.
     can_stick: bool,
     abandoned: Arc<Abandoned>,
-    log: Throttle,
-    failure_log: Throttle,
-    own_log: modules::Log,
+
     metrics: Metrics,
     time_as_table: bool,
     null_sentinel: bool,
@@ -111,9 +109,13 @@ struct Script {
 impl Script {
     /// `what` may quote the record, so only the place and the tag are logged.
     fn failure(&self, reason: &'static str, place: &str, what: impl Display, tag: &Tag) -> Failure {
-        if self.failure_log.allows() {
-            tracing::warn!(at = place, ?tag, reason, "a script failed on a record");
-        }
+        tracing::warn!(
+            at = place,
+            tag = &**tag,
+            reason,
+            advice = "mend the script; the record's dead letter has the message",
+            "a script failed on a record, which follows the step's on_error"
+        );
         Failure::new(reason, format!("{place}: {what} (tag {tag:?})"))
     }
 
@@ -178,9 +180,7 @@ pub fn build(settings: Settings, context: &StageContext<'_>) -> Result<Lua> {
         max_memory: settings.max_memory.unwrap_or(Size::mib(128)).bytes(),
         timeout: settings.timeout.unwrap_or(Period::seconds(2)).0,
         cooling: Cooling::default(),
-        log: Throttle::default(),
-        failure_log: Throttle::default(),
-        own_log: modules::Log::default(),
+
         metrics: context.metrics.clone(),
         time_as_table: settings.time_as_table,
         null_sentinel: settings.enable_flb_null,

@@ -136,7 +136,7 @@ fn prepare(lua: &Lua, script: &Arc<Script>, current: &Arc<Current>) -> mlua::Res
         end";
     lua.load(guarded_xpcall).set_name("=xpcall").call::<()>(LightUserData(std::ptr::null_mut()))?;
     // Standard output may be carrying records.
-    let print = |_: &Lua, values: Variadic<Value>| {
+    let print = |lua: &Lua, values: Variadic<Value>| {
         let mut text = Excerpt::default();
         for value in values {
             text = match value {
@@ -144,7 +144,10 @@ fn prepare(lua: &Lua, script: &Arc<Script>, current: &Arc<Current>) -> mlua::Res
                 other => text.with(other.to_string()?.as_bytes()),
             };
         }
-        tracing::info!(print = ?text.to_string());
+        let place = |caller: &mlua::debug::Debug<'_>| {
+            Some(format!("{}:{}", caller.source().short_src?, caller.current_line()?))
+        };
+        tracing::info!(at = lua.inspect_stack(1, place).flatten(), %text, "a script says");
         Ok(())
     };
     globals.set("print", lua.create_function(print)?)?;

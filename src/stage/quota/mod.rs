@@ -24,7 +24,7 @@ use self::report::{Cause, Report};
 use self::settings::{Excess, Policy, cut};
 use super::{Emitter, Forecast, Resume, Stage, StageContext, StageFactory, TagSketch, To};
 use crate::event::{Batch, Entry, Record, Slice};
-use crate::metrics::{Counter, Gauge, Owner, Throttle};
+use crate::metrics::{Counter, Gauge, Owner};
 use crate::settings::{Period, Result, Spanned};
 
 /// The key of all records in a step without `key`.
@@ -38,7 +38,6 @@ pub struct Quota {
     excess_records: Counter,
     excess_bytes: Counter,
     keys: Gauge,
-    log: Arc<Throttle>,
 }
 
 pub fn build(settings: Settings, context: &StageContext<'_>) -> Result<Quota> {
@@ -59,7 +58,6 @@ pub fn build(settings: Settings, context: &StageContext<'_>) -> Result<Quota> {
             &labels,
         ),
         keys: metrics.gauge("logweir_quota_keys", "Keys that a quota tracks.", &labels[..1]),
-        log: Arc::default(),
     })
 }
 
@@ -276,16 +274,16 @@ impl Quota {
         self.keys.set(ledger.accounts.len() as i64);
         drop(ledger);
         for (key, report) in reports {
-            if self.log.allows() {
-                tracing::warn!(
-                    step = &*self.step,
-                    ?key,
-                    limit = report.limit(),
-                    records = report.records,
-                    action = self.policy.excess.name(),
-                    "a key is over its quota; `logweir throttle` lists all that are"
-                );
-            }
+            tracing::warn!(
+                step = &*self.step,
+                key = &*key,
+                limit = report.limit(),
+                records = report.records,
+                action = self.policy.excess.name(),
+                advice =
+                    "quieten the sender, or raise its limit; `logweir throttle` lists all that are",
+                "a key is over its quota"
+            );
             if self.policy.summary_fields.is_some() {
                 report.summarize(&self.step, &key, &self.policy.excess, out);
             }

@@ -248,8 +248,17 @@ impl Repair {
         let Some((_, field)) = &item.repaired else { return };
         let key = (item.index.to_owned(), field[..field.floor_char_boundary(128)].to_owned());
         let mut series = self.series.lock();
-        let has_series =
-            series.contains(&key) || (series.len() < MAX_SERIES && series.insert(key.clone()));
+        let is_new = series.len() < MAX_SERIES && series.insert(key.clone());
+        if is_new {
+            tracing::warn!(
+                output = self.output,
+                destination = key.0,
+                field = key.1,
+                advice = "give the field one type in all records, or change the index template",
+                "a field does not fit the index's mapping; its records are indexed with it moved into text"
+            );
+        }
+        let has_series = is_new || series.contains(&key);
         let (index, field) = if has_series { (key.0.as_str(), key.1.as_str()) } else { ("", "") };
         let labels = &[("output", self.output.as_str()), ("index", index), ("field", field)];
         self.metrics

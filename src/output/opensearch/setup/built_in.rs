@@ -76,7 +76,12 @@ pub async fn is_wanted(cluster: &Cluster, name: &str, pattern: &str, index: &str
     let rival = rival.and_then(|known| known["name"].as_str());
     let rival = rival.or(legacy_rival.map(|(name, _)| name.as_str()));
     if let Some(rival) = rival {
-        tracing::info!(index, "the template {rival:?} is there already, so {name:?} is left out");
+        tracing::info!(
+            destination = index,
+            template = name,
+            other = rival,
+            "another template is there already, so the built-in one is left out"
+        );
     }
     Ok(rival.is_none())
 }

@@ -18,7 +18,8 @@ pub async fn ensure(cluster: &Cluster, name: &str) -> Outcome {
     // Waiting would not make that index go away.
     if fault.is_some() && is_taken(cluster, name).await? {
         tracing::warn!(
-            name,
+            destination = name,
+            advice = "delete or rename it, or choose another name",
             "an index or an alias has the data stream's name, and gets its records"
         );
         return Ok(());

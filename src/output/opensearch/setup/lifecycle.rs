@@ -72,6 +72,7 @@ impl Policy {
         if matches!(found.status.as_u16(), 400 | 405) || is_index() {
             tracing::warn!(
                 policy = name,
+                advice = "on OpenSearch, use an ISM policy",
                 "the server has no index lifecycle management, so indices will not roll over or expire by this policy"
             );
             return Ok(false);
@@ -101,8 +102,9 @@ impl Rollover {
         // Waiting would not make that index go away.
         if is_taken(cluster, alias).await? {
             tracing::warn!(
-                alias,
-                "an index has the name of the rollover alias, and cannot roll over"
+                destination = alias,
+                advice = "delete or rename it, or choose another name",
+                "an index has the name of the rollover alias; it gets the records, and cannot roll over"
             );
             return Ok(());
         }

@@ -23,7 +23,6 @@ use super::cluster::{Cluster, Reply, escaped};
 use super::reply::{Fault, request_failure};
 use super::site::Site;
 use super::target::{Target, Targets};
-use crate::metrics::Throttle;
 use crate::output::Cause;
 use crate::settings::Result;
 
@@ -35,7 +34,6 @@ const TRUST: Duration = Duration::from_secs(60);
 pub struct Setup {
     templates: Vec<IndexTemplate>,
     is_data_stream: bool,
-    log: Throttle,
 }
 
 /// What one cluster has got.
@@ -52,6 +50,8 @@ pub enum Obstacle {
     Name(Cause),
 }
 
+const SETUP_ADVICE: &str = "mend the template, or the rights of the output's user";
+
 type Outcome<T = ()> = std::result::Result<T, Obstacle>;
 
 impl Setup {
@@ -61,11 +61,7 @@ impl Setup {
         let mut templates: Vec<_> = templates.collect::<Result<_>>()?;
         // The built-in one gives way to those that are there, so it comes last.
         templates.sort_by_key(|template| template.is_built_in);
-        Ok(Self {
-            templates,
-            is_data_stream: settings.data_stream.is_some(),
-            log: Throttle::default(),
-        })
+        Ok(Self { templates, is_data_stream: settings.data_stream.is_some() })
     }
 
     #[inline]
@@ -84,8 +80,13 @@ impl Setup {
                 }
                 known.insert(target.0.to_owned());
             }
-            Err(Obstacle::Name(cause)) if self.log.allows() => {
-                tracing::warn!(index = target.index(), "{}; its records wait", cause.detail);
+            Err(Obstacle::Name(cause)) => {
+                tracing::warn!(
+                    destination = target.index(),
+                    error = cause.detail,
+                    advice = SETUP_ADVICE,
+                    "the setup of an index failed; its records wait in the buffer"
+                );
             }
             Err(_) => {}
         }
@@ -102,13 +103,12 @@ impl Setup {
             }
             match template.install(&site.cluster, target).await {
                 Err(Obstacle::Name(cause)) if template.is_optional => {
-                    if !template.is_built_in || self.log.allows() {
-                        tracing::warn!(
-                            index = target.index(),
-                            "{}; going on without it",
-                            cause.detail
-                        );
-                    }
+                    tracing::warn!(
+                        destination = target.index(),
+                        error = cause.detail,
+                        advice = SETUP_ADVICE,
+                        "an optional template is not installed; records go on without it"
+                    );
                 }
                 outcome => outcome?,
             }
@@ -153,7 +153,7 @@ async fn put(cluster: &Cluster, path: &str, body: &Value, what: &str) -> Outcome
         let reason = Fault::of(&reply).describe();
         return Err(refusal(format!("{what} was refused with {}: {reason:?}", reply.status)));
     }
-    tracing::info!("installed {what}");
+    tracing::info!(what, "installed");
     Ok(())
 }
 

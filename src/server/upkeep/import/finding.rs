@@ -119,8 +119,8 @@ pub fn report(heirs: &[Heir], metrics: &Metrics) {
             output = heir.output,
             chunks = files.len(),
             bytes = files.iter().map(|(_, bytes)| bytes).sum::<u64>(),
-            "Fluentd has left chunks; to deliver them, run: logweir buffer import {}",
-            folder.unwrap_or(first).display()
+            advice = format!("run: logweir buffer import {}", folder.unwrap_or(first).display()),
+            "Fluentd has left chunks, which are not delivered until they are imported"
         );
     }
 }

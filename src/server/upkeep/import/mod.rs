@@ -75,7 +75,7 @@ impl Upkeep {
             Ok(())
         });
         let Imported { chunks, records, left } = &imported;
-        tracing::info!(chunks, records, left = left.len(), "imported from Fluentd's buffer");
+        tracing::info!(target: crate::logging::ON_REQUEST, chunks, records, left = left.len(), "imported from Fluentd's buffer");
         self.report_fluentd_chunks();
         outcome.map(|()| imported)
     }

@@ -3,14 +3,13 @@
 use std::sync::{Arc, LazyLock};
 
 use aws_lc_rs::digest;
-use foldhash::HashMap;
+
 use mlua::{FromLuaMulti, IntoLuaMulti, Lua, LuaString, Table};
-use parking_lot::Mutex;
+
 use twox_hash::{XxHash3_64, XxHash3_128};
 
 use super::{Current, counter};
 use crate::event::{Time, TimeParser, lossy};
-use crate::metrics::Throttle;
 use crate::stage::digest::Digest;
 use crate::stage::lua::excerpt::Excerpt;
 use crate::stage::lua::{Script, bridge};
@@ -101,22 +100,19 @@ fn hash(text: &[u8], algorithm: &[u8]) -> Outcome<String> {
     })
 }
 
-/// Each line of a script has its own allowance, so that a loud one does not silence the others.
-#[derive(Default)]
-pub struct Log(Mutex<HashMap<u16, Throttle>>);
-
 fn log(
-    script: &Script,
+    _: &Script,
     current: &Current,
     (level, file, line, text): (LuaString, LuaString, i64, LuaString),
 ) -> Outcome<()> {
     macro_rules! write_at {
         ($level:ident) => {
-            if script.own_log.0.lock().entry(line as u16).or_default().allows() {
-                let at = format!("{}:{line}", file.display());
-                let text = Excerpt::default().with(&text.as_bytes()).to_string();
-                tracing::$level!(at, tag = current.tag().as_deref(), text, "a script says");
-            }
+            tracing::$level!(
+                at = format!("{}:{line}", file.display()),
+                tag = current.tag().as_deref(),
+                text = %Excerpt::default().with(&text.as_bytes()),
+                "a script says"
+            )
         };
     }
     match &*level.as_bytes() {

@@ -14,7 +14,7 @@ use std::sync::Arc;
 use mlua::{Lua, Table};
 
 pub use self::current::Current;
-pub use self::logweir::Log;
+
 use super::Script;
 
 /// What a Rust half returns.
