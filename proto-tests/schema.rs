@@ -21,6 +21,7 @@ const SHORTHANDS: &[(&str, &str)] = &[
     ("top", "workers: '2'"),
     ("top", "buffer:"),
     ("top", "buffer: { max_size: 10 gb, max_memory: 33554432 }"),
+    ("top", "buffer: { max_memory: ' .5G ' }"),
     ("top", "shutdown_grace: PT1M"),
     ("top", "log: { rotate_age: 7, rotate_size: 1.5Mi }"),
     ("top", "fluentd: { prometheus: { listen: '127.0.0.1:0' }, status_metrics: }"),

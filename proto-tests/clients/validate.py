@@ -40,7 +40,11 @@ def main() -> None:
     yaml = YAML(typ="safe", pure=True)
     documents = (json.loads(json.dumps(yaml.load(text))) for text in job["texts"])
     faults = (best_match(validator.iter_errors(document)) for document in documents)
-    print(json.dumps([fault and f"{fault.json_path}: {fault.message}" for fault in faults]))
+    print(
+        json.dumps(
+            [fault and f"{fault.json_path}: {fault.message}" for fault in faults]
+        )
+    )
 
 
 if __name__ == "__main__":

@@ -30,6 +30,7 @@ const ACCEPT_QUEUE: i32 = 4096;
 #[derive(Debug, Clone, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
 #[schemars(with = "String", title = "address", extend("pattern" = ":"))]
+#[schemars(extend("patternErrorMessage" = "Expected HOST:PORT or unix:PATH."))]
 pub enum Address {
     Tcp(String),
     Unix(PathBuf),

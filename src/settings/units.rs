@@ -10,7 +10,8 @@ use super::{Error, Result, Span, Spanned};
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
 #[schemars(with = "String", title = "size")]
-#[schemars(extend("type" = ["string", "number"], "pattern" = r"^\+?[0-9._]+\s*([kKmMgGtTpPeE][iI]?)?[bB]?$"))]
+#[schemars(extend("type" = ["string", "number"], "pattern" = r"^\s*[0-9.]+\s*([kKmMgGtTpPeE][iI]?)?[bB]?\s*$"))]
+#[schemars(extend("patternErrorMessage" = "Expected a size, such as 512KiB or 4MiB."))]
 pub struct Size(pub u64);
 
 impl Size {
@@ -39,6 +40,7 @@ impl TryFrom<String> for Size {
 #[serde(try_from = "String")]
 #[schemars(with = "String", title = "duration")]
 #[schemars(extend("pattern" = r"^\+?([0-9].*[a-zA-Z:]|[pP])"))]
+#[schemars(extend("patternErrorMessage" = "Expected a duration, such as 250ms, 30s or 7d."))]
 pub struct Period(pub Duration);
 
 impl Period {

@@ -48,7 +48,7 @@ pub struct Settings {
     /// A record with text in this field has that as its tag.
     tag_field: Option<FieldPath>,
     /// `auto` goes by the `Content-Type`, and the others disregard it. `text` makes the body the
-    /// field `message`. Default: `auto`.
+    /// field `message`. Default: `auto`; `text` with `parsers`.
     body: Option<BodyFormat>,
     /// [Parsers](parsing.md) for the whole body, or with `body: json` for each item. They give the
     /// time.

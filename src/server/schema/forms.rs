@@ -62,10 +62,8 @@ pub fn widen(schema: &mut Schema) {
         Some("string") if has(&["enum", "const"]) => return widen_choices(keywords),
         // Any scalar is read as the text that it was written as.
         Some("string") if !has(&["pattern"]) => json!({ "type": ["string", "number", "boolean"] }),
-        Some("boolean") => {
-            json!({ "type": ["boolean", "string"], "pattern": switch_words(&[true, false]) })
-        }
-        Some("integer") => json!({ "type": ["integer", "string"], "pattern": "^[-+]?[0-9]+$" }),
+        Some("boolean") => or_as_text("boolean", &switch_words(&[true, false]), "true or false"),
+        Some("integer") => or_as_text("integer", "^[-+]?[0-9]+$", "a whole number"),
         Some("number") => json!({ "type": ["number", "string"] }),
         // A blank key is an empty map or list.
         Some("object") if !has(&["required", "minProperties", "oneOf"]) => {
@@ -79,6 +77,12 @@ pub fn widen(schema: &mut Schema) {
         _ => return,
     };
     keywords.extend(more.as_object().cloned().unwrap_or_default());
+}
+
+/// Editors show the message in place of the pattern.
+fn or_as_text(kind: &str, pattern: &str, expected: &str) -> Value {
+    let message = format!("Expected {expected}.");
+    json!({ "type": [kind, "string"], "pattern": pattern, "patternErrorMessage": message })
 }
 
 /// A choice such as `200` or `1.2` needs no quotes.
