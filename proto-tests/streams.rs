@@ -6,10 +6,11 @@ use crate::support::environment::service;
 use crate::support::metrics::Metrics;
 use crate::support::mock_bulk::{MockBulk, Reply};
 use crate::support::msgpack::pack;
+use crate::support::process::run;
 use crate::support::prometheus::Prometheus;
 use crate::support::records::merged;
 use crate::support::records::{numbered, padded};
-use crate::support::server::Server;
+use crate::support::server::{Server, folder_with, logweir};
 use crate::support::wait::{assert_becomes, wait_until};
 
 const FATES: [&str; 4] = ["", "delivered_", "dropped_", "dead_letter_"];
@@ -22,6 +23,37 @@ fn fates(metrics: &Metrics, unit: &str, labels: &str) -> [u64; 4] {
 #[track_caller]
 fn await_fates(server: &Server, labels: &str, expected: [u64; 4]) {
     assert_becomes(labels, expected, || fates(&server.metrics(), "records", labels));
+}
+
+#[test]
+fn other_tools_files_count_streams_through_a_logweir_filter() {
+    let fluentd = "<source>\n@type forward\n@id forward\nbind 127.0.0.1\nport 0\n</source>\n\
+        <filter app>\n@type logweir\nstep STEP\n</filter>\n<match **>\n@type stdout\n</match>\n";
+    let classic = "[INPUT]\n Name forward\n Alias forward\n Listen 127.0.0.1\n Port 0\n\
+        [FILTER]\n Name logweir\n Step STEP\n Match app\n[OUTPUT]\n Name stdout\n Match *\n";
+    let yaml = "pipeline:\n inputs:\n - { name: forward, alias: forward, listen: 127.0.0.1, port: 0 }\n \
+        outputs: [{ name: stdout, match: '*' }]\n filters:\n - name: logweir\n   match: app\n   step: { STEP }\n";
+    for file in [fluentd, classic, yaml] {
+        let with = |step| file.replace("STEP", step);
+        let good = with("volume: { labels: { who: '${tag}-${$.team}' } }");
+        let server = Server::on_text(folder_with(&[]), &good);
+        server.send("other", &[json!({ "team": "b" })]);
+        server.send("app", &[json!({ "team": "a" })]);
+        let top = server.tool(&["top", "--interval", "1"]).expect_success();
+        assert!(top.contains("who=app-a") && !top.contains("other"), "{top}");
+
+        for (step, cause) in [
+            ("volume: { lables: {} }", "labels"),
+            ("match: x", "takes the tags of its filter"),
+            ("volume: { ] }", ""),
+        ] {
+            let folder = folder_with(&[("file", &with(step))]);
+            let error = run(logweir().current_dir(&folder).args(["check", "file"]), "");
+            let error = error.expect_failure();
+            assert!(error.contains("file:") && !error.contains("file:1:"), "{error}");
+            assert!(error.contains(cause), "{error}");
+        }
+    }
 }
 
 /// The equation of docs/operations.md, with no figure but those of one scrape.

@@ -8,6 +8,7 @@ mod dump;
 mod fluent_bit;
 mod fluentd;
 mod model;
+mod own_step;
 mod section;
 mod yaml;
 

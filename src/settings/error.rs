@@ -42,6 +42,11 @@ impl Error {
         self.span.get_or_insert_with(|| span.clone());
         self
     }
+
+    #[must_use]
+    pub fn moved_to(self, span: &Span) -> Self {
+        span.error(self.message)
+    }
 }
 
 impl Display for Error {

@@ -17,8 +17,8 @@ const SPARE_OF_OUTPUTS: &[&str] = &["in/s", "queued", "out/s"];
 const SPARE_OF_STREAMS: &[&str] = &["records", "idle", "dead", "dropped", "trend"];
 const COLUMNS_PER_BAR: usize = 12;
 const NO_VOLUME_STEP: [&str; 2] = [
-    "No step counts streams. Add `- volume: {}` to a route in logweir's YAML.",
-    "`logweir convert` prints other kinds of configuration as that.",
+    "No step counts streams. Add `- volume: {}` to a route.",
+    "Other tools' files take a `logweir` filter with `step volume: {}`.",
 ];
 /// For each of two tables, an empty line and the headings.
 const FRAME_LINES: usize = 4;

@@ -34,6 +34,8 @@ pub fn shown(key: &str, value: &Text, document: &Document) -> String {
         && (key.contains("host") || value.value.contains(':'));
     let has_query = value.value.contains("://") && value.value.contains('?');
     let is_secret = SECRET_WORDS.iter().any(|word| key.contains(word))
+        // A `logweir` filter's whole settings.
+        || key == "step"
         || has_user
         || has_query
         || document.origin(&value.span).is_some();

@@ -89,7 +89,7 @@ function draw() {
   byId("left-out").hidden = !quiet;
   put("no-streams", latest.volume.length
     ? "No stream has sent anything yet."
-    : "Add a volume step to a route to see who logs how much. It needs logweir's YAML, which `logweir convert` prints.");
+    : "Add a volume step to a route to see who logs how much. Fluentd's and Fluent Bit's files take it in a `logweir` filter.");
   byId("no-streams").hidden = latest.streams.length > 0;
   byId("volume").hidden = byId("unit").hidden = !latest.streams.length;
   streams.draw(byId("streams"), byId("chart"), byId("unit").value);

@@ -28,6 +28,7 @@ const PLUGINS: &[(&str, Lower)] = &[
     ("content_modifier", content_modifier::lower),
     ("grep", grep::lower),
     ("log_to_metrics", log_to_metrics::lower),
+    ("logweir", |section, _| crate::config::own_step::lower(section)),
     ("lua", lua::lower),
     ("modify", modify::lower),
     ("multiline", multiline::lower),

@@ -27,6 +27,7 @@ const PLUGINS: &[(&str, Lower)] = &[
     ("dedot", dedot::lower),
     ("detect_exceptions", detect_exceptions::lower),
     ("grep", grep::lower),
+    ("logweir", |section, _| crate::config::own_step::lower(section)),
     ("parser", parser::lower),
     ("rename_key", rename_key::lower),
     ("prometheus", prometheus::lower),
@@ -38,7 +39,7 @@ const PLUGINS: &[(&str, Lower)] = &[
 
 pub fn lower(mut section: Section<'_>, context: &mut Context) -> Vec<Map> {
     let advice = || {
-        "leave it to a Fluentd that forwards here, or run `logweir convert` without it and add a `lua` step".to_owned()
+        "leave it to a Fluentd that forwards here, or put a `lua` step in its place with `@type logweir`".to_owned()
     };
     let Some((plugin, lower)) = Context::plugin(&mut section, "filter", PLUGINS, advice) else {
         return Vec::new();
