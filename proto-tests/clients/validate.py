@@ -9,8 +9,8 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
+from jsonschema import Draft7Validator
 from jsonschema.exceptions import best_match
-from jsonschema.validators import validator_for
 from ruamel.yaml import YAML
 from ruamel.yaml.constructor import SafeConstructor
 
@@ -27,9 +27,9 @@ def with_defaults(schema: Any) -> Iterator[dict[str, Any]]:
 
 def main() -> None:
     job = json.load(sys.stdin)
-    kind = validator_for(job["schema"], default=None)
-    kind.check_schema(job["schema"])
-    validator = kind(job["schema"])
+    assert job["schema"]["$schema"] == Draft7Validator.META_SCHEMA["$id"]
+    Draft7Validator.check_schema(job["schema"])
+    validator = Draft7Validator(job["schema"])
     for setting in with_defaults(job["schema"]):
         validator.evolve(schema=setting).validate(setting["default"])
 
