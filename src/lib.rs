@@ -9,6 +9,8 @@ pub mod cli;
 
 pub mod server;
 
+pub mod sweep;
+
 pub mod config;
 
 pub mod input;

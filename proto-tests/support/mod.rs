@@ -5,6 +5,7 @@ pub mod differential;
 pub mod environment;
 pub mod forward;
 pub mod http;
+pub mod kubernetes;
 pub mod metrics;
 pub mod mock_bulk;
 pub mod msgpack;

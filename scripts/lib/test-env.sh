@@ -5,6 +5,7 @@
 source scripts/lib/common.sh
 source scripts/lib/tools.sh
 source scripts/lib/opensearch.sh
+source scripts/lib/kubernetes.sh
 
 python_clients=(
   fluent-logger==0.11.1
@@ -44,6 +45,11 @@ provide_chromium() {
   unavailable "chromium is not on PATH, and CHROMIUM does not name it"
 }
 
+provide_haproxy() {
+  HAPROXY=$(PATH=$PATH:/usr/sbin command -v "${HAPROXY:-haproxy}") ||
+    unavailable "haproxy is not on PATH, and HAPROXY does not name it"
+}
+
 provide_python() {
   [[ -z ${TEST_PYTHON:-} ]] || return 0
   install_python python-clients "${python_clients[@]}" && TEST_PYTHON=$installed/bin/python
@@ -75,6 +81,9 @@ provide_test_environment() {
   provide CHROMIUM Chromium provide_chromium
   provide TEST_PYTHON "Python clients" provide_python
   provide NODE_PATH "Node.js client" provide_node
+  provide HAPROXY HAProxy provide_haproxy
+  provide KUBERNETES_BIN "kubectl and helm" install_kubernetes
+  provide TEST_KUBECONFIG Kubernetes start_kubernetes
   provide OPENSEARCH_URL OpenSearch provide_opensearch
   report_missing
 }

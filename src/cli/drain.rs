@@ -12,10 +12,17 @@ pub struct Arguments {
     /// Deliver the records of an output that is no longer configured through another
     #[arg(long, value_name = "OLD=NEW")]
     redirect: Vec<Redirect>,
+    /// Exit 3 if dead letters, old or new, are all that stays
+    #[arg(long)]
+    expect_empty: bool,
     /// Print the result as JSON
     #[arg(long)]
     json: bool,
 }
+
+#[derive(Debug, thiserror::Error)]
+#[error("all queued records are delivered, and {0} dead letters stay")]
+pub struct OnlyDeadLetters(u64);
 
 pub fn run(arguments: Arguments, place: &Place, registry: &Registry) -> Result {
     let chore = Chore::Drain { redirects: arguments.redirect, patience: arguments.patience.0 };
@@ -25,19 +32,22 @@ pub fn run(arguments: Arguments, place: &Place, registry: &Registry) -> Result {
     };
     let unnamed = " (not in the configuration; see --redirect)";
     let mut left = [list(&drained.undelivered, ""), list(&drained.orphaned, unnamed)].concat();
+    if arguments.json {
+        println!("{}", serde_json::to_string(&drained)?);
+    }
     match (drained.new_dead_letters, drained.dead_letters) {
         (0, 0) => {}
+        (_, all) if arguments.expect_empty && left.is_empty() => {
+            return Err(OnlyDeadLetters(all).into());
+        }
         (0, older) => eprintln!("{older} dead letters from before stay in the data directory"),
         (new, all) => left.push(format!("{all} in dead-letters ({new} of them new)")),
     }
-    if arguments.json {
-        println!("{}", serde_json::to_string(&drained)?);
-    } else if left.is_empty() {
+    if !left.is_empty() {
+        return Err(format!("records stay in the buffer: {}", left.join(", ")).into());
+    }
+    if !arguments.json {
         println!("all queued records are delivered");
     }
-    if left.is_empty() {
-        Ok(())
-    } else {
-        Err(format!("records stay in the buffer: {}", left.join(", ")).into())
-    }
+    Ok(())
 }

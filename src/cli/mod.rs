@@ -11,6 +11,7 @@ mod reading;
 mod run;
 mod send;
 mod signals;
+mod sweep;
 mod tap;
 mod test;
 mod throttle;
@@ -106,6 +107,8 @@ enum Command {
     Drain(drain::Arguments),
     /// Print the JSON Schema of the configuration file, for editors
     Schema,
+    /// Keep finding the volumes of a StatefulSet's removed replicas, and have Jobs drain them
+    Sweep(sweep::Arguments),
     /// Print a script that makes a shell complete commands and flags
     Completions { shell: clap_complete::Shell },
 }
@@ -167,7 +170,13 @@ pub fn main(registry: &Registry) -> ExitCode {
         logging::configure(log);
     }
     logging::finish(failure.as_ref().map(|error| error as _));
-    if failure.is_some() { ExitCode::FAILURE } else { ExitCode::SUCCESS }
+    match failure {
+        None => ExitCode::SUCCESS,
+        Some(error) if error.is::<drain::OnlyDeadLetters>() => {
+            crate::sweep::ONLY_DEAD_LETTERS.into()
+        }
+        Some(_) => ExitCode::FAILURE,
+    }
 }
 
 fn carry_out(arguments: Arguments, ignored: &[String], registry: &Registry) -> Result {
@@ -204,6 +213,7 @@ fn carry_out(arguments: Arguments, ignored: &[String], registry: &Registry) -> R
         Some(Command::Buffer(command)) => buffer::run(command, &place, registry),
         Some(Command::Drain(arguments)) => drain::run(arguments, &place, registry),
         Some(Command::Schema) => Ok(writeln!(io::stdout(), "{:#}", registry.schema())?),
+        Some(Command::Sweep(arguments)) => sweep::run(arguments),
         Some(Command::Completions { shell }) => completions(shell),
     }
 }

@@ -10,7 +10,7 @@ mod fluentd;
 mod model;
 mod own_step;
 mod section;
-mod yaml;
+pub(crate) mod yaml;
 
 use std::path::Path;
 

@@ -7,6 +7,7 @@ mod datagram;
 mod encrypted_key;
 pub mod http;
 pub mod http_client;
+pub mod kubernetes;
 mod listener;
 mod loose_query;
 mod renewing;
