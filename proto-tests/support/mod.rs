@@ -4,6 +4,7 @@ pub mod agents;
 pub mod differential;
 pub mod environment;
 pub mod forward;
+pub mod haproxy;
 pub mod http;
 pub mod kubernetes;
 pub mod metrics;
