@@ -16,7 +16,7 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::cluster::Cluster;
 use self::plan::State;
-use crate::metrics::Metrics;
+use crate::metrics::{Metrics, Reader};
 use crate::net::Listener;
 use crate::net::http::{self, Request, response};
 
@@ -103,6 +103,6 @@ impl Findings {
                 ("A volume that has no replica.", [("claim", &**claim), ("state", state.name())]);
             metrics.gauge("logweir_sweep_volume", help, &labels).set(1);
         }
-        metrics.render()
+        metrics.render(Reader::Other)
     }
 }
