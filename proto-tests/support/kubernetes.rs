@@ -73,7 +73,9 @@ impl Kubernetes {
 
     /// A kubeconfig with only the rights of this service account.
     pub fn kubeconfig_for(&self, account: &str) -> PathBuf {
-        let token = self.kubectl(&["create", "token", account]);
+        // Only whole lines of output are read, and a bare token ends in no line break.
+        let token =
+            self.kubectl(&["create", "token", account, r#"-o=jsonpath={.status.token}{"\n"}"#]);
         let view = self.kubectl(&["config", "view", "--flatten", "--output", "json"]);
         let mut config: Value = serde_json::from_str(&view).unwrap();
         config["users"][0]["user"] = json!({ "token": token.trim() });
