@@ -35,3 +35,4 @@ mod status_page;
 mod streams;
 mod support;
 mod tap;
+mod users;

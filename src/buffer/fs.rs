@@ -5,6 +5,10 @@ use std::io::{self, IoSlice};
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::Path;
 
+use rustix::fs::{Mode, OFlags};
+
+use super::permissions::{self, explain};
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Access {
     Read,
@@ -38,12 +42,25 @@ pub trait File: Send + Sync {
     }
 }
 
-/// The real disk. What it creates is private to the user, because records are.
+/// The real disk. What it creates is as private as [`permissions`] says, because records are.
 pub struct Disk;
 
 fn open(path: &Path, access: Access) -> io::Result<fs::File> {
-    let write = access == Access::Write;
-    OpenOptions::new().read(true).write(write).create(write).truncate(false).mode(0o600).open(path)
+    let mut options = OpenOptions::new();
+    options.read(true).write(access == Access::Write).mode(0o600);
+    let opened = match options.open(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound && access == Access::Write => {
+            // Exclusively, so that rights are never handed to the target of a link.
+            match options.clone().create_new(true).open(path) {
+                Err(error) if error.kind() == io::ErrorKind::AlreadyExists => options.open(path),
+                created => {
+                    created.and_then(|file| permissions::inherit(&file, path).map(|()| file))
+                }
+            }
+        }
+        opened => opened,
+    };
+    opened.map_err(|error| explain(error, path))
 }
 
 impl FileSystem for Disk {
@@ -56,7 +73,13 @@ impl FileSystem for Disk {
     }
 
     fn create_dir(&self, path: &Path) -> io::Result<()> {
-        DirBuilder::new().mode(0o700).create(path)
+        DirBuilder::new().mode(0o700).create(path).map_err(|error| explain(error, path))?;
+        let created = rustix::fs::open(
+            path,
+            OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC,
+            Mode::empty(),
+        )?;
+        permissions::inherit(&created.into(), path)
     }
 
     fn sync_dir(&self, path: &Path) -> io::Result<()> {
@@ -64,7 +87,8 @@ impl FileSystem for Disk {
     }
 
     fn list(&self, path: &Path) -> io::Result<Vec<String>> {
-        fs::read_dir(path)?
+        fs::read_dir(path)
+            .map_err(|error| explain(error, path))?
             .map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()))
             .collect()
     }

@@ -23,6 +23,7 @@ mod inspect;
 mod lease;
 #[cfg(test)]
 mod model;
+mod permissions;
 mod queue;
 mod recovery;
 mod repeats;
@@ -72,9 +73,22 @@ pub fn main_queue_of(queue: &str) -> Option<String> {
     names.iter().any(|name| name == queue).then(|| names[0].clone())
 }
 
-/// Whether a server has ever run on `root`.
-pub fn is_data_directory(root: &Path) -> bool {
-    root.join(QUEUES).is_dir()
+/// Whether a server has ever run on `root`. Where this user may not look, that is an error.
+pub fn is_data_directory(root: &Path) -> io::Result<bool> {
+    let queues = root.join(QUEUES);
+    match queues.metadata() {
+        Err(error)
+            if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) =>
+        {
+            Ok(false)
+        }
+        found => Ok(found.map_err(|error| permissions::explain(error, &queues))?.is_dir()),
+    }
+}
+
+/// Whether logweir would give a queue this name.
+pub fn is_queue_name(name: &str) -> bool {
+    name == DEAD_LETTERS || name.starts_with(HELD_PREFIX) || main_queue_of(name).is_some()
 }
 
 /// Whether one with this output has.

@@ -16,7 +16,8 @@ use crate::server::{Progress, Selection};
 
 pub fn existing_data_dir(place: &Place) -> Result<PathBuf> {
     let data_dir = place.find_data_dir()?;
-    if !crate::buffer::is_data_directory(&data_dir) {
+    let unreadable = |error| format!("cannot read {}: {error}", data_dir.display());
+    if !crate::buffer::is_data_directory(&data_dir).map_err(unreadable)? {
         return Err(format!("{} is not a data directory", data_dir.display()).into());
     }
     Ok(data_dir)

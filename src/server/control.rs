@@ -76,6 +76,9 @@ pub(super) struct Status {
 
 pub(super) fn serve(data_dir: &Path, desk: Desk) -> io::Result<impl Future<Output = ()> + use<>> {
     let path = data_dir.join(SOCKET);
+    // The directory is locked, so no server is behind this one. If another user left it, a
+    // connection could not tell.
+    let _ = std::fs::remove_file(&path);
     let listener = net::bind_unix(&path, Some(0o600)).map_err(|error| {
         io::Error::new(error.kind(), format!("cannot create {}: {error}", path.display()))
     })?;

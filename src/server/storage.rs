@@ -9,7 +9,9 @@ use std::time::Duration;
 
 use super::Pipeline;
 use crate::buffer::fs::Disk;
-use crate::buffer::{Account, Budget, Buffer, DEAD_LETTERS, Queue, Snapshot, main_queue_of};
+use crate::buffer::{
+    Account, Budget, Buffer, DEAD_LETTERS, Queue, Snapshot, is_queue_name, main_queue_of,
+};
 use crate::metrics::Metrics;
 
 const ORPHANED_RECORDS: &str = "logweir_queue_orphaned_records";
@@ -189,6 +191,10 @@ impl Storage {
                 continue;
             }
             if let Err(error) = self.queue(&name) {
+                // Its records would be in no count, and a drain would call the directory empty.
+                if is_queue_name(&name) {
+                    return Err(error);
+                }
                 tracing::warn!(queue = name, %error, advice = "check its permissions, or move it out of the data directory", "a folder among the queues is left alone, and nothing in it is delivered");
             }
         }

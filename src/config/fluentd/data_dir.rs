@@ -19,8 +19,9 @@ pub fn beside(buffer_paths: &[Text], outputs: &[&str]) -> Option<Text> {
 
     // Adding an output, or removing one, must not move the directory away from its records.
     let near = paths.iter().flat_map(|(folder, parent)| [folder.as_path(), parent]);
-    let used =
-        std::iter::once(common).chain(near).find(|folder| is_data_directory(&folder.join(NAME)));
+    // Nor must a change of user: one that cannot be read is chosen, and fails to open.
+    let is_used = |root: PathBuf| is_data_directory(&root).unwrap_or_else(|_| root.is_dir());
+    let used = std::iter::once(common).chain(near).find(|folder| is_used(folder.join(NAME)));
     // One that is further up may be another server's, unless it has a queue of this one.
     let is_ours =
         |above: &&Path| outputs.iter().any(|output| has_output(&above.join(NAME), output));
