@@ -12,3 +12,4 @@ mod isolation;
 mod repair;
 mod requests;
 mod templates;
+mod tls_proxy;

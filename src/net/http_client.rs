@@ -109,7 +109,7 @@ impl HttpClient {
         let request = self.client.get().post(self.url.clone()).headers(headers).body(body);
         let mut response = request.send().await.map_err(|error| Failure {
             is_timeout: error.is_timeout(),
-            detail: format!("{}: {}", self.origin(), root_cause(&error.without_url())),
+            detail: format!("{}: {}", self.origin(), request_failure(&error.without_url())),
         })?;
         let mut start = Vec::new();
         while start.len() < KEPT_BYTES
@@ -159,6 +159,15 @@ pub fn root_cause(mut error: &dyn std::error::Error) -> String {
         error = cause;
     }
     error.to_string()
+}
+
+/// The same for a request, and what it means if TLS has failed.
+pub fn request_failure(error: &(dyn std::error::Error + 'static)) -> String {
+    let mut causes = std::iter::successors(Some(error), |error| error.source());
+    match causes.find_map(super::tls_failure::meaning) {
+        Some(meaning) => format!("{meaning} ({})", root_cause(error)),
+        None => root_cause(error),
+    }
 }
 
 pub fn parse_retry_after(text: &str) -> Option<Duration> {

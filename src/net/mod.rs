@@ -14,6 +14,7 @@ mod renewing;
 mod sockets;
 mod tls;
 mod tls_client;
+mod tls_failure;
 pub(crate) mod x509;
 
 pub use backoff::Backoff;

@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, PercentEncode, utf8_percent_encode};
 
 use super::access::Access;
-use crate::net::http_client::{parse_retry_after, root_cause};
+use crate::net::http_client::{parse_retry_after, request_failure};
 use crate::output::Cause;
 use crate::settings::Result;
 
@@ -114,7 +114,7 @@ impl Cluster {
         reply.map_err(|error| {
             Cause::new(
                 if error.is_timeout() { Cause::TIMEOUT } else { "connection" },
-                format!("{}: {}", node.origin, root_cause(&error)),
+                format!("{}: {}", node.origin, request_failure(&error)),
             )
         })
     }
