@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
@@ -58,7 +59,8 @@ impl LogFile {
     pub fn open(path: &Path) -> io::Result<Self> {
         let open = || {
             fs::create_dir_all(path.parent().unwrap_or(Path::new("")))?;
-            File::options().create(true).append(true).open(path)
+            // Scripts print records here, and so do `stdout` outputs under `--daemon`.
+            File::options().create(true).append(true).mode(0o640).open(path)
         };
         let file = open().map_err(|error| {
             io::Error::new(error.kind(), format!("cannot write {}: {error}", path.display()))
@@ -133,6 +135,9 @@ mod tests {
         let kept =
             ["a.log", "a.log.0", "a.log.1", "a.log.2"].map(|name| read(name).unwrap_or_default());
         assert_eq!(kept, ["44", "33", "22", ""]);
+        let mode =
+            std::os::unix::fs::MetadataExt::mode(&folder.path().join("a.log").metadata().unwrap());
+        assert_eq!(mode & 0o027, 0, "closed to other users");
 
         // Near noon, so that the date is the same in most zones.
         let long_ago = std::time::UNIX_EPOCH + std::time::Duration::from_secs(1_588_762_800);
