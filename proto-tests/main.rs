@@ -18,6 +18,7 @@ mod fluent_bit;
 mod fluentd;
 mod forward;
 mod idle;
+mod image;
 mod inputs;
 mod itinerary;
 mod main_job;
