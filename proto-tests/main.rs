@@ -29,6 +29,7 @@ mod outputs;
 mod own_log;
 mod reload;
 mod routes;
+mod scaling;
 mod schema;
 mod shutdown;
 mod soak;

@@ -11,7 +11,7 @@ use crate::support::mock_bulk::MockBulk;
 use crate::support::records::{assert_each_once, from_json_lines, merged, numbered, padded};
 use crate::support::server::Server;
 use crate::support::tls::Pki;
-use crate::support::wait::assert_becomes;
+use crate::support::wait::{assert_becomes, wait_until};
 
 /// Writes records from `first` on until the server half-closes, as Fluent Bit does without acks.
 /// Gives the numbers that it wrote.
@@ -40,7 +40,7 @@ fn sigterm_under_load_loses_nothing_from_senders_without_acks() {
         std::thread::spawn(move || write_until_half_closed(socket, sender * 1_000_000))
     });
     server.await_at_least("logweir_input_records_total", 10_000);
-    server.stop();
+    server.terminate();
     let written = senders.map(|sender| sender.join().unwrap());
 
     let mut documents = from_json_lines(&server.take_output());
@@ -57,7 +57,7 @@ fn sigterm_empties_the_accept_queue() {
     for record in numbered(1..20) {
         server.connect().write(&message("app", &record));
     }
-    server.stop();
+    server.terminate();
     assert_each_once(&from_json_lines(&server.take_output()), 0..20);
 }
 
@@ -66,6 +66,7 @@ fn sigterm_stores_what_waits_in_sockets_behind_a_full_buffer() {
     let mock = MockBulk::down();
     let mut server = Server::start(json!({
         "buffer": { "max_size": "1MiB" },
+        "shutdown_grace": "3s",
         "outputs": { "out": mock.output(json!({})) },
     }));
     server.send("app", &padded(0..1200, 1000));
@@ -73,7 +74,7 @@ fn sigterm_stores_what_waits_in_sockets_behind_a_full_buffer() {
     padded(1200..1230, 1000).iter().for_each(|record| sender.write(&message("app", record)));
     drop(sender);
     server.await_metric("logweir_input_paused_connections", 1);
-    server.stop();
+    server.terminate();
 
     mock.recover();
     server.restart();
@@ -136,4 +137,43 @@ fn sigterm_loses_nothing_from_a_tls_sender_that_never_reads() {
     drop(sender);
     server.expect_clean_exit();
     assert_each_once(&from_json_lines(&server.take_output()), 0..20_000);
+}
+
+/// Has records for a destination that is down, and has found that out after a SIGTERM.
+fn retiring_in_an_outage(mock: &MockBulk) -> Server {
+    let patient = merged(
+        mock.output(json!({})),
+        &json!({ "retry": { "first_wait": "1h", "max_wait": "1h" } }),
+    );
+    let mut server =
+        Server::start(json!({ "shutdown_grace": "1h", "outputs": { "out": patient } }));
+    server.send("app", &numbered(0..100));
+    server.await_metric("logweir_output_up", 0);
+    server.signal(Signal::TERM);
+    wait_until("the warning", || server.log().contains("tried until the grace period ends"));
+    server
+}
+
+#[test]
+fn sigterm_sits_out_a_short_outage_whatever_the_pauses_between_retries() {
+    let mock = MockBulk::down();
+    let mut server = retiring_in_an_outage(&mock);
+    mock.recover();
+    server.expect_clean_exit();
+    assert_each_once(&mock.stored(), 0..100);
+}
+
+#[test]
+fn a_second_signal_sigint_or_the_flags_grace_ends_the_wait_and_keeps_the_records() {
+    let mock = MockBulk::down();
+    let mut server = retiring_in_an_outage(&mock);
+    server.terminate();
+    server.restart();
+    server.stop();
+    server.restart_as(server.twin().args(["--shutdown-grace", "300ms"]));
+    server.terminate();
+    mock.recover();
+    server.restart();
+    server.drain();
+    assert_each_once(&mock.stored(), 0..100);
 }

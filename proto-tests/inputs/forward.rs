@@ -43,7 +43,7 @@ fn without_keepalive_a_connection_ends_after_its_ack_and_loses_nothing() {
     let (mut sender, first) = (server.connect(), Frame::new("a", &numbered(0..1)));
     sender.write(&first.bytes);
     assert_eq!([sender.read(), sender.read()], [Some(ack(&first.chunk)), None]);
-    sender.write(&Frame::new("a", &numbered(1..2)).bytes);
+    sender.write(&crate::support::forward::message("a", &numbered(1..2)[0]));
     assert_eq!(queued(&server, 2).len(), 2);
 }
 

@@ -139,9 +139,15 @@ impl Server {
         self.process.wait();
     }
 
-    /// Stops the server with SIGTERM.
+    /// Stops the server with SIGINT, which does not wait for a destination that is down.
     #[track_caller]
     pub fn stop(&mut self) {
+        self.signal(Signal::INT);
+        self.expect_clean_exit();
+    }
+
+    #[track_caller]
+    pub fn terminate(&mut self) {
         self.signal(Signal::TERM);
         self.expect_clean_exit();
     }

@@ -8,9 +8,9 @@ use super::{Place, Result, signals};
 use crate::config::{Config, Http};
 use crate::logging;
 use crate::metrics::Metrics;
-use crate::net::Address;
+use crate::net::{Address, MaxAge};
 use crate::server::{Pipeline, Registry, Server, Successor};
-use crate::settings::Size;
+use crate::settings::{Period, Size};
 
 /// For spooling, name lookups and scrapes.
 const BLOCKING_THREADS: usize = 8;
@@ -22,6 +22,13 @@ pub struct Arguments {
     /// Serve the status page, /metrics, /healthz and /readyz here, whatever the configuration says
     #[arg(long, value_name = "ADDRESS")]
     http: Option<Address>,
+    /// End connections within this time, on each forward, otlp and http port that sets no
+    /// max_connection_age [default: off]
+    #[arg(long, value_name = "DURATION", value_parser = |text: &str| MaxAge::try_from(text.to_owned()).map(|_| text.to_owned()))]
+    max_connection_age: Option<String>,
+    /// The longest that stopping takes, whatever the configuration says [default: 20s]
+    #[arg(long, value_name = "DURATION", value_parser = |text: &str| Period::try_from(text.to_owned()))]
+    shutdown_grace: Option<Period>,
     /// Do what `check` does, and exit
     #[arg(long)]
     pub dry_run: bool,
@@ -75,6 +82,8 @@ fn serve(
         let mut config = place.load()?;
         config.http = arguments.http.clone().map_or(config.http, |address| Http::At(vec![address]));
         config.log = flags.over(config.log);
+        config.shutdown_grace = arguments.shutdown_grace.or(config.shutdown_grace);
+        arguments.max_connection_age.iter().for_each(|age| config.default_connection_age(age));
         Ok(config)
     };
     let config = read()?;

@@ -10,7 +10,7 @@ use crate::server::Order;
 
 /// As Fluentd has them. Its SIGCONT and SIGWINCH do nothing here, and kill no process.
 const ORDERS: [(SignalKind, fn() -> Order); 6] = [
-    (SignalKind::terminate(), || Order::Stop),
+    (SignalKind::terminate(), || Order::Retire),
     (SignalKind::interrupt(), || Order::Stop),
     (SignalKind::quit(), || Order::Stop),
     (SignalKind::hangup(), || Order::Reload(None)),

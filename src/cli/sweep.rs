@@ -40,7 +40,9 @@ pub fn run(arguments: Arguments) -> Result {
         cluster.job_for("").map_err(io::Error::other)?;
         let listener = Listener::bind(&http)?;
         tracing::info!(address = %listener.address(), "serving /metrics and /healthz");
-        let stopped = async { while !matches!(signals.recv().await, Some(Order::Stop) | None) {} };
+        let stopped = async {
+            while !matches!(signals.recv().await, Some(Order::Stop | Order::Retire) | None) {}
+        };
         tokio::select! {
             () = sweep::run(&cluster, every.0, listener) => {}
             () = stopped => {}

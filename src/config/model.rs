@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::Deserialize;
 
+use super::build::IntoNode;
 use crate::logging;
 use crate::net::Address;
 use crate::output::PacingSettings;
@@ -62,7 +63,8 @@ pub struct File {
     /// The limits of [dead letters](buffer.md#dead-letters).
     #[serde(default)]
     dead_letters: DeadLetterSettings,
-    /// The longest that stopping takes. Default: `20s`.
+    /// The longest that [stopping](operations.md#stopping) takes. `--shutdown-grace` comes first.
+    /// Default: `20s`.
     shutdown_grace: Option<Period>,
     /// Names, each with one [input](reference.md#inputs).
     #[schemars(with = "BTreeMap<String, Node>")]
@@ -166,6 +168,28 @@ pub struct StepConfig {
 }
 
 impl Config {
+    /// For the inputs whose senders all connect again, unless they state their own age or are on a
+    /// Unix socket.
+    pub fn default_connection_age(&mut self, age: &str) {
+        const KEY: &str = "max_connection_age";
+        let keeps_own = |(key, value): &(Node, Node)| match key.text() {
+            Some("listen") => matches!(value.parse(), Ok(Address::Unix(_))),
+            key => key == Some(KEY),
+        };
+        for (kind, settings) in self.inputs.iter_mut().flat_map(|input| &mut input.value.kinds) {
+            let mut members = match &settings.content {
+                Content::Map(members) => members.to_vec(),
+                Content::Null => Vec::new(),
+                _ => continue,
+            };
+            if matches!(&*kind.value, "forward" | "otlp" | "http") && !members.iter().any(keeps_own)
+            {
+                members.push((KEY.into_node(&kind.span), age.into_node(&kind.span)));
+                settings.content = Content::Map(members.into());
+            }
+        }
+    }
+
     pub(super) fn from_node(root: &Node) -> Result<Self> {
         let file: File = root.parse()?;
         let http = match file.http {

@@ -362,3 +362,14 @@ pub fn address(
     let host = if host.parse::<std::net::Ipv6Addr>().is_ok() { format!("[{host}]") } else { host };
     port.map(|port| format!("{host}:{port}"))
 }
+
+/// logweir's own keys for a port behind a balancer, which the other tools lack.
+pub fn balancer_keys<D: Dialect>(section: &mut Section<'_, D>) -> Map {
+    let words = |text: Text| -> Vec<_> {
+        let words = text.value.split([',', ' ']).filter(|word| !word.is_empty());
+        words.map(|word| text.clone().map(|_| word.to_owned())).collect()
+    };
+    let proxy = section.text("proxy_protocol").map(words).and_then(super::build::single_or_list);
+    let age = section.text("max_connection_age");
+    section.map().maybe("proxy_protocol", proxy).maybe("max_connection_age", age)
+}

@@ -112,7 +112,13 @@ impl Connection {
                     break;
                 }
                 let source = source(stream, start..start + len, was_spooled);
-                connection.decode(Job { source, frames, encoding, limits: LIMITS });
+                connection.decode(Job {
+                    source,
+                    frames,
+                    encoding,
+                    limits: LIMITS,
+                    cannot_ack: false,
+                });
                 start += len;
             }
             if spools {

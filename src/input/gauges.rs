@@ -1,11 +1,12 @@
 use crate::intake::Port;
-use crate::metrics::Gauge;
+use crate::metrics::{Counter, Gauge};
 
 /// The connections of one input.
 #[derive(Clone)]
 pub struct Gauges {
     pub open: Gauge,
     pub paused: Gauge,
+    pub aged: Counter,
     limit: usize,
 }
 
@@ -14,6 +15,7 @@ impl Gauges {
         let labels = &[("input", port.name())];
         Self {
             limit: crate::net::connection_limit(max_connections),
+            aged: super::door::aged_connections(port),
             open: port.metrics().gauge("logweir_input_connections", "Open connections.", labels),
             paused: port.metrics().gauge(
                 "logweir_input_paused_connections",

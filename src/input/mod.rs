@@ -1,6 +1,7 @@
 //! The contract of an input, and the built-in ones.
 
 mod consumer;
+mod door;
 pub mod forward;
 mod gauges;
 pub mod generate;
@@ -16,6 +17,7 @@ mod sender;
 use std::pin::Pin;
 
 pub(crate) use consumer::Consumer;
+use door::Door;
 use gauges::Gauges;
 pub(crate) use own_log::submit_own;
 use tokio_util::sync::CancellationToken;

@@ -23,7 +23,7 @@ impl TryFrom<String> for Network {
     fn try_from(text: String) -> Result<Self, String> {
         let is_name = text.contains(|c: char| c.is_ascii_alphabetic())
             && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
-        match range(&text) {
+        match crate::net::ip_range(&text) {
             Some(range) => Ok(Self { host: None, ranges: vec![range].into() }),
             None if is_name => Ok(Self { host: Some(text), ranges: RwLock::default() }),
             None => Err(format!(
@@ -31,14 +31,6 @@ impl TryFrom<String> for Network {
             )),
         }
     }
-}
-
-fn range(text: &str) -> Option<IpNet> {
-    let masked = || {
-        let (address, mask) = text.split_once('/')?;
-        IpNet::with_netmask(address.parse().ok()?, mask.parse().ok()?).ok()
-    };
-    text.parse().ok().or_else(|| text.parse::<IpAddr>().ok().map(IpNet::from)).or_else(masked)
 }
 
 impl Network {

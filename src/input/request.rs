@@ -16,7 +16,7 @@ use subtle::ConstantTimeEq;
 use tokio_util::io::StreamReader;
 use tokio_util::sync::CancellationToken;
 
-use super::{DEFAULT_MAX_CONNECTIONS, Input, Started};
+use super::{DEFAULT_MAX_CONNECTIONS, Door, Input, Started};
 use crate::codec::Compression;
 use crate::intake::{Arrival, Port, Source};
 use crate::net::http::{self, Request, Response};
@@ -83,15 +83,17 @@ pub struct Service {
     tls: Option<ServerTls>,
     max_connections: usize,
     idle_timeout: Duration,
+    door: Door,
     respond: Arc<dyn Fn(Request, Peer, Port) -> Answer + Send + Sync>,
 }
 
 impl Service {
-    pub fn new<F: Future<Output = Response> + Send + 'static>(
+    pub(super) fn new<F: Future<Output = Response> + Send + 'static>(
         listen: Address,
         tls: Option<&ServerTlsSettings>,
         max_connections: Option<NonZeroUsize>,
         idle_timeout: Option<Period>,
+        door: Door,
         respond: impl Fn(Request, Peer, Port) -> F + Send + Sync + 'static,
     ) -> settings::Result<Self> {
         Ok(Self {
@@ -99,6 +101,7 @@ impl Service {
             tls: tls.map(|tls| ServerTls::new(tls, true)).transpose()?,
             max_connections: max_connections.map_or(DEFAULT_MAX_CONNECTIONS, NonZeroUsize::get),
             idle_timeout: idle_timeout.map_or(http::USUAL_IDLE_TIMEOUT, |time| time.0),
+            door,
             respond: Arc::new(move |request, peer, port| Box::pin(respond(request, peer, port))),
         })
     }
@@ -110,34 +113,49 @@ impl Input for Service {
     }
 
     fn start(&self, port: Port, stop: CancellationToken) -> io::Result<Started> {
-        let respond = self.respond.clone();
+        let (respond, door) = (self.respond.clone(), self.door.clone());
+        let aged = super::door::aged_connections(&port);
         let listener = port.sockets().listen(&self.listen)?;
         let (address, tls, idle_timeout) =
             (listener.address().clone(), self.tls.clone(), self.idle_timeout);
-        let serving = listener.serve(self.max_connections, stop.clone(), move |stream, peer| {
-            let (tls, port, stop, respond) =
-                (tls.clone(), port.clone(), stop.clone(), respond.clone());
-            async move {
-                let given_up = async {
-                    stop.cancelled().await;
-                    tokio::time::sleep(http::FIRST_REQUEST).await;
-                };
-                let secured = tokio::select! {
-                    secured = ServerTls::secure(tls.as_ref(), stream) => Some(secured),
-                    () = given_up => None,
-                };
-                match secured {
-                    Some(Ok(stream)) => {
-                        let handle = move |request| respond(request, peer, port.clone());
-                        http::serve(LooseQuery::new(stream), idle_timeout, stop, handle).await
+        let serving =
+            listener.serve(self.max_connections, stop.clone(), move |mut stream, peer| {
+                let (door, aged) = (door.clone(), aged.clone());
+                let (tls, port, stop, respond) =
+                    (tls.clone(), port.clone(), stop.clone(), respond.clone());
+                async move {
+                    let expiry = door.max_age.expiry();
+                    let Some(peer) = door.sender(&mut stream, peer, &port, &stop).await else {
+                        return;
+                    };
+                    let given_up = async {
+                        stop.cancelled().await;
+                        tokio::time::sleep(http::FIRST_REQUEST).await;
+                    };
+                    let secured = tokio::select! {
+                        secured = ServerTls::secure(tls.as_ref(), stream) => Some(secured),
+                        () = given_up => None,
+                    };
+                    match secured {
+                        Some(Ok(stream)) => {
+                            let handle = move |request| respond(request, peer, port.clone());
+                            let ageing = expiry.map(|expiry| (expiry, aged));
+                            http::serve_until(
+                                LooseQuery::new(stream),
+                                idle_timeout,
+                                ageing,
+                                stop,
+                                handle,
+                            )
+                            .await
+                        }
+                        Some(Err(error)) => crate::net::tls_refusal(&error)
+                            .into_iter()
+                            .for_each(|cause| port.report_refusal("tls", peer, cause)),
+                        None => {}
                     }
-                    Some(Err(error)) => crate::net::tls_refusal(&error)
-                        .into_iter()
-                        .for_each(|cause| port.report_refusal("tls", peer, cause)),
-                    None => {}
                 }
-            }
-        });
+            });
         Ok(Started { address: Some(address), task: Box::pin(serving) })
     }
 }

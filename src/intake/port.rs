@@ -203,6 +203,9 @@ fn advice_on(refusal: &str) -> &'static str {
             "give the sender this input's shared key, and its user and password if it has any"
         }
         "unauthorized" => "give the sender this input's token, or allow its address",
+        "proxy" => {
+            "send through a balancer that has the PROXY protocol on, and that proxy_protocol trusts"
+        }
         "too_large" => "make the sender send less at once, or raise the input's limit",
         "buffer_full" => "see the warning about the full queue",
         "unavailable" => "see the errors before this line",

@@ -6,14 +6,16 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http_body_util::Full;
-use hyper::StatusCode;
-use hyper::header::{CONTENT_TYPE, HeaderValue};
+use hyper::header::{CONNECTION, CONTENT_TYPE, HeaderValue};
+use hyper::{StatusCode, Version};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto::Builder;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
+use super::Expiry;
 use super::listener::Duplex;
+use crate::metrics::Counter;
 
 pub type Request = hyper::Request<hyper::body::Incoming>;
 pub type Response = hyper::Response<Full<Bytes>>;
@@ -49,17 +51,52 @@ pub fn serve<F>(
 where
     F: Future<Output = Response> + Send + 'static,
 {
+    serve_until(stream, idle_timeout, None, stop, handle)
+}
+
+/// Like [`serve`], but at its expiry the connection ends too, and is counted.
+///
+/// HTTP/2 can say so at any time. HTTP/1 says so in an answer, since closing an idle connection
+/// could cross a request.
+pub fn serve_until<F>(
+    stream: impl Duplex + 'static,
+    idle_timeout: Duration,
+    ageing: Option<(Expiry, Counter)>,
+    stop: CancellationToken,
+    handle: impl Fn(Request) -> F + Send + 'static,
+) -> impl Future<Output = ()> + Send
+where
+    F: Future<Output = Response> + Send + 'static,
+{
+    let is_http2 = CancellationToken::new();
+    let expired = {
+        let (ageing, is_http2) = (ageing.clone(), is_http2.clone());
+        async move {
+            Expiry::until_due(ageing.as_ref().map(|(expiry, _)| *expiry)).await;
+            is_http2.cancelled().await;
+            ageing.inspect(|(_, aged)| aged.inc());
+        }
+    };
     let (counter, mut in_hand) = watch::channel(0);
     let mut first_request = in_hand.clone();
     let stopped = async move {
         stop.cancelled().await;
         let _ = tokio::time::timeout(FIRST_REQUEST, first_request.changed()).await;
     };
-    let service = hyper::service::service_fn(move |request| {
+    let service = hyper::service::service_fn(move |request: Request| {
+        let ageing = ageing.clone().filter(|_| request.version() < Version::HTTP_2);
+        if request.version() == Version::HTTP_2 {
+            is_http2.cancel();
+        }
         let (counted, response) = (InHand::new(&counter), handle(request));
         async move {
             let _counted = counted;
-            Ok::<_, Infallible>(response.await)
+            let mut response = response.await;
+            if let Some((_, aged)) = ageing.filter(|(expiry, _)| expiry.is_due()) {
+                response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+                aged.inc();
+            }
+            Ok::<_, Infallible>(response)
         }
     });
     let mut builder = Builder::new(TokioExecutor::new());
@@ -70,6 +107,7 @@ where
         tokio::select! {
             _ = connection.as_mut() => return,
             () = stopped => {}
+            () = expired => {}
             () = idle_for(idle_timeout, &mut in_hand) => {}
         }
         connection.as_mut().graceful_shutdown();

@@ -1,5 +1,6 @@
 //! Listeners, TLS, HTTP serving and backoff.
 
+mod age;
 mod backoff;
 mod certificate;
 mod client_trust;
@@ -10,6 +11,7 @@ pub mod http_client;
 pub mod kubernetes;
 mod listener;
 mod loose_query;
+mod proxy;
 mod renewing;
 mod sockets;
 mod tls;
@@ -17,10 +19,12 @@ mod tls_client;
 mod tls_failure;
 pub(crate) mod x509;
 
+pub use age::{Expiry, MaxAge};
 pub use backoff::Backoff;
 pub use datagram::DatagramSocket;
 pub use listener::{Address, Listener, Peer, Stream, bind_unix, connect_unix, connection_limit};
 pub use loose_query::LooseQuery;
+pub use proxy::{ProxyFault, ProxyProtocol, ip_range};
 pub use renewing::Renewing;
 pub use sockets::{Estate, Sockets};
 pub use tls::{ClientTls, ServerTls, ServerTlsSettings, tls_refusal};

@@ -18,7 +18,10 @@ pub enum Order {
     /// With the caller, if one waits for the outcome.
     Reload(Option<oneshot::Sender<Result<Reloaded, String>>>),
     Flush,
+    /// Leaves an output's records in the buffer at its first failure.
     Stop,
+    /// A stop after which the data directory may not be opened again soon.
+    Retire,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -35,14 +38,15 @@ pub struct Desk {
     orders: mpsc::UnboundedSender<Order>,
     /// Known at once, also while the server is busy with an earlier order.
     pub(super) stop_ordered: CancellationToken,
+    pub(super) stop_repeated: CancellationToken,
 }
 
 impl Desk {
     pub(super) fn new(status: Status) -> (Self, mpsc::UnboundedReceiver<Order>) {
         let (orders, inbox) = mpsc::unbounded_channel();
-        let (status, (turn, stop_ordered)) =
+        let (status, (turn, stop_ordered, stop_repeated)) =
             (watch::Sender::new(status.into()), Default::default());
-        (Self { status, turn, orders, stop_ordered }, inbox)
+        (Self { status, turn, orders, stop_ordered, stop_repeated }, inbox)
     }
 
     pub(super) fn status(&self) -> Arc<Status> {
@@ -59,7 +63,10 @@ impl Desk {
 
     /// A server that is stopping takes no more.
     pub fn order(&self, order: Order) {
-        if matches!(order, Order::Stop) {
+        if matches!(order, Order::Stop | Order::Retire) {
+            if self.stop_ordered.is_cancelled() {
+                self.stop_repeated.cancel();
+            }
             self.stop_ordered.cancel();
         }
         let _ = self.orders.send(order);

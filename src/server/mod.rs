@@ -57,6 +57,8 @@ use crate::stage::quota::Quota;
 
 /// However short the grace period, the last sync gets this long.
 const LAST_SYNC: Duration = Duration::from_secs(5);
+/// An outage that is older than this and the grace period is unlikely to end within the latter.
+const SHORT_OUTAGE: Duration = Duration::from_secs(60);
 const SEE_OFF_EVERY: Duration = Duration::from_millis(50);
 
 pub struct Server {
@@ -207,6 +209,7 @@ impl Server {
 
     async fn follow_orders(mut self, load: &mut Loader<'_>) -> io::Result<()> {
         let (desk, mut orders) = (self.desk.clone(), Vec::new());
+        let mut persists = false;
         let failure = loop {
             tokio::select! {
                 _ = self.orders.recv_many(&mut orders, usize::MAX) => {}
@@ -227,6 +230,7 @@ impl Server {
                         self.outputs.flush();
                     }
                     Order::Stop => is_over = true,
+                    Order::Retire => (is_over, persists) = (true, true),
                 }
             }
             if is_over {
@@ -253,13 +257,13 @@ impl Server {
                 }
             }
         };
-        let stopped = self.stop().await;
+        let stopped = self.stop(persists).await;
         failure.map_or(stopped, Err)
     }
 
     /// Stores what senders have written, delivers what it can within the grace period, and leaves
-    /// the rest in the buffer.
-    async fn stop(mut self) -> io::Result<()> {
+    /// the rest in the buffer. If it `persists`, it sits out a short outage.
+    async fn stop(mut self, persists: bool) -> io::Result<()> {
         tracing::info!("stopping");
         let (started, grace) = (Instant::now(), self.pipeline.shutdown_grace);
         drop(self.orders);
@@ -268,7 +272,9 @@ impl Server {
         let deadline = (started + grace).max(Instant::now() + LAST_SYNC);
         timeout_at(deadline, self.intake.stop()).await.map_err(|_| stuck())?;
 
-        let _ = timeout_at(started + grace, self.outputs.deliver_the_rest()).await;
+        let rest = self.outputs.deliver_the_rest(persists.then_some(grace.max(SHORT_OUTAGE)));
+        let _ =
+            timeout_at(started + grace, self.desk.stop_repeated.run_until_cancelled(rest)).await;
         for queue in self.storage.queues().iter().filter(|queue| queue.records() > 0) {
             tracing::info!(
                 queue = queue.name(),

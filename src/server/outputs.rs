@@ -5,7 +5,7 @@
 
 use std::io;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio::task::JoinSet;
 
@@ -18,6 +18,8 @@ use crate::output::{Delivery, Detours, Queues, Sinks, WhenFull};
 use crate::settings::Origin;
 
 const LOOK_EVERY: Duration = Duration::from_millis(10);
+/// At a stop, in place of pauses that may outlast the grace period.
+const LAST_TRIES_EVERY: Duration = Duration::from_secs(1);
 
 pub struct Outputs {
     detours: Arc<dyn Detours>,
@@ -180,14 +182,44 @@ impl Outputs {
         self.flushes = self.running.iter().map(|(delivery, _)| flush(delivery.clone())).collect();
     }
 
-    /// Waits until each output has delivered its queues, or that has failed.
-    pub async fn deliver_the_rest(&self) {
+    /// Waits until each output has delivered its queues, or that has failed. One whose trouble is
+    /// younger than `short_outage` keeps trying.
+    pub async fn deliver_the_rest(&self, short_outage: Option<Duration>) {
         let queues = self.deliveries().flat_map(|delivery| delivery.queues().own());
         queues.for_each(|queue| queue.hurry());
-        for last in self.deliveries().map(LastTry::begin).collect::<Vec<_>>() {
-            while !last.is_over() && !last.delivery.has_ended() {
-                tokio::time::sleep(LOOK_EVERY).await;
-            }
+        let each = self.deliveries().map(|delivery| deliver_the_rest(delivery, short_outage));
+        futures_util::future::join_all(each).await;
+    }
+}
+
+async fn deliver_the_rest(delivery: &Arc<Delivery>, short_outage: Option<Duration>) {
+    let Queues { main, fresh, parked, .. } = delivery.queues();
+    let is_short = |age: Option<Duration>| short_outage > Some(age.unwrap_or_default());
+    let persists = is_short(delivery.failing_for());
+    let persists_with_parked = persists && is_short(Some(parked.age()));
+    let has_hope = || {
+        !delivery.has_ended()
+            && (persists && !(main.is_drained() && fresh.is_drained())
+                || persists_with_parked && !parked.is_drained())
+    };
+    for round in 0.. {
+        let last = LastTry::begin(delivery);
+        while !last.is_over() && !delivery.has_ended() {
+            tokio::time::sleep(LOOK_EVERY).await;
+        }
+        if round == 0 && has_hope() {
+            tracing::warn!(
+                output = delivery.name(),
+                advice = "signal again to stop now; the records then stay in the buffer",
+                "an output fails, and is tried until the grace period ends"
+            );
+        }
+        let again = Instant::now() + LAST_TRIES_EVERY;
+        while has_hope() && Instant::now() < again {
+            tokio::time::sleep(LOOK_EVERY).await;
+        }
+        if !has_hope() {
+            return;
         }
     }
 }

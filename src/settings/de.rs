@@ -96,10 +96,9 @@ impl<'de> Deserializer<'de> for &'de Node {
     }
 
     fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
-        match self.text().map(str::to_ascii_lowercase).as_deref() {
-            Some("true" | "yes" | "on") => visitor.visit_bool(true),
-            Some("false" | "no" | "off") => visitor.visit_bool(false),
-            _ => Err(self.span.error("expected true or false")),
+        match self.text().and_then(super::schema::switch) {
+            Some(on) => visitor.visit_bool(on),
+            None => Err(self.span.error("expected true or false")),
         }
     }
 

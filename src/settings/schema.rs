@@ -71,6 +71,15 @@ pub fn or_just_the_list(mut map: Schema, key: &str) -> Schema {
     })
 }
 
+/// The boolean that a word means.
+pub fn switch(word: &str) -> Option<bool> {
+    match &*word.to_ascii_lowercase() {
+        "true" | "yes" | "on" => Some(true),
+        "false" | "no" | "off" => Some(false),
+        _ => None,
+    }
+}
+
 /// The pattern of the words that mean one of these values, in any letter case.
 pub fn switch_words(values: &[bool]) -> String {
     let words = values.iter().map(|&on| if on { "true|yes|on" } else { "false|no|off" });

@@ -5,6 +5,7 @@ use super::section::{Section, Text, words};
 use super::service::address;
 use super::{Context, MAIN_ROUTE, accessor, filters, parsers};
 use crate::config::build::{IntoNode, Map};
+use crate::config::section::balancer_keys;
 use crate::settings::Span;
 
 /// Gives the component, and the steps that its records meet first. The number is its place among all
@@ -81,7 +82,7 @@ fn forward(section: &mut Section<'_>, context: &Context<'_>, _: usize) -> (Map, 
         section.text("unix_path").map_or(tcp, |path| path.map(|path| format!("unix:{path}")));
     section.refuse(&["unix_perm"], "set the socket's permissions by its folder or the umask");
     section.refuse_if_on("empty_shared_key", "give `shared_key`");
-    let mut settings = section.map().with("listen", listen).maybe("tls", tls(section, context));
+    let mut settings = section.map().with("listen", listen).and(transport(section, context));
     let (users, host) = (users(section), section.text("self_hostname"));
     match section.secret("shared_key") {
         Some(key) => {
@@ -147,7 +148,7 @@ fn opentelemetry(
     let settings = section
         .map()
         .with("listen", listen(section, "4318"))
-        .maybe("tls", tls(section, context))
+        .and(transport(section, context))
         .with("tag", tag)
         .maybe("wrap_maps", body_key.as_ref().map(|_| true))
         .maybe("body_key", body_key);
@@ -173,7 +174,7 @@ fn http(section: &mut Section<'_>, context: &Context<'_>, number: usize) -> (Map
     let settings = section
         .map()
         .with("listen", listen(section, "9880"))
-        .maybe("tls", tls(section, context))
+        .and(transport(section, context))
         .with("tag", section.text_or("tag", &format!("http.{number}")))
         .maybe("tag_field", tag_field)
         .maybe("trust_forwarded_for", address_key.as_ref().map(|_| true))
@@ -201,7 +202,7 @@ fn syslog(section: &mut Section<'_>, context: &Context<'_>, number: usize) -> (M
         .map()
         .with("listen", path.map_or(ip_address, |path| path.map(|path| format!("unix:{path}"))))
         .maybe("protocol", is_stream.then_some("tcp"))
-        .maybe("tls", tls(section, context))
+        .and(transport(section, context))
         .maybe("socket_mode", is_unix.then_some(permissions))
         .maybe("framing", (is_stream && !is_counted).then_some("newline_or_nul"))
         .maybe("keep_newline", (!is_stream).then_some(true))
@@ -233,7 +234,7 @@ fn tcp(section: &mut Section<'_>, context: &Context<'_>, number: usize) -> (Map,
     let settings = section
         .map()
         .with("listen", listen(section, "5170"))
-        .maybe("tls", tls(section, context))
+        .and(transport(section, context))
         .maybe("delimiter", delimiter)
         .with("tag", section.text_or("tag", &format!("tcp.{number}")))
         .with("parsers", parsers)
@@ -253,6 +254,10 @@ fn dummy(section: &mut Section<'_>, _: &Context<'_>, number: usize) -> (Map, Vec
         .maybe("per_second", section.text("rate"))
         .maybe("total", section.text("samples").filter(|count| count.value != "0"));
     (settings.under("generate"), Vec::new())
+}
+
+fn transport(section: &mut Section<'_>, context: &Context<'_>) -> Map {
+    section.map().maybe("tls", tls(section, context)).and(balancer_keys(section))
 }
 
 fn tls(section: &mut Section<'_>, context: &Context<'_>) -> Option<Map> {

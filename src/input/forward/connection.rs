@@ -2,46 +2,45 @@
 //!
 //! Forward has no way to refuse, and most senders ask for no ack, so closing a socket can lose
 //! what is in it. A connection therefore ends by sending the acks that it owes, half-closing, and
-//! storing whatever still arrives. Only an idle sender that asks for acks is simply closed: it sends
-//! again what gets none.
+//! storing whatever still arrives without asking for one.
+//!
+//! - A frame that asks for an ack is stored only if it can get one. Its sender sends it again
+//!   otherwise, and not every resend can be recognised.
+//! - Only a sender whose frames have all asked for acks is closed for its age or for being idle. It
+//!   must be, since Fluentd keeps using a half-closed connection.
 
-use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use tokio::sync::mpsc;
+use tokio::io::AsyncRead;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::Protocol;
+use super::acks::{Acks, Ledger};
 use super::arrival::Amending;
-use super::decode::{self, Job};
-use super::security::Security;
-use crate::codec::forward::handshake::{self, Helo, Ping};
+use super::decode::{self, Job, Outcome};
+use super::opening::open;
 use crate::codec::forward::{Encoding, FrameError, Framer, Layout};
-use crate::event::msgpack::{Scan, Value};
 use crate::input::Gauges;
-use crate::intake::{Arrival, Inbox, Port, Receipt};
-use crate::net::{Peer, ServerTls, Stream};
+use crate::intake::{Arrival, Inbox, Port};
+use crate::net::{Expiry, Peer, Stream};
 
-const HANDSHAKE_TIME: Duration = Duration::from_secs(30);
-const MAX_PING_BYTES: usize = 8 << 10;
-/// Jobs whose acks are not written yet. Reading pauses beyond this.
-const MAX_OWED: usize = 32;
 /// After a job this small that nobody waits for, more is left to gather in the socket.
 const SMALL_JOB_BYTES: usize = 64 << 10;
 const GATHER_TIME: Duration = Duration::from_millis(10);
 
-// At shutdown: how long frames are still acked, how long if one is under way, and how long a
+// At shutdown: how long frames are still acked, how long if one is in hand, and how long a
 // sender that does not close its end may be silent between frames and inside one.
 const LAST_ACKS: Duration = Duration::from_millis(100);
 const LAST_ACKS_IN_FRAME: Duration = Duration::from_secs(2);
-const SILENCE: Duration = Duration::from_secs(1);
+pub const SILENCE: Duration = Duration::from_secs(1);
 const SILENCE_IN_FRAME: Duration = Duration::from_secs(3);
 
-/// Acks, and what they wait for. It is boxed because each channel allocates 32 slots up front.
-type Owed = Box<(Receipt, Vec<u8>)>;
+/// A sender that has all its acks and is silent for this long is unlikely to cross a half-close.
+const LULL: Duration = Duration::from_millis(20);
+/// How long a sender that keeps writing gets to read its last acks, which a reset could discard.
+const LINGER: Duration = Duration::from_secs(5);
 
 /// How a connection ends, as the reason and cause of a refusal if that is inside a frame.
 type End = (&'static str, &'static str);
@@ -49,18 +48,20 @@ const CUT_SHORT: End = ("cut_short", "the connection ended inside a frame");
 const IDLE: End = ("idle", "the sender was silent inside a frame for longer than idle_timeout");
 
 pub async fn serve(
-    stream: Stream,
+    mut stream: Stream,
     peer: Peer,
     protocol: Arc<Protocol>,
     port: Port,
     gauges: Gauges,
     stop: CancellationToken,
 ) {
+    let Some(peer) = protocol.door.sender(&mut stream, peer, &port, &stop).await else { return };
     gauges.open.inc();
     match Box::pin(open(stream, peer, &protocol, &stop)).await {
         Ok(stream) => {
             let (input, output) = tokio::io::split(stream);
-            let (owed, acks) = mpsc::channel(MAX_OWED);
+            let ledger = Ledger::new();
+            let (owed, writing) = ledger.open(output, protocol.idle_timeout);
             let reader = Reader {
                 inbox: port.inbox(),
                 framing: None,
@@ -69,7 +70,10 @@ pub async fn serve(
                 usual_size: 0,
                 owed: Some(owed),
                 stopping_since: None,
-                asks_for_acks: false,
+                ledger: &ledger,
+                expiry: None,
+                closing_since: None,
+                always_asks: None,
                 sender_fields: None,
                 protocol: &protocol,
                 port: &port,
@@ -77,7 +81,7 @@ pub async fn serve(
                 stop: &stop,
                 peer,
             };
-            tokio::join!(reader.run(input), write_acks(output, acks, protocol.idle_timeout));
+            tokio::join!(reader.run(input), writing);
         }
         Err(Some((reason, cause))) => port.report_refusal(reason, peer, cause),
         Err(None) => {}
@@ -85,84 +89,16 @@ pub async fn serve(
     gauges.open.dec();
 }
 
-/// The reason and the cause. `None` is a peer that just left, as probes and heartbeats do.
-type Refusal = Option<(&'static str, String)>;
-
-async fn open(
-    stream: Stream,
-    peer: Peer,
-    protocol: &Protocol,
-    stop: &CancellationToken,
-) -> Result<Stream, Refusal> {
-    let opening = async {
-        let mut stream = ServerTls::secure(protocol.tls.as_ref(), stream)
-            .await
-            .map_err(|error| crate::net::tls_refusal(&error).map(|cause| ("tls", cause)))?;
-        if let Some(security) = &protocol.security {
-            shake_hands(&mut stream, peer, security).await?;
-        }
-        Ok(stream)
-    };
-    let given_up = async {
-        stop.cancelled().await;
-        tokio::time::sleep(SILENCE).await;
-    };
-    tokio::select! {
-        opened = tokio::time::timeout(HANDSHAKE_TIME, opening) => opened.unwrap_or_else(|_| Err(Some(("handshake", "the handshake took too long".to_owned())))),
-        () = given_up => Err(None),
+/// Waits for a moment at which a half-close is wanted, and is least likely to cross a frame.
+async fn lull(ledger: &Ledger, stopping_since: Option<Instant>, expiry: Option<Expiry>) {
+    match stopping_since {
+        Some(since) => tokio::time::sleep_until(since + LAST_ACKS).await,
+        None => Expiry::until_due(expiry).await,
     }
-}
-
-async fn shake_hands(stream: &mut Stream, peer: Peer, security: &Security) -> Result<(), Refusal> {
-    let helo = Helo::random();
-    send(stream, &helo.encode()).await.map_err(|_| None)?;
-    let message = read_ping(stream).await.map_err(|_| None)?;
-    let ping = message.as_deref().and_then(|message| Ping::read(Value::trusted(message)));
-    let verdict = ping
-        .ok_or("the first message is not a PING; the sender needs the shared key")
-        .and_then(|ping| security.judge(peer.ip(), &helo, &ping));
-    match verdict {
-        Ok(pong) => send(stream, &pong).await.map_err(|_| None),
-        Err(cause) => {
-            let _ = send(stream, &handshake::refuse(cause)).await;
-            let _ = stream.shutdown().await;
-            Err(Some(("handshake", cause.to_owned())))
-        }
+    ledger.settled().await;
+    if stopping_since.is_none() && !expiry.is_some_and(Expiry::is_pressing) {
+        tokio::time::sleep(LULL).await;
     }
-}
-
-/// Reads one value and not a byte more, since frames may follow it at once.
-async fn read_ping(stream: &mut Stream) -> io::Result<Option<Vec<u8>>> {
-    let (mut message, mut scan) = (Vec::new(), Scan::at(0));
-    loop {
-        let needed = match scan.needs(&message, MAX_PING_BYTES) {
-            Ok(Some(needed)) => needed,
-            whole => return Ok(whole.ok().map(|_| message)),
-        };
-        let start = message.len();
-        message.resize(needed, 0);
-        stream.read_exact(&mut message[start..]).await?;
-    }
-}
-
-async fn send(output: &mut (impl AsyncWrite + Unpin), bytes: &[u8]) -> io::Result<()> {
-    output.write_all(bytes).await?;
-    output.flush().await
-}
-
-/// Writes acks in order as their records are synced, and half-closes after the last.
-async fn write_acks(
-    mut output: impl AsyncWrite + Unpin,
-    mut owed: mpsc::Receiver<Owed>,
-    patience: Duration,
-) {
-    while let Some((receipt, acks)) = owed.recv().await.map(|owed| *owed) {
-        receipt.synced().await;
-        if !matches!(tokio::time::timeout(patience, send(&mut output, &acks)).await, Ok(Ok(()))) {
-            return;
-        }
-    }
-    let _ = output.shutdown().await;
 }
 
 struct Reader<'c> {
@@ -175,10 +111,16 @@ struct Reader<'c> {
     passes_gate: bool,
     usual_size: usize,
     /// Dropping it half-closes the connection.
-    owed: Option<mpsc::Sender<Owed>>,
+    owed: Option<Acks<'c>>,
+    ledger: &'c Ledger,
+    /// It counts from the first byte. Fluentd keeps a heartbeat's connection for its next try, and
+    /// would fail for ever once its pauses were longer than the age.
+    expiry: Option<Expiry>,
     stopping_since: Option<Instant>,
-    /// As of its last frames.
-    asks_for_acks: bool,
+    /// Since when a sender that always asks for acks has had its last.
+    closing_since: Option<Instant>,
+    /// Whether all its frames have asked for acks, once there is one.
+    always_asks: Option<bool>,
     /// Looked up at its first frame, which spares probes the wait.
     sender_fields: Option<Arc<[u8]>>,
     protocol: &'c Protocol,
@@ -205,11 +147,12 @@ impl Reader<'_> {
             if let Err(end) = self.receive(&mut input).await {
                 break end;
             }
+            self.expiry = self.expiry.or_else(|| self.protocol.door.max_age.expiry());
             if let Err(error) = self.store().await {
                 return self.port.report_refusal(error.reason(), self.peer, error);
             }
         };
-        if self.is_in_frame() {
+        if self.is_in_frame() && self.closing_since.is_none() {
             self.port.report_refusal(reason, self.peer, cause);
         }
     }
@@ -222,11 +165,21 @@ impl Reader<'_> {
     async fn receive(&mut self, input: &mut (impl AsyncRead + Unpin)) -> Result<(), End> {
         loop {
             let (in_frame, stopping) = (self.is_in_frame(), self.stop.is_cancelled());
-            let deadline = if stopping {
+            let mut deadline = if stopping {
                 self.shutdown_deadline(in_frame)
             } else {
                 Instant::now() + self.protocol.idle_timeout
             };
+            let always_asks = self.always_asks == Some(true);
+            if always_asks && self.owed.is_none() {
+                self.ledger.settled().await;
+                let now = Instant::now();
+                if now > *self.closing_since.get_or_insert(now) + LINGER {
+                    return Err(CUT_SHORT);
+                }
+                deadline = now + SILENCE;
+            }
+            let lull = lull(self.ledger, self.stopping_since, self.expiry);
             let interruption = async {
                 tokio::select! {
                     () = tokio::time::sleep_until(deadline) => {}
@@ -242,15 +195,19 @@ impl Reader<'_> {
                 biased;
                 arrival = self.inbox.read(input, expected + expected / 4, self.passes_gate || !self.port.under_pressure()) => Some(arrival),
                 () = interruption => None,
+                () = lull, if self.owed.is_some() && !in_frame => {
+                    self.half_close();
+                    continue;
+                }
             };
             match arrival {
                 Some(Ok(Arrival::Data)) => return Ok(()),
                 Some(Ok(Arrival::Full)) => self.spill().await,
                 Some(Ok(Arrival::End) | Err(_)) => return Err(CUT_SHORT),
                 None if self.inbox.waits_for_memory() => {}
-                None if stopping && self.owed.is_none() => return Err(CUT_SHORT),
+                None if (stopping || always_asks) && self.owed.is_none() => return Err(CUT_SHORT),
                 None if self.stop.is_cancelled() => {}
-                None if in_frame || self.asks_for_acks => return Err(IDLE),
+                None if in_frame || always_asks => return Err(IDLE),
                 None if self.owed.is_none() && self.gauges.is_at_limit() => {
                     return Err(IDLE);
                 }
@@ -259,11 +216,17 @@ impl Reader<'_> {
         }
     }
 
+    fn half_close(&mut self) {
+        if self.owed.take().is_some() && !self.stop.is_cancelled() {
+            self.gauges.aged.inc();
+        }
+    }
+
     /// Half-closes when that is due, and tells how long to wait for the sender.
     fn shutdown_deadline(&mut self, in_frame: bool) -> Instant {
         let now = Instant::now();
         let half_close = *self.stopping_since.get_or_insert(now)
-            + if in_frame { LAST_ACKS_IN_FRAME } else { LAST_ACKS };
+            + if in_frame || !self.ledger.is_settled() { LAST_ACKS_IN_FRAME } else { LAST_ACKS };
         self.owed.take_if(|_| now >= half_close);
         match self.owed {
             Some(_) => half_close,
@@ -358,6 +321,7 @@ impl Reader<'_> {
             frames,
             encoding,
             limits: self.protocol.limits,
+            cannot_ack: self.owed.is_none(),
         };
         let (outcome, receipt) = self
             .port
@@ -371,6 +335,30 @@ impl Reader<'_> {
             })
             .await
             .ok_or(FrameError::Malformed("decoding it did not finish"))?;
+        self.report(&outcome);
+        if outcome.has_unasked {
+            self.always_asks = Some(false);
+        } else if !outcome.acks.is_empty() || outcome.too_late > 0 {
+            self.always_asks.get_or_insert(true);
+        }
+        match &self.owed {
+            Some(owed) if !outcome.acks.is_empty() => owed.owe(receipt, outcome.acks).await,
+            _ if len < SMALL_JOB_BYTES
+                && !self.port.under_pressure()
+                && !self.stop.is_cancelled() =>
+            {
+                tokio::time::sleep(GATHER_TIME).await
+            }
+            _ => {}
+        }
+        if self.expiry.is_some_and(Expiry::is_overdue) && !self.stop.is_cancelled() {
+            self.half_close();
+        }
+        self.owed.take_if(|_| !self.protocol.keepalive);
+        outcome.error.map_or(Ok(()), Err)
+    }
+
+    fn report(&self, outcome: &Outcome) {
         for _ in 0..outcome.not_logs {
             self.port.report_refusal(
                 "not_logs",
@@ -382,22 +370,14 @@ impl Reader<'_> {
             let cause = "the frame is over drop_frames_over; it is left out, and gets no ack";
             self.port.report_refusal("too_large", self.peer, cause);
         }
-        self.asks_for_acks = !outcome.acks.is_empty();
-        match &self.owed {
-            // If the acks cannot be written, what arrives is stored all the same.
-            Some(owed) if self.asks_for_acks => {
-                drop(owed.send(Box::new((receipt, outcome.acks))).await)
-            }
-            _ if len < SMALL_JOB_BYTES
-                && !self.port.under_pressure()
-                && !self.stop.is_cancelled() =>
-            {
-                tokio::time::sleep(GATHER_TIME).await
-            }
-            _ => {}
+        if outcome.too_late > 0 {
+            let late = self.port.metrics().counter(
+                "logweir_input_late_frames_total",
+                "Frames that asked for an ack after a half-close, and were left to be sent again.",
+                &[("input", self.port.name())],
+            );
+            late.inc_by(outcome.too_late as u64);
         }
-        self.owed.take_if(|_| !self.protocol.keepalive);
-        outcome.error.map_or(Ok(()), Err)
     }
 
     fn warn_of_large(&self, frames: &[Layout]) {

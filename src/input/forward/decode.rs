@@ -35,6 +35,8 @@ pub struct Job {
     pub frames: Vec<Layout>,
     pub encoding: Encoding,
     pub limits: Limits,
+    /// After a half-close. A frame that asks for an ack is then left to be sent again.
+    pub cannot_ack: bool,
 }
 
 #[derive(Default)]
@@ -43,6 +45,10 @@ pub struct Outcome {
     pub acks: Vec<u8>,
     pub not_logs: usize,
     pub too_large: usize,
+    /// Frames that were left out because of [`Job::cannot_ack`].
+    pub too_late: usize,
+    /// Whether any frame asked for no ack.
+    pub has_unasked: bool,
     pub error: Option<FrameError>,
 }
 
@@ -51,6 +57,7 @@ pub fn run(job: Job, feed: &mut impl Consumer) -> Outcome {
         feed,
         encoding: job.encoding,
         limits: job.limits,
+        cannot_ack: job.cannot_ack,
         fresh: None,
         is_acked: false,
         outcome: Outcome::default(),
@@ -66,6 +73,7 @@ struct Decoder<'d, C> {
     feed: &'d mut C,
     encoding: Encoding,
     limits: Limits,
+    cannot_ack: bool,
     /// The next of the job's fresh ids.
     fresh: Option<RecordId>,
     /// Whether the last frame asked for an ack.
@@ -179,6 +187,11 @@ impl<C: Consumer> Decoder<'_, C> {
         let options = options
             .as_deref()
             .map_or(Ok(Options::default()), |options| Options::read(Value::trusted(options)))?;
+        self.outcome.has_unasked |= options.chunk.is_none();
+        if self.cannot_ack && options.chunk.is_some() {
+            self.outcome.too_late += 1;
+            return Ok(());
+        }
         if options.chunk.is_some() != self.is_acked {
             // The feed counts the two kinds apart, so they share no batch.
             self.flush(source, lists);

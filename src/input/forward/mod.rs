@@ -1,8 +1,10 @@
 //! Receives the Forward protocol, from Fluent Bit, Fluentd, Docker and the logger libraries.
 
+mod acks;
 mod arrival;
 mod connection;
 pub(crate) mod decode;
+mod opening;
 mod security;
 mod slicer;
 
@@ -20,10 +22,12 @@ use tokio_util::task::AbortOnDropHandle;
 use self::arrival::Amendments;
 use self::security::{Client, Security, User};
 use super::sender::SenderKeys;
-use super::{DEFAULT_MAX_CONNECTIONS, DEFAULT_MAX_RECORD_SIZE, Gauges, Handover, Input, Started};
+use super::{
+    DEFAULT_MAX_CONNECTIONS, DEFAULT_MAX_RECORD_SIZE, Door, Gauges, Handover, Input, Started,
+};
 use crate::event::Tag;
 use crate::intake::Port;
-use crate::net::{Address, ServerTls, ServerTlsSettings};
+use crate::net::{Address, MaxAge, ProxyProtocol, ServerTls, ServerTlsSettings};
 use crate::settings::{Period, Result, Secret, Size, Spanned};
 
 /// Twice Fluentd's largest chunk.
@@ -86,6 +90,12 @@ pub struct Settings {
     /// Ends a connection that sends nothing. Waiting for room in the buffer does not count.
     /// Default: `1h`.
     idle_timeout: Option<Period>,
+    /// [Ends a connection](inputs.md#connection-age) within this time, so that a balancer places its
+    /// sender anew. Default: `--max-connection-age`, or `off`.
+    max_connection_age: Option<MaxAge>,
+    /// Each connection must start with a [PROXY header](inputs.md#the-proxy-protocol), which names
+    /// its sender. A list has the only networks that may connect. Default: `false`.
+    proxy_protocol: Option<ProxyProtocol>,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -109,6 +119,7 @@ struct Protocol {
     security: Option<Security>,
     limits: Limits,
     idle_timeout: Duration,
+    door: Door,
     amendments: Arc<Amendments>,
     keepalive: bool,
     /// A larger frame is worth a warning.
@@ -152,6 +163,7 @@ pub fn build(mut settings: Settings) -> Result<Forward> {
             keepalive: settings.keepalive != Some(false),
             usual_frame_bytes: settings.warn_of_frames_over.map_or(usize::MAX, Size::bytes),
             idle_timeout: settings.idle_timeout.unwrap_or(DEFAULT_IDLE_TIMEOUT).0,
+            door: Door::new(settings.max_connection_age, settings.proxy_protocol.take()),
             security: Security::new(settings)?,
         }),
     })

@@ -21,14 +21,14 @@ use self::decode::{Decoder, Envelope, TimeField};
 use self::head::HeadFields;
 pub(crate) use self::payload::BodyFormat;
 use self::reply::{Refusal, Reply, Success};
-use super::DEFAULT_MAX_RECORD_SIZE;
 use super::request::{self, Fault, Service};
+use super::{DEFAULT_MAX_RECORD_SIZE, Door};
 use crate::codec::text::{ParserSettings, Parsers};
 use crate::event::msgpack::MAX_DEPTH;
 use crate::event::{FieldPath, Tag, TimeParser, TimeRules, Zone};
 use crate::intake::Port;
 use crate::net::http::{Request, Response};
-use crate::net::{Address, Peer, ServerTlsSettings};
+use crate::net::{Address, MaxAge, Peer, ProxyProtocol, ServerTlsSettings};
 use crate::settings::{Error, Pairs, Period, Result, Secret, Size, Spanned};
 
 /// Receives JSON, MessagePack, forms and text. See [Inputs](inputs.md#http).
@@ -89,6 +89,12 @@ pub struct Settings {
     /// Ends a connection that sends no request. Waiting for room in the buffer does not count.
     /// Default: `150s`.
     idle_timeout: Option<Period>,
+    /// [Ends a connection](inputs.md#connection-age) within this time, so that a balancer places its
+    /// sender anew. Default: `--max-connection-age`, or `off`.
+    max_connection_age: Option<MaxAge>,
+    /// Each connection must start with a [PROXY header](inputs.md#the-proxy-protocol), which names
+    /// its sender. A list has the only networks that may connect. Default: `false`.
+    proxy_protocol: Option<ProxyProtocol>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -174,6 +180,7 @@ pub fn build(settings: Settings) -> Result<Service> {
         settings.tls.as_ref(),
         settings.max_connections,
         settings.idle_timeout,
+        Door::new(settings.max_connection_age, settings.proxy_protocol),
         answer,
     )
 }

@@ -18,13 +18,17 @@ use tokio_util::sync::CancellationToken;
 use self::decode::{Decoder, Priorities, Unmatched};
 use super::networks::Network;
 use super::sender::SenderKeys;
-use super::{DEFAULT_MAX_CONNECTIONS, DEFAULT_MAX_RECORD_SIZE, Gauges, Handover, Input, Started};
+use super::{
+    DEFAULT_MAX_CONNECTIONS, DEFAULT_MAX_RECORD_SIZE, Door, Gauges, Handover, Input, Started,
+};
 use crate::codec::lines::Framing;
 use crate::codec::text::{ParserSettings, Parsers};
 use crate::event::msgpack::MAX_DEPTH;
 use crate::event::{MAX_TAG_BYTES, Tag};
 use crate::intake::Port;
-use crate::net::{Address, DatagramSocket, Peer, ServerTls, ServerTlsSettings};
+use crate::net::{
+    Address, DatagramSocket, MaxAge, Peer, ProxyProtocol, ServerTls, ServerTlsSettings,
+};
 use crate::settings::{Error, FileMode, Period, Result, Size, Spanned};
 
 const DEFAULT_IDLE_TIMEOUT: Period = Period::seconds(3600);
@@ -96,6 +100,12 @@ pub struct Settings {
     /// Ends a connection that sends nothing, but only while the input is at `max_connections`.
     /// Default: `1h`.
     idle_timeout: Option<Period>,
+    /// [Half-closes a connection](inputs.md#connection-age) within this time, for senders that then
+    /// connect again. `--max-connection-age` does not apply. Default: `off`.
+    max_connection_age: Option<MaxAge>,
+    /// Each connection must start with a [PROXY header](inputs.md#the-proxy-protocol), which names
+    /// its sender. A list has the only networks that may connect. Default: `false`.
+    proxy_protocol: Option<ProxyProtocol>,
 }
 
 /// On a Unix socket they stand for a stream and for datagrams.
@@ -117,6 +127,7 @@ struct Receiver {
     keep_newline: bool,
     max_message_bytes: usize,
     idle_timeout: Duration,
+    door: Door,
 }
 
 pub struct Lines {
@@ -191,6 +202,7 @@ fn build_with(
             sender_keys: SenderKeys::new(settings.source_address_key, settings.source_hostname_key)
                 .with_scheme(settings.source_address_as_url.then_some(scheme)),
             allow: settings.allow,
+            door: Door::new(settings.max_connection_age, settings.proxy_protocol),
             tls: settings.tls.as_ref().map(|tls| ServerTls::new(tls, false)).transpose()?,
             framing,
             delimiter,
@@ -214,6 +226,10 @@ impl Settings {
                 is_udp
                     && (self.tls.is_some() || self.framing.is_some() || self.delimiter.is_some()),
                 "`tls`, `framing` and `delimiter` need `protocol: tcp`",
+            ),
+            (
+                is_udp && (self.max_connection_age.is_some() || self.proxy_protocol.is_some()),
+                "`max_connection_age` and `proxy_protocol` need `protocol: tcp`",
             ),
             (
                 !is_udp && (self.keep_newline || self.receive_buffer.is_some()),

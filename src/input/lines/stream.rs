@@ -14,7 +14,7 @@ use super::{GATHER_TIME, Receiver, SMALL_JOB_BYTES};
 use crate::codec::lines::{Cut, Splitter};
 use crate::input::Gauges;
 use crate::intake::{Arrival, Inbox, Port};
-use crate::net::{Peer, ServerTls, Stream};
+use crate::net::{Expiry, Peer, ServerTls, Stream};
 
 /// At shutdown: how long a sender that does not close its end may be silent.
 const SILENCE: Duration = Duration::from_secs(1);
@@ -22,13 +22,15 @@ const SILENCE: Duration = Duration::from_secs(1);
 const MAX_JOB_MESSAGES: usize = 32 << 10;
 
 pub async fn serve(
-    stream: Stream,
+    mut stream: Stream,
     peer: Peer,
     receiver: Arc<Receiver>,
     port: Port,
     gauges: Gauges,
     stop: CancellationToken,
 ) {
+    let expiry = receiver.door.max_age.expiry();
+    let Some(peer) = receiver.door.sender(&mut stream, peer, &port, &stop).await else { return };
     if !receiver.lets_in(peer, &port) {
         return;
     }
@@ -53,6 +55,8 @@ pub async fn serve(
                 ),
                 sender_fields: None,
                 is_half_closed: false,
+                expiry,
+                is_sent_away: false,
                 usual_size: 0,
                 receiver: &receiver,
                 port: &port,
@@ -75,6 +79,10 @@ struct Connection<'c> {
     splitter: Splitter<'c>,
     sender_fields: Option<Arc<[u8]>>,
     is_half_closed: bool,
+    /// Until it is due.
+    expiry: Option<Expiry>,
+    /// To make room for others.
+    is_sent_away: bool,
     /// Of its last job.
     usual_size: usize,
     receiver: &'c Arc<Receiver>,
@@ -104,6 +112,9 @@ impl Connection<'_> {
             let stopping = self.stop.is_cancelled();
             if stopping {
                 self.half_close().await;
+            } else if self.expiry.take_if(|expiry| expiry.is_due()).is_some() {
+                self.gauges.aged.inc();
+                self.half_close().await;
             }
             let reading =
                 self.inbox.read(&mut self.stream, 2 * self.usual_size, !self.port.under_pressure());
@@ -112,16 +123,18 @@ impl Connection<'_> {
                 biased;
                 arrival = reading => return arrival.ok(),
                 () = self.stop.cancelled(), if !stopping => continue,
+                () = Expiry::until_due(self.expiry), if !stopping => continue,
                 () = tokio::time::sleep(patience) => {}
             }
             if self.inbox.waits_for_memory() {
                 continue;
             }
             // Many senders write a line before they notice an end, so only a crowd is sent away.
-            if stopping || self.is_half_closed {
+            if stopping || self.is_sent_away {
                 return None;
             }
             if self.gauges.is_at_limit() {
+                self.is_sent_away = true;
                 self.half_close().await;
             }
         }

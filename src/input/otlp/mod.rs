@@ -13,13 +13,13 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use self::reply::{Format, Refusal};
-use super::DEFAULT_MAX_RECORD_SIZE;
 use super::request::{self, Fault, Service};
+use super::{DEFAULT_MAX_RECORD_SIZE, Door};
 use crate::codec::Compression;
 use crate::event::Tag;
 use crate::intake::Port;
 use crate::net::http::{Request, Response};
-use crate::net::{Address, Peer, ServerTlsSettings};
+use crate::net::{Address, MaxAge, Peer, ProxyProtocol, ServerTlsSettings};
 use crate::settings::{Error, Period, Result, Secret, Size};
 
 const PATH: &str = "/v1/logs";
@@ -52,6 +52,12 @@ pub struct Settings {
     /// Ends a connection that sends no request. Waiting for room in the buffer does not count.
     /// Default: `150s`.
     idle_timeout: Option<Period>,
+    /// [Ends a connection](inputs.md#connection-age) within this time, so that a balancer places its
+    /// sender anew. Default: `--max-connection-age`, or `off`.
+    max_connection_age: Option<MaxAge>,
+    /// Each connection must start with a [PROXY header](inputs.md#the-proxy-protocol), which names
+    /// its sender. A list has the only networks that may connect. Default: `false`.
+    proxy_protocol: Option<ProxyProtocol>,
 }
 
 pub(crate) struct Endpoint {
@@ -79,6 +85,7 @@ pub fn build(settings: Settings) -> Result<Service> {
         settings.tls.as_ref(),
         settings.max_connections,
         settings.idle_timeout,
+        Door::new(settings.max_connection_age, settings.proxy_protocol),
         answer,
     )
 }

@@ -227,6 +227,11 @@ impl Delivery {
         self.setbacks.load(Ordering::Relaxed)
     }
 
+    /// For how long requests have failed, without a record being delivered.
+    pub fn failing_for(&self) -> Option<Duration> {
+        self.failing_since.lock().map(|since| since.elapsed())
+    }
+
     /// Counts the times that parked records were only parked again.
     pub fn rounds_in_vain(&self) -> u64 {
         self.rounds_in_vain.load(Ordering::Relaxed)

@@ -3,7 +3,7 @@
 use crate::config::build::Map;
 use crate::config::fluentd::context::Context;
 use crate::config::fluentd::section::{Child, Section, Text};
-use crate::config::section::address;
+use crate::config::section::{address, balancer_keys};
 
 const TUNING: &[&str] = &["backlog", "linger_timeout", "blocking_timeout", "send_keepalive_packet"];
 const VERSIONS: &[&str] = &["TLSv1_1", "TLSv1_2", "TLSv1_3", "TLS1_1", "TLS1_2", "TLS1_3"];
@@ -39,8 +39,10 @@ pub fn lower(
     protocols: &[&'static str],
     context: &Context,
 ) -> Transport {
-    let mut settings =
-        source.map().with("listen", address(source, ["bind", "port"], "0.0.0.0", port));
+    let mut settings = source
+        .map()
+        .with("listen", address(source, ["bind", "port"], "0.0.0.0", port))
+        .and(balancer_keys(source));
     source.ignore(TUNING);
     let Some(Child { argument, mut section, .. }) = source.child("transport") else {
         return Transport { protocol: protocols[0], settings };
