@@ -1,4 +1,5 @@
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use super::{Place, Result, chores};
 use crate::server::{Chore, Drained, Redirect, Registry};
@@ -12,7 +13,7 @@ pub struct Arguments {
     /// Deliver the records of an output that is no longer configured through another
     #[arg(long, value_name = "OLD=NEW")]
     redirect: Vec<Redirect>,
-    /// Exit 3 if dead letters, old or new, are all that stays
+    /// Exit 3 if dead letters, old or new, are all that stays; take a blank volume for an empty one
     #[arg(long)]
     expect_empty: bool,
     /// Print the result as JSON
@@ -26,7 +27,11 @@ pub struct OnlyDeadLetters(u64);
 
 pub fn run(arguments: Arguments, place: &Place, registry: &Registry) -> Result {
     let chore = Chore::Drain { redirects: arguments.redirect, patience: arguments.patience.0 };
-    let drained: Drained = chores::perform(chore, place, registry)?;
+    let drained = if arguments.expect_empty && is_on_blank_volume(&place.find_data_dir()?) {
+        Drained::default()
+    } else {
+        chores::perform(chore, place, registry)?
+    };
     let list = |queues: &BTreeMap<String, u64>, why: &str| -> Vec<_> {
         queues.iter().map(|(queue, records)| format!("{records} in {queue}{why}")).collect()
     };
@@ -50,4 +55,10 @@ pub fn run(arguments: Arguments, place: &Place, registry: &Registry) -> Result {
         println!("all queued records are delivered");
     }
     Ok(())
+}
+
+/// That of a replica that never started. Anything else on it may be records under another path.
+fn is_on_blank_volume(data_dir: &Path) -> bool {
+    let Some(Ok(mut entries)) = data_dir.parent().map(Path::read_dir) else { return false };
+    entries.all(|entry| entry.is_ok_and(|entry| entry.file_name() == "lost+found"))
 }

@@ -77,6 +77,8 @@ impl Cluster {
         let pod = spec.template.spec.as_mut();
         let pod = pod.ok_or_else(|| format!("{} has no spec.template.spec", file.display()))?;
         pod.restart_policy = Some("Never".to_owned());
+        // The replica's, since routes and outputs' names may be made from it.
+        pod.hostname = claim.strip_prefix(&format!("{}-", self.volume)).map(str::to_owned);
         pod.volumes.get_or_insert_default().push(Volume {
             name: self.volume.clone(),
             persistent_volume_claim: Some(PersistentVolumeClaimVolumeSource {

@@ -29,7 +29,7 @@ impl FromStr for Redirect {
 }
 
 /// The records that stay, by queue.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Drained {
     pub undelivered: BTreeMap<String, u64>,
     /// In queues that the configuration does not name.
