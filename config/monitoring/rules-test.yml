@@ -1,7 +1,7 @@
 # promtool test rules config/monitoring/rules-test.yml
 rule_files: [rules.yml]
 evaluation_interval: 1m
-group_eval_order: [logweir-rates, logweir-baselines, logweir-streams, logweir-pipeline]
+group_eval_order: [logweir-rates, logweir-baselines, logweir-streams, logweir-pipeline, logweir-sweeper]
 
 tests:
   - name: streams that change after seven steady hours
@@ -220,3 +220,50 @@ tests:
               summary: OpenSearch refuses a field, which is indexed as text in logweir_repaired.
               action: Rename or convert the field that the labels name, or map it in a template.
       - { alertname: LogweirRepairs, eval_time: 65m, exp_alerts: *repaired }
+
+  - name: the volumes of removed replicas
+    interval: 1m
+    input_series:
+      - { series: 'logweir_build_info{job="w", instance="w-0"}', values: 1x60 }
+      - { series: 'up{job="w", instance="w-0"}', values: 1x60 }
+      # The sweeper is replaced after 10 minutes, and its successor is down from 30.
+      - { series: 'up{job="s", instance="a"}', values: 1x10 stale }
+      - { series: 'up{job="s", instance="b"}', values: _x12 1x17 0x30 }
+      - { series: 'logweir_sweep_current{job="s", instance="a"}', values: 1x10 stale }
+      - { series: 'logweir_sweep_current{job="s", instance="b"}', values: _x12 1x17 stale }
+      - { series: 'logweir_sweep_current{job="refused", instance="c"}', values: 1x29 0x30 }
+      - { series: 'logweir_sweep_volume{job="s", instance="a", claim="data-w-1", state="draining"}', values: 1x10 stale }
+      - { series: 'logweir_sweep_volume{job="s", instance="b", claim="data-w-1", state="draining"}', values: _x12 1x17 stale }
+      - { series: 'logweir_sweep_volume{job="s", instance="a", claim="data-w-2", state="draining"}', values: 1x10 stale }
+      - { series: 'logweir_sweep_volume{job="s", instance="b", claim="data-w-2", state="empty"}', values: _x12 1x17 stale }
+      - { series: 'logweir_sweep_volume{job="s", instance="b", claim="data-w-3", state="dead_letters"}', values: _x12 1x17 stale }
+    promql_expr_test:
+      # A sweeper that is down is no replica that is down.
+      - { expr: 'ALERTS{alertname!="LogweirSweeperFailing"}', eval_time: 50m, exp_samples: [] }
+    alert_rule_test:
+      - alertname: LogweirVolumeStranded
+        eval_time: 22m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: s, claim: data-w-1 }
+            exp_annotations:
+              summary: data-w-1 has lost its replica, and may hold undelivered records.
+              action: Keep the claim. Its drain Job, or that Job's pod, has the cause.
+      - alertname: LogweirVolumeDeadLetters
+        eval_time: 22m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: s, claim: data-w-3 }
+            exp_annotations:
+              summary: data-w-3 has lost its replica, and keeps dead letters.
+              action: Scale up, and replay or purge them in that replica.
+      - { alertname: LogweirSweeperFailing, eval_time: 29m, exp_alerts: [] }
+      - alertname: LogweirSweeperFailing
+        eval_time: 50m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: s }
+            exp_annotations:
+              summary: s fails or is gone, so removed replicas' volumes are not drained.
+              action: Read its log, and do not scale down meanwhile.
+          - exp_labels: { severity: warning, job: refused }
+            exp_annotations:
+              summary: refused fails or is gone, so removed replicas' volumes are not drained.
+              action: Read its log, and do not scale down meanwhile.

@@ -210,3 +210,34 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} has refused its new configuration, and runs the old one."
           action: Mend it before the next restart. `logweir reload` gives the cause.
+
+  # From `logweir sweep`. Scrape it as a job of its own, or the rules above take it for a replica.
+  - name: logweir-sweeper
+    interval: 1m
+    rules:
+      # The range bridges a restart of the sweeper, and a change of state.
+      - alert: LogweirVolumeStranded
+        expr: max by (job, claim) (max_over_time(logweir_sweep_volume{state=~"stopping|draining"}[3m]))
+        for: 20m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.claim }} has lost its replica, and may hold undelivered records."
+          action: Keep the claim. Its drain Job, or that Job's pod, has the cause.
+
+      - alert: LogweirVolumeDeadLetters
+        expr: max by (job, claim) (logweir_sweep_volume{state="dead_letters"})
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.claim }} has lost its replica, and keeps dead letters."
+          action: Scale up, and replay or purge them in that replica.
+
+      - alert: LogweirSweeperFailing
+        expr: |
+          group by (job) (last_over_time(logweir_sweep_current[1d]))
+          unless on (job) logweir_sweep_current == 1
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.job }} fails or is gone, so removed replicas' volumes are not drained."
+          action: Read its log, and do not scale down meanwhile.
