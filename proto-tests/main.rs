@@ -21,6 +21,7 @@ mod idle;
 mod image;
 mod inputs;
 mod itinerary;
+mod kubernetes;
 mod main_job;
 mod monitoring;
 mod opensearch;

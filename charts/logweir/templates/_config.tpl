@@ -72,11 +72,6 @@ outputs:
       {{- end }}
 {{ end -}}
 
-{{/* Any text as one YAML string. Helm deletes the words below from what it renders. */}}
-{{- define "logweir.verbatim" -}}
-{{- quote . | replace "<no value>" "\\x3cno value>" -}}
-{{- end -}}
-
 {{/* A ConfigMap's keys have no slashes. */}}
 {{- define "logweir.fileKey" -}}
 {{- contains "/" . | ternary (printf "%s-%s" (sha256sum . | trunc 8) (base .)) . -}}
@@ -89,8 +84,16 @@ outputs:
 {{- else if kindIs "map" $text -}}
 {{- $text = toPrettyJson $text -}}
 {{- end -}}
-{{ quote .Values.configFile }}: {{ include "logweir.verbatim" $text }}
-{{- range $path, $text := .Values.files }}
-{{ include "logweir.fileKey" $path | quote }}: {{ include "logweir.verbatim" $text }}
-{{- end }}
+{{- $parts := dict "data" dict "binaryData" dict -}}
+{{- range $path, $text := set (deepCopy .Values.files) .Values.configFile $text -}}
+{{- $key := include "logweir.fileKey" $path -}}
+{{- /* As text these would be changed or refused on their way. U+FFFD matches what is no UTF-8. */ -}}
+{{- if regexMatch `<no value>|[\x7f-\x9f\x{feff}\x{fffd}-\x{ffff}]` $text -}}
+{{- $_ := b64enc $text | set $parts.binaryData $key -}}
+{{- else -}}
+{{- $_ := set $parts.data $key $text -}}
+{{- end -}}
+{{- end -}}
+data: {{ toJson $parts.data }}
+binaryData: {{ toJson $parts.binaryData }}
 {{- end -}}

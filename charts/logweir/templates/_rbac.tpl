@@ -28,7 +28,7 @@ subjects:
 {{- end -}}
 
 {{- define "logweir.leaseRules" -}}
-- { apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, create, update, patch] }
+- { apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, create, update] }
 {{- end -}}
 
 {{- define "logweir.sweeperRules" -}}

@@ -2,5 +2,5 @@
 apiVersion: v1
 kind: ConfigMap
 {{ include "logweir.metadata" (dict "root" .) }}
-data: {{- include "logweir.configData" . | nindent 2 }}
+{{ include "logweir.configData" . }}
 {{- end }}

@@ -36,6 +36,6 @@ apiVersion: v1
 kind: ConfigMap
 {{ include "logweir.metadata" (dict "root" $ "suffix" "-dashboard" "labels" .labels "annotations" .annotations) }}
 data:
-  logweir.json: {{ $.Files.Get "files/dashboard.json" | include "logweir.verbatim" }}
+  logweir.json: {{ $.Files.Get "files/dashboard.json" | quote }}
 {{- end }}
 {{- end }}

@@ -1,0 +1,8 @@
+//! With the real control plane.
+
+mod agent_values;
+mod chart;
+mod chart_config;
+mod kubelet;
+mod release;
+mod scaling_down;
