@@ -192,6 +192,7 @@ fn the_queue_of_a_renamed_output_is_reported_and_can_be_redirected() {
             assert_eq!(server.metric(r#"logweir_queue_orphaned_records{queue="output.out"}"#), 200);
             assert!(server.log().contains("no longer names"));
         }
+        assert_eq!(queued(&server, &["--queue", "output.out"]).len(), 200);
         let drain = |more: &[&str]| server.tool(&[&["drain", "-c", CONFIG], more].concat());
         assert!(
             drain(&[]).expect_failure().contains("200 in output.out (not in the configuration")

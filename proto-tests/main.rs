@@ -29,6 +29,7 @@ mod otlp;
 mod outputs;
 mod own_log;
 mod reload;
+mod rotation;
 mod routes;
 mod scaling;
 mod schema;

@@ -12,7 +12,8 @@ use crate::support::opensearch::OpenSearch;
 use crate::support::process::run;
 use crate::support::prometheus::Prometheus;
 use crate::support::records::padded;
-use crate::support::server::{Server, repository};
+use crate::support::server::{ANY_PORT, Server, folder_with, repository};
+use crate::support::tls::Pki;
 use crate::support::wait::assert_becomes;
 
 fn path(name: &str) -> PathBuf {
@@ -48,7 +49,17 @@ fn troubled_server(cluster: &OpenSearch, down: &MockBulk) -> Server {
     });
     let buffer = json!({ "max_size": "64MiB" });
     let routes = json!({ "main": steps });
-    let server = Server::start(json!({ "buffer": buffer, "routes": routes, "outputs": outputs }));
+    let pki = Pki::new();
+    let read = |file| std::fs::read_to_string(pki.path(file)).unwrap();
+    let folder = folder_with(&[("cert", &read("server.pem")), ("key", &read("server.key"))]);
+    let inputs = json!({
+        "forward": { "forward": { "listen": ANY_PORT } },
+        "secure": { "forward": { "listen": ANY_PORT, "tls": { "cert": "cert", "key": "key" } } },
+    });
+    let server = Server::start_in(
+        folder,
+        json!({ "buffer": buffer, "inputs": inputs, "routes": routes, "outputs": outputs }),
+    );
     server.send("app", &[json!({ "user": "ann" }), json!({ "user": { "id": 7 } })]);
     server.send("app", &[json!({ "level": "debug" })]);
     server.send("odd", &[json!({})]);

@@ -176,6 +176,21 @@ tests:
               summary: output.logs is full, or its disk refuses writes.
               action: Raise buffer.max_size and reload, or remove junk with `logweir buffer purge`.
 
+  - name: a certificate that is renewed at minute 40
+    interval: 1m
+    input_series:
+      - { series: 'logweir_certificate_expiry_timestamp_seconds{instance="a", file="tls.crt"}', values: 605400x39 7776000x20 }
+    alert_rule_test:
+      - { alertname: LogweirCertificateExpiring, eval_time: 20m, exp_alerts: [] }
+      - alertname: LogweirCertificateExpiring
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: a, file: tls.crt }
+            exp_annotations:
+              summary: The certificate that a has from tls.crt expires within a week.
+              action: Renew the file. If it is renewed already, the log says why it was refused.
+      - { alertname: LogweirCertificateExpiring, eval_time: 50m, exp_alerts: [] }
+
   - name: faults that come at minute 10 and are mended at minute 20
     interval: 1m
     input_series:

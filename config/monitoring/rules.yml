@@ -203,6 +203,15 @@ groups:
           summary: OpenSearch refuses a field, which is indexed as text in logweir_repaired.
           action: Rename or convert the field that the labels name, or map it in a template.
 
+      - alert: LogweirCertificateExpiring
+        # Issuers renew with a third of the life left. Lower this for lives under three weeks.
+        expr: logweir_certificate_expiry_timestamp_seconds - time() < 7 * 86400
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "The certificate that {{ $labels.instance }} has from {{ $labels.file }} expires within a week."
+          action: Renew the file. If it is renewed already, the log says why it was refused.
+
       - alert: LogweirReloadFailed
         expr: logweir_config_current == 0
         for: 5m

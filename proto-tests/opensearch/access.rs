@@ -183,9 +183,12 @@ fn a_failed_refresh_does_not_end_later_ones_and_good_credentials_are_kept() {
 }
 
 #[test]
-fn a_web_identity_is_exchanged_for_a_roles_credentials() {
+fn a_web_identity_is_exchanged_for_a_roles_credentials_and_read_anew_each_time() {
     let (mock, sts) = (MockBulk::start(), MockBulk::start());
-    sts.answer_once(role_credentials("AssumeRoleWithWebIdentity", "POD", "2999-01-01T00:00:00Z"));
+    sts.answer(|request| match request.body.contains("WebIdentityToken=second") {
+        true => role_credentials("AssumeRoleWithWebIdentity", "NEXT", "2999-01-01T00:00:00Z"),
+        false => role_credentials("AssumeRoleWithWebIdentity", "POD", "2999-01-01T00:00:00Z"),
+    });
     let aws = json!({
         "region": "eu-west-1",
         "role_arn": "arn:aws:iam::123456789012:role/logs",
@@ -198,4 +201,14 @@ fn a_web_identity_is_exchanged_for_a_roles_credentials() {
     server.drain();
     assert!(sts.take_requests()[0].body.contains("WebIdentityToken=test-token"));
     assert_eq!(verify(&mock.take_requests()[0], "role-secret", "eu-west-1/es"), "POD");
+
+    // The credentials are revoked long before they expire.
+    server.edit("token", |_| "second".to_owned());
+    mock.answer(|request| match request.headers["authorization"].contains("=NEXT/") {
+        true => Reply::Accept,
+        false => Reply::Whole(403, ""),
+    });
+    server.send("app", &numbered(1..2));
+    server.drain();
+    assert_each_once(&mock.stored(), 0..2);
 }

@@ -67,7 +67,11 @@ pub struct MockBulk {
 
 impl MockBulk {
     pub fn start() -> Self {
-        Self::listen(None)
+        Self::at(ANY_PORT)
+    }
+
+    pub fn at(address: &str) -> Self {
+        Self::listen(address, None)
     }
 
     /// Answers 503 until [`Self::recover`].
@@ -78,11 +82,11 @@ impl MockBulk {
     }
 
     pub fn with_tls(tls: Arc<ServerConfig>) -> Self {
-        Self::listen(Some(tls))
+        Self::listen(ANY_PORT, Some(tls))
     }
 
-    fn listen(tls: Option<Arc<ServerConfig>>) -> Self {
-        let listener = TcpListener::bind(ANY_PORT).unwrap();
+    fn listen(address: &str, tls: Option<Arc<ServerConfig>>) -> Self {
+        let listener = TcpListener::bind(address).unwrap();
         let scheme = if tls.is_some() { "https" } else { "http" };
         let url = format!("{scheme}://{}", listener.local_addr().unwrap());
         let script: Script = Arc::new(|_| Reply::Accept);

@@ -166,6 +166,15 @@ impl Server {
         server_command(self.folder.path())
     }
 
+    /// The same without `--no-watch`, which keeps tests that reload by hand from racing the server.
+    pub fn watching_twin(&self) -> Command {
+        watching_command(self.folder.path())
+    }
+
+    pub fn path(&self, file: &str) -> PathBuf {
+        self.folder.path().join(file)
+    }
+
     /// A subcommand that is pointed at this server's data directory.
     pub fn command(&self, words: &[&str]) -> Command {
         let mut command = logweir();
@@ -294,6 +303,12 @@ impl Server {
 }
 
 fn server_command(folder: &Path) -> Command {
+    let mut command = watching_command(folder);
+    command.arg("--no-watch");
+    command
+}
+
+fn watching_command(folder: &Path) -> Command {
     let mut command = logweir();
     command.arg("-c").arg(folder.join("logweir.yaml")).arg("--data-dir").arg(folder.join("data"));
     command

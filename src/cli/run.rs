@@ -10,7 +10,7 @@ use crate::logging;
 use crate::metrics::Metrics;
 use crate::net::{Address, MaxAge};
 use crate::server::{Pipeline, Registry, Server, Successor};
-use crate::settings::{Period, Size};
+use crate::settings::{Files, Period, Size};
 
 /// For spooling, name lookups and scrapes.
 const BLOCKING_THREADS: usize = 8;
@@ -29,6 +29,9 @@ pub struct Arguments {
     /// The longest that stopping takes, whatever the configuration says [default: 20s]
     #[arg(long, value_name = "DURATION", value_parser = |text: &str| Period::try_from(text.to_owned()))]
     shutdown_grace: Option<Period>,
+    /// Leave a changed configuration or script until a reload by hand; credentials are still renewed
+    #[arg(long)]
+    no_watch: bool,
     /// Do what `check` does, and exit
     #[arg(long)]
     pub dry_run: bool,
@@ -81,15 +84,18 @@ fn serve(
     let read = || -> Result<Config> {
         let mut config = place.load()?;
         config.http = arguments.http.clone().map_or(config.http, |address| Http::At(vec![address]));
+        config.watch &= !arguments.no_watch;
         config.log = flags.over(config.log);
         config.shutdown_grace = arguments.shutdown_grace.or(config.shutdown_grace);
         arguments.max_connection_age.iter().for_each(|age| config.default_connection_age(age));
         Ok(config)
     };
-    let config = read()?;
-    logging::configure(config.log);
-    let pipeline = Pipeline::compile(&config, registry, &Metrics::default())?;
-    let data_dir = place.data_dir(&config);
+    let (first, files) = Files::trace_steadily(|| -> Result<_> {
+        let config = read()?;
+        logging::configure(config.log);
+        Ok((Pipeline::compile(&config, registry, &Metrics::default())?, place.data_dir(&config)))
+    });
+    let (pipeline, data_dir) = first?;
     let successor = |running: &Pipeline| -> Result<Successor> {
         let config = read()?;
         let has_moved = place.data_dir(&config) != data_dir;
@@ -99,7 +105,8 @@ fn serve(
         })
     };
     block_on(pipeline.workers(), async {
-        let server = Server::start(pipeline, &data_dir).await?;
+        let mut server = Server::start(pipeline, &data_dir).await?;
+        server.watch(files);
         if let Err(error) = ready() {
             return server.run(async {}).await.and(Err(error));
         }

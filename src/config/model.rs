@@ -21,6 +21,7 @@ pub struct Config {
     /// An imported file in its own syntax, without secrets.
     pub(super) masked_original: Option<String>,
     pub(super) root: Node,
+    pub watch: bool,
     pub workers: Option<NonZeroU8>,
     pub buffer: BufferSettings,
     pub dead_letters: DeadLetterSettings,
@@ -55,6 +56,10 @@ pub struct File {
     log: logging::Settings,
     /// [Fluentd's metrics, monitoring and RPC](operations.md#monitoring-and-rpc).
     fluentd: Option<Node>,
+    /// With `false`, a changed configuration, script or template waits for a reload by hand.
+    /// Certificates and secret files are [watched](operations.md#changed-files) in any case.
+    /// `--no-watch` comes first. Default: `true`.
+    watch: Option<bool>,
     /// Threads that run stages. Default: the cores, at most 8.
     workers: Option<NonZeroU8>,
     /// The limits of [the buffer](buffer.md).
@@ -210,6 +215,7 @@ impl Config {
             fluentd: file.fluentd,
             masked_original: None,
             root: root.clone(),
+            watch: file.watch.unwrap_or(true),
             workers: file.workers,
             buffer: file.buffer,
             dead_letters: file.dead_letters,

@@ -49,6 +49,11 @@ pub trait Input: Send + Sync {
         None
     }
 
+    /// Without a handover: whether open connections stay when only its TLS files have changed.
+    fn outlasts_certificates(&self) -> bool {
+        false
+    }
+
     /// Starts listening, on sockets that it gets from [`Port::sockets`]. After `stop`, the input
     /// stores what senders have written, and ends. If a reload fails, the task is dropped unstarted.
     fn start(&self, port: Port, stop: CancellationToken) -> std::io::Result<Started>;

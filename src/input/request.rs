@@ -112,6 +112,10 @@ impl Input for Service {
         Some(&self.listen)
     }
 
+    fn outlasts_certificates(&self) -> bool {
+        true
+    }
+
     fn start(&self, port: Port, stop: CancellationToken) -> io::Result<Started> {
         let (respond, door) = (self.respond.clone(), self.door.clone());
         let aged = super::door::aged_connections(&port);

@@ -107,7 +107,11 @@ impl HttpClient {
         body: Vec<u8>,
     ) -> std::result::Result<Reply, Failure> {
         let request = self.client.get().post(self.url.clone()).headers(headers).body(body);
-        let mut response = request.send().await.map_err(|error| Failure {
+        let sent = request.send().await;
+        if !sent.as_ref().is_ok_and(|reply| !reply.status().is_server_error()) {
+            self.client.note_failure();
+        }
+        let mut response = sent.map_err(|error| Failure {
             is_timeout: error.is_timeout(),
             detail: format!("{}: {}", self.origin(), request_failure(&error.without_url())),
         })?;

@@ -17,7 +17,7 @@ use tokio_rustls::server::TlsStream;
 use super::certificate::{self, Identity};
 use super::client_trust::ClientTrust;
 use super::{Stream, encrypted_key, x509};
-use crate::settings::{Error, FilePath, Result, Secret};
+use crate::settings::{Error, FilePath, Result, Role, Secret, files, read_text_as};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(20);
 
@@ -67,7 +67,7 @@ impl ServerTlsSettings {
     fn identity(&self) -> Result<Identity> {
         let given = match (&self.cert, &self.key) {
             (Some(cert), Some(key)) => {
-                Some((certificates(cert)?, unlocked_key(key, self.key_passphrase.as_ref())?))
+                Some((own_chain(cert)?, unlocked_key(key, self.key_passphrase.as_ref())?))
             }
             (None, None) => None,
             (Some(file), None) | (None, Some(file)) => {
@@ -215,7 +215,7 @@ impl ClientTls {
     pub fn identity(&self) -> Result<Option<Vec<u8>>> {
         match (&self.cert, &self.key) {
             (Some(cert), Some(key)) => {
-                certificates(cert).and_then(|_| private_key(key))?;
+                own_chain(cert).and_then(|_| private_key(key))?;
                 Ok(Some([pem(key)?, pem(cert)?].join(&b'\n')))
             }
             (Some(file), None) | (None, Some(file)) => {
@@ -227,9 +227,16 @@ impl ClientTls {
 }
 
 fn pem(file: &FilePath) -> Result<Vec<u8>> {
-    crate::settings::read_text(&file.path)
+    read_text_as(Role::Tls, &file.path)
         .map(String::into_bytes)
         .map_err(|error| error.at(&file.span))
+}
+
+/// Certificates that are shown to peers, and whose expiry is therefore reported.
+pub(super) fn own_chain(file: &FilePath) -> Result<Vec<CertificateDer<'static>>> {
+    let chain = certificates(file)?;
+    files::read(&file.path, Role::Certificate).map_err(Error::new)?;
+    Ok(chain)
 }
 
 pub(super) fn certificates(file: &FilePath) -> Result<Vec<CertificateDer<'static>>> {

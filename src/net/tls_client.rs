@@ -11,7 +11,7 @@ use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::tls::{Version, certificates, unlocked_key, unusable};
+use super::tls::{Version, certificates, own_chain, unlocked_key, unusable};
 use crate::settings::{Error, FilePath, Result, Secret};
 
 /// How an output checks a server, and who it is toward it. See [TLS](forwarding.md#tls).
@@ -56,7 +56,7 @@ impl ConnectorTls {
         let mut config = match (&self.cert, &self.key) {
             (Some(cert), Some(key)) => builder
                 .with_client_auth_cert(
-                    certificates(cert)?,
+                    own_chain(cert)?,
                     unlocked_key(key, self.key_passphrase.as_ref())?,
                 )
                 .map_err(|error| unusable(cert, error)),

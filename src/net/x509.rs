@@ -44,11 +44,14 @@ impl Parts {
         })
     }
 
+    /// In seconds since 1970.
+    pub fn validity(&self) -> Option<std::ops::RangeInclusive<i64>> {
+        let [first, last] = elements(&self.validity)?.try_into().ok()?;
+        Some(seconds(&first)?..=seconds(&last)?)
+    }
+
     pub fn is_valid_at(&self, now: UnixTime) -> bool {
-        let ends = elements(&self.validity).unwrap_or_default();
-        let ends: Vec<_> = ends.iter().map(|end| seconds(end)).collect();
-        let now = now.as_secs().cast_signed();
-        matches!(ends[..], [Some(first), Some(last)] if (first..=last).contains(&now))
+        self.validity().is_some_and(|seconds| seconds.contains(&now.as_secs().cast_signed()))
     }
 
     /// Whether this certificate's key made `signature`.

@@ -23,6 +23,7 @@ mod tapping;
 mod tests;
 mod throttles;
 mod upkeep;
+mod watch;
 
 use std::io;
 use std::path::Path;
@@ -71,6 +72,7 @@ pub struct Server {
     outputs: Outputs,
     endpoints: Endpoints,
     desk: Desk,
+    watch: watch::Watch,
     orders: mpsc::UnboundedReceiver<Order>,
     /// The control socket, ticks and expiry, which outlive the inputs.
     services: JoinSet<()>,
@@ -118,6 +120,7 @@ impl Server {
             inputs: Inputs::default(),
             endpoints: Endpoints::default(),
             desk,
+            watch: watch::Watch::default(),
             orders,
             services: JoinSet::new(),
         };
@@ -214,6 +217,7 @@ impl Server {
             tokio::select! {
                 _ = self.orders.recv_many(&mut orders, usize::MAX) => {}
                 () = tokio::time::sleep(SEE_OFF_EVERY), if self.outputs.has_leaving() => {}
+                () = tokio::time::sleep_until(self.watch.next_look.into()) => {}
             }
             if self.outputs.see_off(&self.pipeline.metrics) {
                 self.tidy_queues();
@@ -236,7 +240,8 @@ impl Server {
             if is_over {
                 break None;
             }
-            if !callers.is_empty() {
+            let due = if callers.is_empty() { self.look_at_files() } else { None };
+            if !callers.is_empty() || due.is_some() {
                 // A reload waits for the stages and the disk, and a stop only so long for it.
                 let patience = self.pipeline.shutdown_grace.max(LAST_SYNC);
                 let overdue = async {
@@ -244,16 +249,20 @@ impl Server {
                     desk.status().upkeep.stopping.cancel();
                     tokio::time::sleep(patience).await;
                 };
+                let reload = async {
+                    if let Some(due) = due {
+                        return self.act_on_files(due, load).await;
+                    }
+                    let outcome = self.reload_by_hand(load).await?;
+                    callers.into_iter().flatten().for_each(|it| drop(it.send(outcome.clone())));
+                    Ok(())
+                };
                 let reloaded = tokio::select! {
-                    reloaded = self.reload(load) => reloaded,
+                    reloaded = reload => reloaded,
                     () = overdue => return Err(stuck()),
                 };
-                match reloaded {
-                    Ok(outcome) => callers
-                        .into_iter()
-                        .flatten()
-                        .for_each(|caller| drop(caller.send(outcome.clone()))),
-                    Err(error) => break Some(error),
+                if let Err(error) = reloaded {
+                    break Some(error);
                 }
             }
         };

@@ -37,6 +37,8 @@ pub struct Pipeline {
     pub(super) sites: Vec<Arc<Site>>,
     pub(super) monitor: Arc<Monitor>,
     pub(super) workers: usize,
+    /// Whether a changed configuration or script is loaded unasked.
+    pub(super) watches: bool,
     pub(super) log: logging::Settings,
     pub(super) max_buffer: Option<u64>,
     pub(super) dead_letters: DeadLetterSettings,
@@ -135,6 +137,7 @@ impl Pipeline {
             outputs: outputs?,
             metrics: metrics.clone(),
             workers,
+            watches: config.watch,
             log: config.log,
             max_buffer: config.buffer.max_size.map(|size| size.0),
             dead_letters: config.dead_letters.clone(),
@@ -154,6 +157,7 @@ impl Pipeline {
             sites: Vec::new(),
             monitor: Arc::new(Monitor::empty()),
             workers: 1,
+            watches: false,
             log: logging::Settings::default(),
             max_buffer: None,
             dead_letters: DeadLetterSettings::default(),
@@ -237,6 +241,8 @@ fn compile_inputs(
             Origin::trace(&kind.value, settings, build).map_err(|error| error.at(&kind.span))?;
         let terms =
             input.handover().and_then(|handover| terms(&kind.value, settings, handover.keys));
+        let terms =
+            terms.or_else(|| input.outlasts_certificates().then(|| origin.apart_from_tls()));
         let address = input.address().filter(|address| !address.is_any_port());
         if let Some(other) = inputs.iter().find(|other| {
             address.is_some()

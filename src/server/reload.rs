@@ -33,20 +33,29 @@ pub(super) struct Prepared {
     endpoints: endpoints::Plan,
 }
 
+pub(super) struct Refusal {
+    pub cause: String,
+    /// The configuration has compiled, and the machine was not ready for it.
+    pub may_pass: bool,
+}
+
+pub(super) fn guarded(load: &mut Loader<'_>, running: &Pipeline) -> Result<Successor, String> {
+    catch_unwind(AssertUnwindSafe(|| load(running)))
+        .unwrap_or_else(|_| Err("compiling it panicked".to_owned()))
+}
+
 impl Server {
     /// The inner error leaves the old pipeline running.
-    pub(super) async fn reload(
+    pub(super) async fn apply(
         &mut self,
-        load: &mut Loader<'_>,
-    ) -> io::Result<Result<Reloaded, String>> {
-        tracing::info!(target: ON_REQUEST, "reloading");
-        let loaded = catch_unwind(AssertUnwindSafe(|| load(&self.pipeline)))
-            .unwrap_or_else(|_| Err("compiling it panicked".to_owned()));
+        loaded: Result<Successor, String>,
+    ) -> io::Result<Result<Reloaded, Refusal>> {
+        let loaded = loaded.map_err(|cause| Refusal { cause, may_pass: false });
         let prepared = loaded.and_then(|next| match self.prepare(&next.pipeline) {
             Ok(prepared) => Ok((prepared, next)),
             Err(error) => {
                 self.outputs.abandon(&next.pipeline);
-                Err(error.to_string())
+                Err(Refusal { cause: error.to_string(), may_pass: true })
             }
         });
         let outcome = match prepared {
@@ -61,11 +70,10 @@ impl Server {
             Err(error) => Err(error),
         };
         self.tidy_queues();
-        self.report(&outcome);
         Ok(outcome)
     }
 
-    fn report(&self, outcome: &Result<Reloaded, String>) {
+    pub(super) fn report(&self, outcome: &Result<Reloaded, Refusal>) {
         let result = match outcome {
             Ok(Reloaded { need_restart }) => {
                 for setting in need_restart {
@@ -74,12 +82,11 @@ impl Server {
                 tracing::info!(target: ON_REQUEST, "reloaded");
                 "applied"
             }
-            Err(error) => {
+            Err(Refusal { cause: error, .. }) => {
                 tracing::error!(target: ON_REQUEST, error, advice = "mend the cause, try the file with `logweir check`, and reload", "the configuration was not reloaded, and the old one goes on");
                 "refused"
             }
         };
-        self.note_configuration(outcome.is_ok());
         let help = "Times that the configuration was read again.";
         self.pipeline.metrics.counter("logweir_reloads_total", help, &[("result", result)]).inc();
     }

@@ -5,17 +5,21 @@
 
 mod de;
 mod error;
+pub mod files;
 mod node;
 mod origin;
 pub mod schema;
 mod secret;
 mod shapes;
+mod source;
 mod units;
 
 pub use de::Spanned;
 pub use error::{Error, Result, near_miss, suggestion};
+pub use files::{Answer, Files, LateReader, Role};
 pub use node::{Content, Node, Span};
-pub use origin::{Files, Origin};
+pub use origin::Origin;
 pub use secret::Secret;
 pub use shapes::{Pairs, TextOr};
-pub use units::{FileMode, FilePath, Period, Size, read_text};
+pub use source::{Source, Stamp};
+pub use units::{FileMode, FilePath, Period, Size, read_text, read_text_as};

@@ -1,44 +1,11 @@
 //! What a component was built from, so that a reload can tell whether it has changed.
 
-use std::cell::RefCell;
-use std::collections::BTreeMap;
 use std::hash::{Hash, Hasher};
-use std::io;
-use std::path::{Path, PathBuf};
 
 use twox_hash::XxHash3_64;
 
-use super::{Node, Result};
-
-thread_local! {
-    /// Of the component that this thread is building. Files are read deep inside settings types,
-    /// where no argument reaches.
-    static READ: RefCell<Option<Files>> = const { RefCell::new(None) };
-}
-
-/// Files, each with the digest of what it held.
-#[derive(Clone, Default, PartialEq, Eq)]
-pub struct Files(BTreeMap<PathBuf, u64>);
-
-impl Files {
-    /// A file that is read again keeps its first digest.
-    pub fn note(&mut self, path: &Path, content: &[u8]) {
-        self.0.entry(path.to_owned()).or_insert_with(|| XxHash3_64::oneshot(content));
-    }
-
-    pub fn have_changed(&self) -> bool {
-        self.0.iter().any(|(path, &digest)| {
-            !std::fs::read(path).is_ok_and(|content| XxHash3_64::oneshot(&content) == digest)
-        })
-    }
-}
-
-/// Reads a file, and makes it part of the origin of the component that is being built.
-pub(super) fn read(path: &Path) -> io::Result<Vec<u8>> {
-    let content = std::fs::read(path)?;
-    READ.with_borrow_mut(|files| files.iter_mut().for_each(|files| files.note(path, &content)));
-    Ok(content)
-}
+use super::files::Role;
+use super::{Files, Node, Result};
 
 /// A component's kind and settings, and the scripts, secrets and certificates that they name.
 #[derive(Clone, PartialEq, Eq)]
@@ -53,9 +20,7 @@ impl Origin {
         settings: &Node,
         build: impl FnOnce() -> Result<T>,
     ) -> Result<(T, Self)> {
-        READ.set(Some(Files::default()));
-        let built = build();
-        let files = READ.take().unwrap_or_default();
+        let (built, files) = Files::trace(Files::default(), build);
         Ok((built?, Self { settings: Self::digest(kind, settings), files }))
     }
 
@@ -67,6 +32,14 @@ impl Origin {
     pub fn digest(kind: &str, settings: &Node) -> u64 {
         let mut digest = XxHash3_64::new();
         (kind, settings, settings.span.folder()).hash(&mut digest);
+        digest.finish()
+    }
+
+    /// The digest of all but its certificates, keys and authorities.
+    pub fn apart_from_tls(&self) -> u64 {
+        let mut digest = XxHash3_64::with_seed(self.settings);
+        let others = self.files.iter().filter(|(_, it)| it.role > Role::Certificate);
+        others.for_each(|(_, it)| it.bytes().hash(&mut digest));
         digest.finish()
     }
 }

@@ -3,7 +3,7 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Content, Error, FilePath, Node, Result, TextOr, read_text};
+use super::{Content, Error, FilePath, Node, Result, Role, TextOr, read_text_as};
 
 /// Text that is never logged: `text`, `{ env: NAME }`, `{ env: NAME, default: text }` or
 /// `{ file: PATH }`. A file's final line break is dropped. An empty secret is an error.
@@ -56,7 +56,7 @@ fn resolve(source: Source) -> Result<String> {
             .or(default)
             .ok_or_else(|| Error::new(format!("the environment variable {name:?} is not set"))),
         Source { env: None, file: Some(file), default: None } => {
-            Ok(read_text(&file.path)?.trim_end_matches(['\r', '\n']).to_owned())
+            Ok(read_text_as(Role::Secret, &file.path)?.trim_end_matches(['\r', '\n']).to_owned())
         }
         _ => Err(Error::new(FORMS)),
     }

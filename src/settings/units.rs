@@ -4,6 +4,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::files::{self, Role};
 use super::{Error, Result, Span, Spanned};
 
 /// Bytes, above zero: `512KiB`, `4MiB`, `10GB`. `MB` is decimal and `MiB` binary.
@@ -100,14 +101,18 @@ impl From<Spanned<PathBuf>> for FilePath {
 
 impl FilePath {
     pub fn read(&self) -> Result<Vec<u8>> {
-        super::origin::read(&self.path)
+        files::read(&self.path, Role::Configuration)
             .map_err(|error| unreadable(&self.path, &error).at(&self.span))
     }
 }
 
 /// Reads a UTF-8 file, without its byte order mark.
 pub fn read_text(path: &Path) -> Result<String> {
-    let text = super::origin::read(path).and_then(|bytes| std::io::read_to_string(&bytes[..]));
+    read_text_as(Role::Configuration, path)
+}
+
+pub fn read_text_as(role: Role, path: &Path) -> Result<String> {
+    let text = files::read(path, role).and_then(|bytes| std::io::read_to_string(&bytes[..]));
     let text = text.map_err(|error| unreadable(path, &error))?;
     Ok(text.trim_start_matches('\u{feff}').to_owned())
 }

@@ -81,6 +81,11 @@ pub trait StageFactory: Send + Sync {
         false
     }
 
+    /// The files that it has read so far beside those that its settings name.
+    fn late_files(&self) -> Option<crate::settings::Files> {
+        None
+    }
+
     /// Takes over from the stage of the same step that a reload replaces. The reload may still fail,
     /// so `earlier` must stay as it is.
     fn inherit(&mut self, _earlier: &dyn StageFactory) {}

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::{classic, yaml};
 pub use crate::config::section::Block;
-use crate::settings::{Error, Span, Spanned, read_text};
+use crate::settings::{Error, Role, Span, Spanned, files, read_text, read_text_as};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
@@ -72,21 +72,21 @@ impl Document {
         let (text, span) = (self.expand(&pattern.value, &mut drop), &pattern.span);
         if !text.contains('*') {
             let beside = span.folder().join(&text);
-            return self
-                .read_once(&if beside.exists() { beside } else { self.locate(&text) }, span);
+            return self.read_once(
+                &if files::exists(&beside) { beside } else { self.locate(&text) },
+                span,
+            );
         }
-        let folder = glob::Pattern::escape(&self.folder.to_string_lossy());
-        match glob::glob(&Path::new(&folder).join(&text).to_string_lossy()) {
+        match files::matching(&self.folder, &text, true) {
             Ok(paths) => {
-                let paths: Vec<_> = paths.flatten().collect();
                 if paths.is_empty() {
                     self.notices.push(span.error(format!("no file matches {text:?}")));
                 }
                 paths.iter().for_each(|path| self.read_once(path, span));
             }
-            Err(error) => {
-                self.errors.push(span.error(format!("{text:?} is not a file pattern: {error}")))
-            }
+            Err(error) => self.errors.push(
+                span.error(format!("{text:?} is not a file pattern that can be followed: {error}")),
+            ),
         }
     }
 
@@ -110,7 +110,7 @@ impl Document {
             named.flat_map(|(_, files)| files.parse::<Vec<_>>().unwrap_or_default()).collect();
         for file in files {
             let path = self.locate(&self.expand(&file.value, &mut drop));
-            if !path.exists() && path.ends_with("parsers.conf") {
+            if !files::exists(&path) && path.ends_with("parsers.conf") {
                 self.notices.push(file.span.error(format!(
                     "{} is not there, so the built-in parsers stand in for it",
                     path.display()
@@ -124,7 +124,7 @@ impl Document {
     /// Beside the first file, or else in the working directory.
     pub fn locate(&self, path: &str) -> PathBuf {
         let beside = self.folder.join(path);
-        if !beside.exists() && Path::new(path).exists() { path.into() } else { beside }
+        if !files::exists(&beside) && files::exists(Path::new(path)) { path.into() } else { beside }
     }
 
     /// Puts in the values of `${NAME}` and `${NAME:-default}`. One that has none gives nothing.
@@ -155,12 +155,15 @@ impl Document {
 
     /// A value of `file://PATH` stands for that file's text.
     pub fn set_variable(&mut self, name: &str, value: Spanned<String>) {
-        let text =
-            match value.value.strip_prefix("file://").map(|path| read_text(&self.locate(path))) {
-                Some(Ok(text)) => text.trim_end_matches(['\r', '\n']).to_owned(),
-                Some(Err(error)) => return self.errors.push(error.at(&value.span)),
-                None => self.expand(&value.value, &mut drop),
-            };
+        let text = match value
+            .value
+            .strip_prefix("file://")
+            .map(|path| read_text_as(Role::Secret, &self.locate(path)))
+        {
+            Some(Ok(text)) => text.trim_end_matches(['\r', '\n']).to_owned(),
+            Some(Err(error)) => return self.errors.push(error.at(&value.span)),
+            None => self.expand(&value.value, &mut drop),
+        };
         self.variables.insert(name.to_owned(), value.map(|_| text));
     }
 }

@@ -9,6 +9,7 @@ use super::inputs::Monitoring;
 use super::section::{Section, Text};
 use crate::config::build::Map;
 use crate::config::free_name;
+use crate::settings::files;
 use crate::settings::{Span, suggestion};
 
 pub const MAIN_ROUTE: &str = "main";
@@ -124,7 +125,7 @@ impl Context {
     /// the configuration.
     pub fn file(&self, path: Text) -> Text {
         let beside = self.folder.join(&path.value);
-        let is_beside = !Path::new(&path.value).exists() && beside.exists();
+        let is_beside = !files::exists(Path::new(&path.value)) && files::exists(&beside);
         let found = if is_beside { beside } else { PathBuf::from(&path.value) };
         path.map(|_| std::path::absolute(&found).unwrap_or(found).display().to_string())
     }

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 
 use super::syntax::{self, Entries};
 use crate::config::section::{Block, Text};
-use crate::settings::{Error, Result, Span, read_text};
+use crate::settings::{Error, Result, Span, files, read_text};
 
 /// Files that include each other several times over would otherwise take for ever.
 const MAX_INCLUDES: usize = 10_000;
@@ -90,21 +90,19 @@ fn matching_files(pattern: &Text) -> Result<Vec<PathBuf>> {
     if text.is_empty() || text.contains("://") {
         return Err(Error::new("@include needs the path of a file; download a URL beforehand"));
     }
-    let folder = glob::Pattern::escape(&pattern.span.folder().to_string_lossy());
-    // Kubernetes keeps the real files of a ConfigMap in hidden folders.
-    let options =
-        glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
     let braces =
         text.split_once('{').and_then(|(start, rest)| Some((start, rest.split_once('}')?)));
     let (start, (choices, end)) = braces.unwrap_or((text, ("", "")));
     let mut paths = Vec::new();
     for choice in choices.split(',') {
-        let whole = Path::new(&folder).join([start, choice, end].concat());
-        let found = glob::glob_with(&whole.to_string_lossy(), options)
-            .map_err(|error| Error::new(format!("{text:?} is not a file pattern: {error}")))?;
-        for path in found {
-            paths.push(path.map_err(Error::new)?);
-        }
+        // Kubernetes keeps the real files of a ConfigMap in hidden folders.
+        let found = files::matching(pattern.span.folder(), &[start, choice, end].concat(), false);
+        paths.extend(found.map_err(|error| match error.kind() {
+            std::io::ErrorKind::InvalidInput => {
+                Error::new(format!("{text:?} is not a file pattern: {error}"))
+            }
+            _ => Error::new(error),
+        })?);
     }
     paths.sort_by(|a, b| a.as_os_str().cmp(b.as_os_str()));
     Ok(paths)

@@ -140,8 +140,11 @@ pub fn function<'a>(m: &Machine<'a>, call: Call<'a>) -> Answer<'a> {
             m.copied(percent_encoding::percent_decode(first.bytes()?).collect::<Vec<_>>())
         }
         ("CGI" | "URI", _) => m.copied(unescape(first.bytes()?, owner == "URI")?),
-        ("load", "exist?") => Val::Bool(std::path::Path::new(first.text()?).exists()),
-        ("load", _) => match crate::settings::read_text(first.text()?.as_ref()) {
+        ("load", "exist?") => Val::Bool(crate::settings::files::exists(first.text()?.as_ref())),
+        ("load", _) => match crate::settings::read_text_as(
+            crate::settings::Role::Secret,
+            first.text()?.as_ref(),
+        ) {
             Ok(text) => m.copied(text),
             Err(error) => return raise(RUNTIME, error),
         },

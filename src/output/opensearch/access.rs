@@ -17,7 +17,10 @@ use crate::net::http_client::{add_headers, root_cause, secret_header};
 use crate::settings::{Error, Result};
 
 pub struct Access {
-    tls: ClientTls,
+    verifies: bool,
+    /// As PEM, like `identity`.
+    authorities: Option<Vec<u8>>,
+    identity: Option<Vec<u8>>,
     headers: HeaderMap,
     pub signer: Option<Signer>,
     pub timeout: Duration,
@@ -25,7 +28,7 @@ pub struct Access {
 
 impl Access {
     pub fn new(settings: &Settings) -> Result<Self> {
-        let tls = settings.tls.as_ref().map(|tls| tls.value.clone()).unwrap_or_default();
+        let tls: ClientTls = settings.tls.as_ref().map(|tls| tls.value.clone()).unwrap_or_default();
         let mut headers = HeaderMap::new();
         headers.extend(authorization(settings)?.map(|value| (AUTHORIZATION, value)));
         add_headers(settings.headers.as_ref(), &mut headers)?;
@@ -35,24 +38,25 @@ impl Access {
             return Err(aws.span.error("`aws` goes with no password, key or client certificate"));
         }
         Ok(Self {
-            tls,
+            verifies: tls.verify,
+            authorities: tls.authorities()?,
+            identity: tls.identity()?,
             headers,
             signer: settings.aws.as_ref().map(Signer::new).transpose()?,
             timeout: settings.timeout.map_or(Duration::from_secs(60), |timeout| timeout.0),
         })
     }
 
-    /// Reads the TLS files anew.
     pub fn transport(&self, url: &Url) -> Result<Transport> {
         let unusable = |error: &dyn std::error::Error| {
             Error::new(format!("cannot set up TLS: {}", root_cause(error)))
         };
-        let validation = match self.tls.authorities()? {
+        let validation = match &self.authorities {
             Some(pem) => CertificateValidation::Full(
-                Certificate::from_pem(&pem).map_err(|error| unusable(&error))?,
+                Certificate::from_pem(pem).map_err(|error| unusable(&error))?,
             ),
             // Plain HTTP must also work where the system has no authorities to load.
-            None if !self.tls.verify || url.scheme() == "http" => CertificateValidation::None,
+            None if !self.verifies || url.scheme() == "http" => CertificateValidation::None,
             None => CertificateValidation::Default,
         };
         // The client takes one kind of credentials, so a password goes in as a header.
@@ -61,7 +65,7 @@ impl Access {
             .timeout(self.timeout)
             .cert_validation(validation)
             .headers(self.headers.clone());
-        if let Some(pem) = self.tls.identity()? {
+        if let Some(pem) = self.identity.clone() {
             builder = builder.auth(Credentials::Certificate(ClientCertificate::Pem(pem)));
         }
         if let Some(signer) = &self.signer {

@@ -170,6 +170,13 @@ impl Signer {
         })
     }
 
+    /// The server has refused a request. Its keys may have been revoked, and others put in their file.
+    pub async fn doubt(&self) {
+        if let Some((_, next)) = &mut *self.0.current.lock().await {
+            *next = (*next).min(Instant::now() + RETRY_AFTER);
+        }
+    }
+
     async fn credentials(&self) -> provider::Result {
         let mut current = self.0.current.lock().await;
         if let Some((credentials, _)) = current.as_ref().filter(|(_, next)| Instant::now() < *next)

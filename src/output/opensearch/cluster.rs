@@ -1,7 +1,4 @@
 //! The nodes of a cluster. Requests go to them in turn, and a node that fails sits out for a while.
-//!
-//! A name is resolved for each new connection only, and an address that it no longer has may go
-//! silent without closing any. So a node gets new connections after a failure, and every minute.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -15,12 +12,12 @@ use parking_lot::Mutex;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, PercentEncode, utf8_percent_encode};
 
 use super::access::Access;
+use crate::net::Renewing;
 use crate::net::http_client::{parse_retry_after, request_failure};
 use crate::output::Cause;
 use crate::settings::Result;
 
 const SIT_OUT: Duration = Duration::from_secs(15);
-const RECONNECT_EVERY: Duration = Duration::from_secs(60);
 
 pub struct Cluster {
     nodes: Vec<Node>,
@@ -31,9 +28,7 @@ pub struct Cluster {
 struct Node {
     /// Scheme, host and port, which are safe to log.
     origin: String,
-    url: Url,
-    /// With the time at which it was made.
-    transport: Mutex<(Transport, Instant)>,
+    transport: Renewing<Transport>,
     failed_at: Mutex<Option<Instant>>,
 }
 
@@ -48,25 +43,12 @@ impl Cluster {
     pub fn new(urls: impl Iterator<Item = Url>, access: &Arc<Access>) -> Result<Self> {
         let nodes = urls.map(|url| {
             let origin = url.origin().ascii_serialization();
-            let transport = Mutex::new((access.transport(&url)?, Instant::now()));
-            Ok(Node { origin, url, transport, failed_at: Mutex::new(None) })
+            let access = access.clone();
+            let transport = Renewing::new(move || access.transport(&url))?;
+            Ok(Node { origin, transport, failed_at: Mutex::new(None) })
         });
         let nodes = nodes.collect::<Result<_>>()?;
         Ok(Self { nodes, turn: AtomicUsize::new(0), access: access.clone() })
-    }
-
-    fn transport_to(&self, node: &Node) -> Transport {
-        let (current, made) = &mut *node.transport.lock();
-        if made.elapsed() >= RECONNECT_EVERY || *node.failed_at.lock() > Some(*made) {
-            *made = Instant::now();
-            match self.access.transport(&node.url) {
-                Ok(fresh) => *current = fresh,
-                Err(error) => {
-                    tracing::warn!(%error, advice = "mend the files before the old certificate expires", "the TLS files that were read earlier stay in use")
-                }
-            }
-        }
-        current.clone()
     }
 
     /// The next node in good standing, or else the one whose failure is the longest ago.
@@ -90,7 +72,7 @@ impl Cluster {
             signer.check().await?;
         }
         let node = self.pick();
-        let transport = self.transport_to(node);
+        let transport = node.transport.get();
         let headers: HeaderMap = headers
             .iter()
             .map(|(name, value)| (name.clone(), HeaderValue::from_static(value)))
@@ -109,8 +91,16 @@ impl Cluster {
             })
         };
         let reply = exchange.await;
+        if let (Some(signer), Ok(Reply { status: StatusCode::FORBIDDEN, .. })) =
+            (&self.access.signer, &reply)
+        {
+            signer.doubt().await;
+        }
         let healthy = reply.as_ref().is_ok_and(|reply| !reply.status.is_server_error());
         *node.failed_at.lock() = (!healthy).then(Instant::now);
+        if !healthy {
+            node.transport.note_failure();
+        }
         reply.map_err(|error| {
             Cause::new(
                 if error.is_timeout() { Cause::TIMEOUT } else { "connection" },

@@ -24,7 +24,6 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -36,7 +35,9 @@ use self::watchdog::Cooling;
 use super::{Failure, Stage, StageContext, StageFactory};
 use crate::event::Tag;
 use crate::metrics::Metrics;
-use crate::settings::{Error, FilePath, Files, Period, Result, Secret, Size, Span, Spanned};
+use crate::settings::{
+    Error, FilePath, Files, LateReader, Period, Result, Secret, Size, Span, Spanned,
+};
 
 /// Runs [a Lua script](lua.md).
 #[derive(Deserialize, JsonSchema)]
@@ -85,7 +86,7 @@ struct Script {
     /// Where `require` looks.
     folder: PathBuf,
     /// What it has found there.
-    modules: Arc<Mutex<Files>>,
+    modules: LateReader,
     span: Span,
     call: Spanned<String>,
     per_group: bool,
@@ -171,7 +172,7 @@ pub fn build(settings: Settings, context: &StageContext<'_>) -> Result<Lua> {
         source,
         name,
         folder: std::path::absolute(folder.join(".")).map_err(Error::new)?,
-        modules: Arc::default(),
+        modules: LateReader::for_this_load(),
         span,
         call,
         per_group,
@@ -220,7 +221,12 @@ impl StageFactory for Lua {
 
     fn is_outdated(&self) -> bool {
         let Script { sandbox, source, modules, .. } = &*self.script;
-        (!sandbox && mentions(source, &MAY_READ_FILES)) || modules.lock().have_changed()
+        let reads_files = !sandbox && mentions(source, &MAY_READ_FILES);
+        (reads_files && !Files::is_configuration_pinned()) || modules.files().have_changed()
+    }
+
+    fn late_files(&self) -> Option<Files> {
+        Some(self.script.modules.files())
     }
 
     fn remarks(&self) -> Vec<String> {

@@ -4,6 +4,9 @@
 //! folder and below the folders in `LUA_PATH`. Links are followed, since a ConfigMap is made of them.
 
 use std::path::{Component, Path, PathBuf, absolute};
+use std::sync::Arc;
+
+use crate::settings::LateReader;
 
 pub struct Search {
     folder: PathBuf,
@@ -25,12 +28,17 @@ impl Search {
     }
 
     /// The source and file of a module, for a sandboxed script whose `package.path` is `path`.
-    pub fn read(&self, name: &str, path: &str) -> Option<(Vec<u8>, PathBuf)> {
+    pub fn read(
+        &self,
+        name: &str,
+        path: &str,
+        reader: &LateReader,
+    ) -> Option<(Arc<[u8]>, PathBuf)> {
         let name = name.replace('.', "/");
         let files = path.split(';').map(|template| template.replace('?', &name));
         let files = files.flat_map(|file| [absolute(&file).ok(), Some(self.folder.join(file))]);
         let mut allowed = files.flatten().filter(|file| self.allows(file));
-        allowed.find_map(|file| Some((std::fs::read(&file).ok()?, file)))
+        allowed.find_map(|file| Some((reader.read(&file)?, file)))
     }
 
     fn allows(&self, file: &Path) -> bool {

@@ -1,6 +1,5 @@
 //! One Lua state with its script loaded.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use mlua::chunk::ChunkMode;
@@ -156,9 +155,10 @@ fn prepare(lua: &Lua, script: &Arc<Script>, current: &Arc<Current>) -> mlua::Res
     if script.sandbox {
         let path = search.sandbox_path();
         let read_module = lua.create_function(move |lua, (name, path): (String, String)| {
-            let Some((source, file)) = search.read(&name, &path) else { return Ok((None, None)) };
-            required.lock().note(&file, &source);
-            Ok((Some(lua.create_string(source)?), Some(file.display().to_string())))
+            let Some((source, file)) = search.read(&name, &path, &required) else {
+                return Ok((None, None));
+            };
+            Ok((Some(lua.create_string(&source[..])?), Some(file.display().to_string())))
         })?;
         let sandbox = lua.load(include_str!("sandbox.lua")).set_name("=sandbox");
         sandbox.call::<()>((read_module, path, modules))?;
@@ -168,15 +168,14 @@ fn prepare(lua: &Lua, script: &Arc<Script>, current: &Arc<Current>) -> mlua::Res
         package.set("path", search.before(&package.get::<String>("path")?))?;
         let preload: Table = package.get("preload")?;
         modules.for_each(|name: Value, open: Value| preload.set(name, open))?;
-        let note_module = lua.create_function(move |_, file: PathBuf| {
-            required.lock().note(&file, &std::fs::read(&file).unwrap_or_default());
+        let note_module = lua.create_function(move |_, (name, path): (String, String)| {
+            let name = name.replace('.', "/");
+            path.split(';')
+                .find_map(|template| required.read(template.replace('?', &name).as_ref()));
             Ok(())
         })?;
         let onlooker = "local note, package = ..., package
-            table.insert(package.loaders, 2, function(name)
-              local file = package.searchpath(name, package.path)
-              if file then note(file) end
-            end)";
+            table.insert(package.loaders, 2, function(name) note(name, package.path) end)";
         lua.load(onlooker).set_name("=require").call::<()>(note_module)?;
     }
     globals.set(

@@ -1,6 +1,7 @@
 use crate::config::build::Map;
 use crate::config::fluent_bit::Context;
 use crate::config::fluent_bit::section::{Section, Text};
+use crate::settings::{Role, files};
 
 pub fn lower(section: &mut Section<'_>, context: &mut Context<'_>) -> Vec<Map> {
     let (code, script) = (section.text("code"), section.text("script"));
@@ -27,7 +28,8 @@ pub fn lower(section: &mut Section<'_>, context: &mut Context<'_>) -> Vec<Map> {
 
 /// Variables may be secrets, so a converted file asks for each one that a script gets.
 fn may_read_variables(code: Option<&Text>, script: Option<&Text>) -> bool {
-    let file = script.and_then(|path| std::fs::read(&path.value).ok()).unwrap_or_default();
+    let read = |path: &Text| files::read(path.value.as_ref(), Role::Configuration).ok();
+    let file = script.and_then(read).unwrap_or_default();
     let source = code.map_or_else(|| String::from_utf8_lossy(&file), |code| (&code.value).into());
     ["FLB_ENV", "require", "dofile", "loadfile"].iter().any(|word| source.contains(word))
 }

@@ -10,6 +10,7 @@ use crate::config::build::Map;
 use crate::config::fluentd::context::Context;
 use crate::config::fluentd::section::{Child, Section, Text};
 use crate::event::Regex;
+use crate::settings::{files, read_text};
 
 pub fn lower(
     section: &mut Section<'_>,
@@ -99,14 +100,13 @@ fn pass_over_types(section: &mut Section<'_>, pattern: &Text) {
 /// From a file, or from each file in a folder.
 fn own_patterns(section: &Section<'_>, path: &Text) -> Map {
     let (place, mut patterns) = (Path::new(&path.value), BTreeMap::new());
-    let mut files: Vec<PathBuf> = match place.read_dir() {
-        Ok(entries) => {
-            let visible =
-                entries.flatten().filter(|it| !it.file_name().as_encoded_bytes().starts_with(b"."));
-            visible.map(|entry| entry.path()).filter(|file| file.is_file()).collect()
+    let in_folder = files::matching(place, "*", false).unwrap_or_default();
+    let mut files: Vec<PathBuf> = match files::exists(place) {
+        true if place.is_dir() || !in_folder.is_empty() => {
+            in_folder.into_iter().filter(|file| !file.is_dir()).collect()
         }
-        Err(_) if place.exists() => vec![place.to_owned()],
-        Err(_) => {
+        true => vec![place.to_owned()],
+        false => {
             section.report.warning(
                 &path.span,
                 format!("{:?} does not exist, so it adds no patterns", path.value),
@@ -116,8 +116,7 @@ fn own_patterns(section: &Section<'_>, path: &Text) -> Map {
     };
     files.sort();
     for file in files {
-        let text = std::fs::read_to_string(&file)
-            .map_err(|error| path.span.error(format!("cannot read {file:?}: {error}")));
+        let text = read_text(&file).map_err(|error| error.at(&path.span));
         let text = section.checked(text).unwrap_or_default();
         patterns.extend(
             grok_definitions(&text).map(|(name, pattern)| (name.to_owned(), pattern.to_owned())),

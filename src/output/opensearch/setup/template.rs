@@ -99,7 +99,10 @@ impl IndexTemplate {
         if settings.for_new_streams && output.data_stream.is_none() {
             return Err(span.error("`for_new_streams` needs `data_stream`"));
         }
-        match source.read() {
+        let text = source.read();
+        // A file is read at each use only while it is awaited.
+        let source = text.clone().map_or(source, Source::Text);
+        match text {
             // Before the replacements, it need not be JSON.
             Ok(text) if settings.replace.is_none() => {
                 parse_object(&text)

@@ -85,7 +85,7 @@ pub fn lower(
 /// Like Fluentd's dry run, a check passes on a machine that lacks the file.
 fn source(section: &Section<'_>, context: &Context, file: Text) -> Map {
     let file = context.file(file);
-    let is_missing = !std::path::Path::new(&file.value).exists();
+    let is_missing = !crate::settings::files::exists(file.value.as_ref());
     if is_missing {
         let warning =
             format!("there is no template {:?}; records will wait until there is", file.value);
