@@ -34,6 +34,7 @@ pub mod net;
 pub mod event;
 
 pub mod metrics;
+mod resources;
 pub mod settings;
 mod threads;
 

@@ -6,7 +6,8 @@ use serde_json::{Value, json};
 use super::{
     APPLIED, CURRENT, REFUSED, Volume, await_field, outwait_the_rest, sample, watching, write,
 };
-use crate::support::server::{ANY_PORT, Server, folder_with};
+use crate::support::process::run;
+use crate::support::server::{ANY_PORT, Server, folder_with, logweir};
 use crate::support::wait::wait_until;
 
 fn setting(field: &str, value: &str) -> String {
@@ -49,6 +50,9 @@ fn modules_follow_a_swap_whenever_they_are_required() {
         assert_eq!(sample(&mut server)["v"], "aa");
         volume.swap(&files("return 'a'", "return 'b'"));
         await_field(&mut server, "v", "ab");
+        volume.swap(&files("return 'c'", "return return"));
+        server.await_metric(CURRENT, 0);
+        assert_eq!(sample(&mut server)["v"], "ab");
         volume.swap(&files("return 'c'", "return 'c'"));
         await_field(&mut server, "v", "cc");
         assert_eq!(server.metric(APPLIED), 2);
@@ -171,6 +175,16 @@ fn without_watching_a_script_waits_for_a_reload_and_a_secret_does_not() {
         await_field(&mut server, "v", "two");
         server.tool(&["reload"]).expect_success();
         assert_eq!(sample(&mut server)["v"], "by hand");
+    }
+}
+
+#[test]
+fn the_other_dialects_can_turn_watching_off() {
+    let fluentd = format!("<system>\nwatch false\n</system>{FLUENTD}");
+    for text in [fluentd, FLUENT_BIT.replace("[SERVICE]", "[SERVICE]\n  watch off")] {
+        let folder = folder_with(&[("main", &text)]);
+        let converted = run(logweir().arg("convert").arg(folder.path().join("main")), "");
+        assert!(converted.expect_success().lines().any(|line| line == "watch: false"));
     }
 }
 

@@ -60,7 +60,8 @@ pub struct File {
     /// Certificates and secret files are [watched](operations.md#changed-files) in any case.
     /// `--no-watch` comes first. Default: `true`.
     watch: Option<bool>,
-    /// Threads that run stages. Default: the cores, at most 8.
+    /// Threads that run stages. Default: the cores, at most 8, or as
+    /// [the container](operations.md#in-a-container) allows.
     workers: Option<NonZeroU8>,
     /// The limits of [the buffer](buffer.md).
     #[serde(default)]
@@ -105,7 +106,7 @@ pub struct BufferSettings {
     /// on the volume, at most 64 GiB or twice the outputs' own `max_size`, whichever is more.
     pub max_size: Option<Size>,
     /// Read buffers of all connections. What does not fit is spooled to the data directory.
-    /// Default: `32MiB`.
+    /// Default: 32 MiB, or as [the container](operations.md#in-a-container) allows.
     pub max_memory: Option<Size>,
 }
 

@@ -269,7 +269,7 @@ pub enum WhenFull {
 #[serde(deny_unknown_fields)]
 struct BatchSettings {
     /// Bytes before compression, give or take a record. Default: `2MiB`; `1MiB` for `stdout` and
-    /// `loki`, `8MiB` for `file`.
+    /// `loki`, `8MiB` for `file`; less in [a small container](operations.md#in-a-container).
     max_size: Option<Size>,
     /// The most records. Default: 10,000; 50,000 for `file`.
     max_records: Option<NonZeroUsize>,

@@ -54,6 +54,7 @@ use self::upkeep::{Heir, Upkeep};
 use crate::buffer::DEAD_LETTERS;
 use crate::intake::{self, Intake};
 use crate::net::Address;
+use crate::resources::Resources;
 use crate::stage::quota::Quota;
 
 /// However short the grace period, the last sync gets this long.
@@ -139,7 +140,14 @@ impl Server {
         server.services.spawn(server.intake.ticks());
         server.services.spawn(server.desk.clone().expire_dead_letters());
         server.services.spawn(control::serve(server.storage.root(), server.desk.clone())?);
-        tracing::info!(workers = server.pipeline.workers, "ready");
+        let Resources { cpu_limit, memory_limit, .. } = Resources::of_this_process();
+        tracing::info!(
+            workers = server.pipeline.workers,
+            max_memory = server.max_memory,
+            cpu_limit,
+            memory_limit,
+            "ready"
+        );
         Ok(server)
     }
 

@@ -17,14 +17,13 @@ use crate::logging;
 use crate::metrics::Metrics;
 use crate::net::Address;
 use crate::output::{Fallbacks, FluentdBuffer, Output, OutputContext, Pacing, WhenFull};
+use crate::resources::Resources;
 use crate::route::{RouteTable, Start};
 use crate::settings::{Content, Error, Node, Origin, Result, Size};
 
 /// Inputs enter here unless they name another route.
 pub(super) const MAIN_ROUTE: &str = "main";
 const HTTP_PORT: u16 = 24231;
-/// More workers than this only help heavy scripts, and each has its own buffers and VMs.
-const MOST_DEFAULT_WORKERS: usize = 8;
 /// Within the 30 s that Kubernetes gives a pod by default.
 const DEFAULT_GRACE: Duration = Duration::from_secs(20);
 
@@ -87,9 +86,8 @@ impl Pipeline {
         }
         config.buffer.max_size.map(|limit| config.dead_letters.quota(limit.0)).transpose()?;
         let names = Names::new(config)?;
-        let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
-        let workers =
-            workers.map_or(cores.min(MOST_DEFAULT_WORKERS), |workers| workers.get().into());
+        let resources = Resources::of_this_process();
+        let workers = workers.map_or(resources.workers(), |workers| workers.get().into());
 
         let inputs = compile_inputs(config, &names, registry);
         let table = routes::compile(config, &names, registry, workers, metrics, earlier);
@@ -103,11 +101,15 @@ impl Pipeline {
             named.value.options.routes().try_for_each(|route| names.route(route).map(drop))?;
             let fluentd_buffer = named.value.options.fluentd_buffer();
             fluentd_buffer.route.as_ref().map(|route| names.route(route)).transpose()?;
+            let mut usual = output.pacing();
+            let in_flight = named.value.options.over(usual).workers;
+            usual.max_bytes =
+                resources.request_size(usual.max_bytes, in_flight, config.outputs.len());
             Ok(NamedOutput {
                 fluentd_buffer,
                 fallbacks: named.value.options.fallbacks()?,
                 name: named.name.value.clone(),
-                pacing: named.value.options.over(output.pacing()),
+                pacing: named.value.options.over(usual),
                 when_full: named.value.options.when_full,
                 output: output.into(),
                 origin,
@@ -141,7 +143,7 @@ impl Pipeline {
             log: config.log,
             max_buffer: config.buffer.max_size.map(|size| size.0),
             dead_letters: config.dead_letters.clone(),
-            max_memory: config.buffer.max_memory.unwrap_or(Size::mib(32)).bytes(),
+            max_memory: config.buffer.max_memory.map_or(resources.read_buffers(), Size::bytes),
             shutdown_grace: config.shutdown_grace.map_or(DEFAULT_GRACE, |grace| grace.0),
         })
     }

@@ -13,6 +13,7 @@ use crate::buffer::{DEAD_LETTERS, HELD_PREFIX, Queue};
 use crate::intake::Wiring;
 use crate::logging::ON_REQUEST;
 use crate::net::Estate;
+use crate::resources::Resources;
 use crate::route::Start;
 
 /// A pipeline that is compiled from the configuration as it is now.
@@ -96,6 +97,25 @@ impl Server {
         self.pipeline.metrics.gauge("logweir_config_current", help, &[]).set(is_current.into());
     }
 
+    fn note_resources(&self) {
+        let Resources { cpu_limit, memory_limit, .. } = Resources::of_this_process();
+        let figures = [
+            ("logweir_workers", "Threads that run stages.", Some(self.pipeline.workers as f64)),
+            ("logweir_read_buffer_limit_bytes", "buffer.max_memory.", Some(self.max_memory as f64)),
+            ("logweir_cpu_limit_cores", "The container's limit.", cpu_limit),
+            (
+                "logweir_memory_limit_bytes",
+                "The container's limit.",
+                memory_limit.map(|it| it as f64),
+            ),
+        ];
+        for (name, help, value) in figures {
+            value
+                .into_iter()
+                .for_each(|it| self.pipeline.metrics.reading(name, help, &[], move || it));
+        }
+    }
+
     pub(super) fn prepare(&mut self, pipeline: &Pipeline) -> io::Result<Prepared> {
         let estate = Estate::default();
         self.inputs.bequeath(pipeline, &estate);
@@ -134,6 +154,7 @@ impl Server {
         self.intake.switch_to(wiring).await?;
         pipeline.monitor.report_to(&self.desk);
         self.pipeline = pipeline;
+        self.note_resources();
         self.inputs.commit(inputs);
         self.endpoints.commit(endpoints, &self.desk);
         Ok(())

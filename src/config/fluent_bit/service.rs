@@ -27,9 +27,10 @@ const TUNING: &[&str] = &[
 
 /// Gives the settings at the top of the model.
 pub fn lower(span: &Span, context: &mut Context<'_>) -> Map {
-    let mut data_dir = None;
+    let (mut data_dir, mut watch) = (None, None);
     for mut section in context.sections(Kind::Service) {
         data_dir = section.text("storage.path").or(data_dir);
+        watch = section.flag("watch").or(watch);
         let address = address(&mut section, ["http_listen", "http_port"], "0.0.0.0", "2020");
         if section.is_on("http_server") {
             section.report.notice(&address.span, "this port serves logweir's own metrics and health checks; Fluent Bit's metrics are not among them");
@@ -42,5 +43,5 @@ pub fn lower(span: &Span, context: &mut Context<'_>) -> Map {
         section.ignore(TUNING);
         section.finish_with_notices();
     }
-    Map::at(span).maybe("data_dir", data_dir)
+    Map::at(span).maybe("data_dir", data_dir).maybe("watch", watch)
 }

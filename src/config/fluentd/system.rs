@@ -33,6 +33,9 @@ pub fn lower(root: &mut Section<'_>, context: &mut Context) {
     if context.workers > 1 {
         section.report.notice(&section.span, "one logweir process does the work of all `workers`");
     }
+    if let Some(watch) = section.flag("watch") {
+        context.top.add("watch", watch);
+    }
     let log = log(&mut section);
     if !log.is_empty() {
         context.top.add("log", log);

@@ -35,6 +35,7 @@ use self::watchdog::Cooling;
 use super::{Failure, Stage, StageContext, StageFactory};
 use crate::event::Tag;
 use crate::metrics::Metrics;
+use crate::resources::Resources;
 use crate::settings::{
     Error, FilePath, Files, LateReader, Period, Result, Secret, Size, Span, Spanned,
 };
@@ -72,7 +73,8 @@ pub struct Settings {
     parallel: Option<bool>,
     /// `false` opens `io`, all of `os`, `package`, `debug` and `ffi`. Default: `true`.
     sandbox: Option<bool>,
-    /// For each VM, and for the text of one `cjson.encode`. Default: `128MiB`.
+    /// For each VM, and for the text of one `cjson.encode`. Default: a quarter of
+    /// [the memory limit](operations.md#in-a-container), from 16 to 128 MiB.
     max_memory: Option<Size>,
     /// For one call, to within 0.2 s. Top-level code gets ten times as long. Default: `2s`.
     timeout: Option<Period>,
@@ -129,6 +131,8 @@ pub struct Lua {
     script: Arc<Script>,
     parallel: bool,
     remarks: Vec<String>,
+    /// Of a changed module, which may be required only when a record comes.
+    syntax_error: Option<Error>,
 }
 
 pub fn build(settings: Settings, context: &StageContext<'_>) -> Result<Lua> {
@@ -178,7 +182,7 @@ pub fn build(settings: Settings, context: &StageContext<'_>) -> Result<Lua> {
         per_group,
         env: settings.env,
         sandbox,
-        max_memory: settings.max_memory.unwrap_or(Size::mib(128)).bytes(),
+        max_memory: settings.max_memory.map_or(Resources::of_this_process().lua_vm(), Size::bytes),
         timeout: settings.timeout.unwrap_or(Period::seconds(2)).0,
         cooling: Cooling::default(),
 
@@ -190,7 +194,7 @@ pub fn build(settings: Settings, context: &StageContext<'_>) -> Result<Lua> {
         stateless: analysis.stateless.is_ok(),
     };
     let parallel = settings.parallel.unwrap_or(script.stateless);
-    Ok(Lua { script: Arc::new(script), parallel, remarks })
+    Ok(Lua { script: Arc::new(script), parallel, remarks, syntax_error: None })
 }
 
 /// In the sandbox, only pattern matching can take for ever. Code that is loaded later may do it too.
@@ -208,7 +212,20 @@ fn mentions(source: &[u8], words: &[&str]) -> bool {
 
 impl StageFactory for Lua {
     fn instantiate(&self) -> Result<Box<dyn Stage>> {
-        Ok(Box::new(Filter::new(self.script.clone())?))
+        let filter = Filter::new(self.script.clone())?;
+        self.syntax_error.clone().map_or(Ok(Box::new(filter)), Err)
+    }
+
+    fn inherit(&mut self, earlier: &dyn StageFactory) {
+        for (module, old) in earlier.late_files().unwrap_or_default().iter() {
+            let source = old.bytes().and_then(|_| self.script.modules.read(module.path()));
+            if let Some(source) = source.filter(|source| Some(&source[..]) != old.bytes()) {
+                let (lua, name) = (mlua::Lua::new(), format!("@{}", module.path().display()));
+                if let Err(error) = lua.load(&source[..]).set_name(name).into_function() {
+                    self.syntax_error = Some(self.script.span.error(error));
+                }
+            }
+        }
     }
 
     fn is_shared(&self) -> bool {

@@ -27,6 +27,7 @@ use super::condition::Conditions;
 use super::{Emitter, Failure, Forecast, Resume, Stage, StageContext, StageFactory, TagSketch};
 use crate::event::{Batch, FieldPath, Record};
 use crate::metrics::Counter;
+use crate::resources::Resources;
 use crate::settings::{Error, Node, Period, Result, Size, Spanned};
 
 /// All that is held may be flushed into one segment of a store.
@@ -68,7 +69,7 @@ pub struct Settings {
     /// A further limit, on the keys and values of a record's lines.
     overflow: Option<overflow::Settings>,
     /// For all waiting records, at most `1GiB`. Past it, those of the quietest streams go on.
-    /// Default: `32MiB`.
+    /// Default: an eighth of [the memory limit](operations.md#in-a-container), from 4 to 32 MiB.
     max_memory: Option<Spanned<Size>>,
     /// All records start at the top of this route. They pass this step untouched if they meet it
     /// next. Default: the next step.
@@ -164,7 +165,8 @@ pub fn build(settings: Settings, context: &StageContext<'_>) -> Result<Multiline
         max_lines: max_lines.map_or(10_000, |lines| lines.value),
         max_size: settings.max_size.unwrap_or(Size::mib(2)).bytes(),
         overflow,
-        max_memory: max_memory.map_or(Size::mib(32), |size| size.value).bytes(),
+        max_memory: max_memory
+            .map_or(Resources::of_this_process().held_records(), |size| size.value.bytes()),
         routes,
         resume,
         late_resume,

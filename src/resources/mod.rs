@@ -1,0 +1,84 @@
+//! What the container allows, and the defaults that follow from it.
+//!
+//! Under flood a worker takes up to 5 MiB, and a request in flight twice its size. Read buffers get
+//! an eighth of the memory, workers a sixth and outputs a quarter. The rest is for the program,
+//! stages, series and the kernel's socket buffers.
+
+mod cgroup;
+
+use std::num::NonZero;
+use std::path::Path;
+use std::sync::LazyLock;
+
+const MIB: usize = 1 << 20;
+/// Cores that no limit has promised may be shared with others. More workers than this only help
+/// heavy scripts.
+const MOST_WORKERS_UNASKED: usize = 8;
+const MOST_WORKERS: usize = 64;
+const MEMORY_FOR_A_WORKER: usize = 32 * MIB;
+
+#[derive(Debug, Clone, Copy)]
+pub struct Resources {
+    /// Those that the process may run on, or its CPU limit rounded down, but at least one.
+    cores: usize,
+    pub cpu_limit: Option<f64>,
+    pub memory_limit: Option<u64>,
+}
+
+impl Resources {
+    /// As they were when first asked for.
+    pub fn of_this_process() -> Self {
+        static FOUND: LazyLock<Resources> = LazyLock::new(|| Resources {
+            cores: std::thread::available_parallelism().map_or(1, NonZero::get),
+            cpu_limit: cgroup::cpu(Path::new("/")),
+            memory_limit: cgroup::memory(Path::new("/")),
+        });
+        *FOUND
+    }
+
+    fn memory(self) -> usize {
+        self.memory_limit.and_then(|bytes| bytes.try_into().ok()).unwrap_or(usize::MAX)
+    }
+
+    pub fn workers(self) -> usize {
+        let most = if self.cpu_limit.is_some() { MOST_WORKERS } else { MOST_WORKERS_UNASKED };
+        self.cores.min(most).min(self.memory() / MEMORY_FOR_A_WORKER).max(1)
+    }
+
+    /// At least one frame of Fluent Bit's size, and if there is room, one for each worker.
+    pub fn read_buffers(self) -> usize {
+        (self.memory() / 8).clamp(4 * MIB, 4 * MIB * self.workers().max(8))
+    }
+
+    /// The size of each of `in_flight` requests of one of `outputs`, where `usual` is too much.
+    pub fn request_size(self, usual: usize, in_flight: usize, outputs: usize) -> usize {
+        (self.memory() / 4 / (2 * in_flight * outputs).max(1)).max(MIB / 4).min(usual)
+    }
+
+    /// A script that keeps growing is to meet its own limit before the process is killed.
+    pub fn lua_vm(self) -> usize {
+        (self.memory() / 4).clamp(16 * MIB, 128 * MIB)
+    }
+
+    pub fn held_records(self) -> usize {
+        (self.memory() / 8).clamp(4 * MIB, 32 * MIB)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn defaults_shrink_and_grow_with_the_limits() {
+        let chosen = |cores, cpu_limit, mib: Option<u64>| {
+            let it = Resources { cores, cpu_limit, memory_limit: mib.map(|mib| mib << 20) };
+            let request = it.request_size(2 * MIB, 4, 4);
+            [it.workers(), it.read_buffers() / MIB, request / MIB, it.lua_vm() / MIB]
+        };
+        assert_eq!(chosen(96, None, None), [8, 32, 2, 128]);
+        assert_eq!(chosen(96, None, Some(128)), [4, 16, 1, 32]);
+        assert_eq!(chosen(1, Some(0.1), Some(16)), [1, 4, 0, 16]);
+        assert_eq!(chosen(24, Some(24.5), Some(8192)), [24, 96, 2, 128]);
+    }
+}
