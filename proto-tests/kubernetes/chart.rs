@@ -183,6 +183,9 @@ fn an_upgrade_to_a_packaged_version_turns_everything_on() {
     assert_eq!(replica["spec"]["containers"][0]["image"], "logweir:99.0.0");
     upgrade();
     assert_eq!(cluster.get("statefulset/logweir")["spec"]["replicas"], 4);
+    cluster.kubectl(&["scale", "statefulset/logweir", "--replicas=5"]);
+    run(cluster.command("helm").args(["rollback", "logweir", "3"]), "").expect_success();
+    assert_eq!(cluster.get("statefulset/logweir")["spec"]["replicas"], 5);
 
     let sweeper = cluster.pod_of_deployment("logweir-sweeper");
     let drain = drain_job(&cluster, "logweir-sweeper")["spec"]["template"].take();

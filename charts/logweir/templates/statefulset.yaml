@@ -12,9 +12,18 @@ spec:
   {{- if not .Values.autoscaling.enabled }}
   replicas: {{ int .Values.replicas }}
   {{- else }}
-  {{- /* To take the field away would scale to one replica. */}}
+  {{- /*
+  To take the field away would scale to one replica, unless Helm applies on the server and the
+  autoscaler has come to own it. From then on, to keep it would make a rollback conflict.
+  */}}
   {{- with lookup "apps/v1" "StatefulSet" .Release.Namespace $name }}
+  {{- $ways := list }}
+  {{- range .metadata.managedFields }}
+  {{- $ways = append $ways (.subresource | default .operation) }}
+  {{- end }}
+  {{- if not (and (has "Apply" $ways) (has "scale" $ways)) }}
   replicas: {{ .spec.replicas }}
+  {{- end }}
   {{- end }}
   {{- end }}
   serviceName: {{ $name }}-headless
