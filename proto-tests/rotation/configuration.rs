@@ -6,7 +6,9 @@ use serde_json::{Value, json};
 use super::{
     APPLIED, CURRENT, REFUSED, Volume, await_field, outwait_the_rest, sample, watching, write,
 };
+use crate::support::mock_bulk::MockBulk;
 use crate::support::process::run;
+use crate::support::records::numbered;
 use crate::support::server::{ANY_PORT, Server, folder_with, logweir};
 use crate::support::wait::wait_until;
 
@@ -207,4 +209,20 @@ fn neither_a_pipe_nor_the_servers_own_log_causes_a_reload() {
     });
     outwait_the_rest();
     assert_eq!((server.metric(APPLIED), server.metric(REFUSED)), (1, 0));
+}
+
+#[test]
+fn a_changed_template_is_installed_before_the_next_record() {
+    let mock = MockBulk::start();
+    let body = |version| json!({ "index_patterns": ["logs"], "version": version }).to_string();
+    let templates = json!([{ "name": "logs", "file": "logs.json", "overwrite": true }]);
+    let config = json!({ "outputs": { "out": mock.output(json!({ "templates": templates })) } });
+    let server = watching(Server::start_in(folder_with(&[("logs.json", &body(1))]), config));
+    for version in [1, 2] {
+        write(&server, "logs.json", &body(version));
+        server.await_metric(APPLIED, version - 1);
+        server.send("app", &numbered(0..1));
+        server.drain();
+        assert!(mock.take_requests().iter().any(|request| *request.body == body(version)));
+    }
 }

@@ -1,8 +1,8 @@
 //! What the container allows, and the defaults that follow from it.
 //!
-//! Under flood a worker takes up to 5 MiB, and a request in flight twice its size. Read buffers get
-//! an eighth of the memory, workers a sixth and outputs a quarter. The rest is for the program,
-//! stages, series and the kernel's socket buffers.
+//! Under flood a worker takes about 3 MiB, and as much again for each output that it feeds. A request
+//! in flight takes twice its size. Read buffers get an eighth of the memory, workers a fifth and
+//! requests a quarter. The rest is for the program, queues, stages and the kernel's socket buffers.
 
 mod cgroup;
 
@@ -15,7 +15,10 @@ const MIB: usize = 1 << 20;
 /// heavy scripts.
 const MOST_WORKERS_UNASKED: usize = 8;
 const MOST_WORKERS: usize = 64;
-const MEMORY_FOR_A_WORKER: usize = 32 * MIB;
+/// Of the limit, for a worker and again for each output.
+const MEMORY_FOR_A_WORKER: usize = 16 * MIB;
+/// Further outputs tend to share the records, and not to get copies.
+const MOST_COPIES: usize = 4;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Resources {
@@ -40,14 +43,15 @@ impl Resources {
         self.memory_limit.and_then(|bytes| bytes.try_into().ok()).unwrap_or(usize::MAX)
     }
 
-    pub fn workers(self) -> usize {
+    pub fn workers(self, outputs: usize) -> usize {
         let most = if self.cpu_limit.is_some() { MOST_WORKERS } else { MOST_WORKERS_UNASKED };
-        self.cores.min(most).min(self.memory() / MEMORY_FOR_A_WORKER).max(1)
+        let each = MEMORY_FOR_A_WORKER * (1 + outputs.clamp(1, MOST_COPIES));
+        self.cores.min(most).min(self.memory() / each).max(1)
     }
 
     /// At least one frame of Fluent Bit's size, and if there is room, one for each worker.
     pub fn read_buffers(self) -> usize {
-        (self.memory() / 8).clamp(4 * MIB, 4 * MIB * self.workers().max(8))
+        (self.memory() / 8).clamp(4 * MIB, 4 * MIB * self.workers(1).max(8))
     }
 
     /// The size of each of `in_flight` requests of one of `outputs`, where `usual` is too much.
@@ -74,11 +78,17 @@ mod tests {
         let chosen = |cores, cpu_limit, mib: Option<u64>| {
             let it = Resources { cores, cpu_limit, memory_limit: mib.map(|mib| mib << 20) };
             let request = it.request_size(2 * MIB, 4, 4);
-            [it.workers(), it.read_buffers() / MIB, request / MIB, it.lua_vm() / MIB]
+            [
+                it.workers(1),
+                it.workers(9),
+                it.read_buffers() / MIB,
+                request / MIB,
+                it.lua_vm() / MIB,
+            ]
         };
-        assert_eq!(chosen(96, None, None), [8, 32, 2, 128]);
-        assert_eq!(chosen(96, None, Some(128)), [4, 16, 1, 32]);
-        assert_eq!(chosen(1, Some(0.1), Some(16)), [1, 4, 0, 16]);
-        assert_eq!(chosen(24, Some(24.5), Some(8192)), [24, 96, 2, 128]);
+        assert_eq!(chosen(96, None, None), [8, 8, 32, 2, 128]);
+        assert_eq!(chosen(96, None, Some(128)), [4, 1, 16, 1, 32]);
+        assert_eq!(chosen(1, Some(0.1), Some(16)), [1, 1, 4, 0, 16]);
+        assert_eq!(chosen(24, Some(24.5), Some(8192)), [24, 24, 96, 2, 128]);
     }
 }

@@ -87,7 +87,8 @@ impl Pipeline {
         config.buffer.max_size.map(|limit| config.dead_letters.quota(limit.0)).transpose()?;
         let names = Names::new(config)?;
         let resources = Resources::of_this_process();
-        let workers = workers.map_or(resources.workers(), |workers| workers.get().into());
+        let workers =
+            workers.map_or(resources.workers(config.outputs.len()), |workers| workers.get().into());
 
         let inputs = compile_inputs(config, &names, registry);
         let table = routes::compile(config, &names, registry, workers, metrics, earlier);
