@@ -3,6 +3,7 @@
 mod agent_values;
 mod chart;
 mod chart_config;
+mod events;
 mod kubelet;
 mod release;
 mod scaling_down;

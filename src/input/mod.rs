@@ -6,6 +6,7 @@ pub mod forward;
 mod gauges;
 pub mod generate;
 pub mod http;
+pub mod kubernetes_events;
 pub mod lines;
 mod networks;
 pub mod otlp;

@@ -44,7 +44,8 @@ pub struct Memory {
     budget: Arc<Semaphore>,
     slots: Arc<Semaphore>,
     largest_grant: usize,
-    spool_folder: PathBuf,
+    /// The data directory.
+    pub(super) spool_folder: PathBuf,
 }
 
 impl Memory {

@@ -115,6 +115,11 @@ impl Port {
         &self.0.hub.metrics
     }
 
+    /// For an input that keeps a file of its own.
+    pub fn data_dir(&self) -> &std::path::Path {
+        &self.0.hub.memory.spool_folder
+    }
+
     /// Like [`Feed::settings`], but a reload may come before the next job.
     pub fn settings<T: Any + Send + Sync>(&self) -> Option<Arc<T>> {
         self.0.hub.current().entrances.get(&self.0.id)?.settings()

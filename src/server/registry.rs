@@ -34,6 +34,7 @@ impl Registry {
             .input("forward", input::forward::build)
             .input("generate", input::generate::build)
             .input("http", input::http::build)
+            .input("kubernetes_events", input::kubernetes_events::build)
             .input("lines", input::lines::build)
             .input("otlp", input::otlp::build)
             .input("syslog", input::lines::build_syslog)

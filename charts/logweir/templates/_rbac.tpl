@@ -24,7 +24,7 @@ subjects:
 {{- end -}}
 
 {{- define "logweir.eventRules" -}}
-- { apiGroups: ["", events.k8s.io], resources: [events], verbs: [get, list, watch] }
+- { apiGroups: [""], resources: [events], verbs: [list, watch] }
 {{- end -}}
 
 {{- define "logweir.leaseRules" -}}

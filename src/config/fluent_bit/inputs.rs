@@ -3,7 +3,7 @@
 use super::document::Kind;
 use super::section::{Section, Text, words};
 use super::service::address;
-use super::{Context, MAIN_ROUTE, accessor, filters, parsers};
+use super::{Context, MAIN_ROUTE, accessor, api_server, filters, parsers};
 use crate::config::build::{IntoNode, Map};
 use crate::config::section::balancer_keys;
 use crate::settings::Span;
@@ -16,6 +16,7 @@ const PLUGINS: &[(&str, Lower)] = &[
     ("dummy", dummy),
     ("forward", forward),
     ("http", http),
+    ("kubernetes_events", kubernetes_events),
     ("opentelemetry", opentelemetry),
     ("syslog", syslog),
     ("tcp", tcp),
@@ -258,6 +259,33 @@ fn dummy(section: &mut Section<'_>, _: &Context<'_>, number: usize) -> (Map, Vec
 
 fn transport(section: &mut Section<'_>, context: &Context<'_>) -> Map {
     section.map().maybe("tls", tls(section, context)).and(balancer_keys(section))
+}
+
+fn kubernetes_events(
+    section: &mut Section<'_>,
+    context: &Context<'_>,
+    number: usize,
+) -> (Map, Vec<Map>) {
+    // Fluent Bit takes a bare number for seconds.
+    let max_age = section.text_or("kube_retention_time", "1h").map(|age| {
+        let unit = if age.ends_with(|last: char| last.is_ascii_digit()) { "s" } else { "" };
+        age.to_ascii_lowercase() + unit
+    });
+    let settings = section
+        .map()
+        .with("tag", section.text_or("tag", &format!("kubernetes_events.{number}")))
+        .maybe("namespaces", section.text("kube_namespace").map(|only| vec![only]))
+        .with("max_age", max_age)
+        .maybe("lease", section.text("lease"))
+        .maybe("lease_namespace", section.text("lease_namespace"))
+        .with("lease_optional", true)
+        .with("quirks", "fluent_bit")
+        .maybe("api", api_server::lower(section, context));
+    section.ignore(&["interval_sec", "interval_nsec", "kube_watch_timeout", "kube_request_limit"]);
+    section.ignore(&["db", "db.sync", "db.locking", "db.journal_mode"]);
+    // Every network input takes these, and this one does not look at them.
+    section.ignore(&["host", "listen", "port", "tls", "tls.*"]);
+    (settings.under("kubernetes_events"), Vec::new())
 }
 
 fn tls(section: &mut Section<'_>, context: &Context<'_>) -> Option<Map> {

@@ -4,6 +4,7 @@
 //! knows from its `Section`. No key is lost on the way: one that is left over is an error.
 
 mod accessor;
+mod api_server;
 mod classic;
 mod document;
 mod filters;
