@@ -14,6 +14,7 @@ mod editing;
 mod fluentd;
 mod forward;
 mod http;
+mod kubernetes;
 mod line;
 mod log_metrics;
 mod multiline;

@@ -39,7 +39,7 @@ impl Program {
             (Self::Logweir, _) => logweir(workload, addresses),
             _ => fluent_bit(workload, addresses),
         };
-        ("config.yaml", text.replace("ACCESS_LOG", ACCESS_LOG))
+        ("config.yaml", crate::kubernetes::with_server(text).replace("ACCESS_LOG", ACCESS_LOG))
     }
 
     /// Without a supervisor, the process that is measured is the one that does Fluentd's work.

@@ -138,6 +138,7 @@ pub static WORKLOADS: &[Workload] = &[
     privacy::SAMPLE,
     crate::parse::STOCK,
     crate::log_metrics::LOG_TO_METRICS,
+    crate::kubernetes::WORKLOAD,
     crate::multiline::WORKLOAD,
     Workload { name: "single", protocol: Protocol::Message, ..SHIP },
     Workload { name: "otlp", protocol: Protocol::Otlp, document: exported, ..SHIP },

@@ -5,5 +5,6 @@ mod chart;
 mod chart_config;
 mod events;
 mod kubelet;
+mod metadata;
 mod release;
 mod scaling_down;

@@ -71,11 +71,14 @@ impl Kubernetes {
         self.kubectl(&["patch", object, "--subresource=status", "--type=merge", "-p", &change]);
     }
 
+    /// With a line break after it, since only whole lines of output are read.
+    pub fn token_for(&self, account: &str) -> String {
+        self.kubectl(&["create", "token", account, r#"-o=jsonpath={.status.token}{"\n"}"#])
+    }
+
     /// A kubeconfig with only the rights of this service account.
     pub fn kubeconfig_for(&self, account: &str) -> PathBuf {
-        // Only whole lines of output are read, and a bare token ends in no line break.
-        let token =
-            self.kubectl(&["create", "token", account, r#"-o=jsonpath={.status.token}{"\n"}"#]);
+        let token = self.token_for(account);
         let view = self.kubectl(&["config", "view", "--flatten", "--output", "json"]);
         let mut config: Value = serde_json::from_str(&view).unwrap();
         config["users"][0]["user"] = json!({ "token": token.trim() });

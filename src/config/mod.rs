@@ -7,6 +7,7 @@ mod build;
 mod dump;
 mod fluent_bit;
 mod fluentd;
+mod kubernetes;
 mod model;
 mod own_step;
 mod section;

@@ -61,6 +61,8 @@ mod tests {
             ("Socket.ip_address_list.find { |a| a.ipv4_loopback? }.ip_address", Some("127.0.0.1")),
             ("`hostname` == Socket.gethostname + \"\\n\"", Some("true")),
             (&format!("File.readlines('{path}').first"), Some("secret\n")),
+            ("h = '::1'; (IPAddr.new(h).ipv6? ? '[' + h + ']' : h rescue h)", Some("[::1]")),
+            ("IPAddr.new('127.0.0.1').ipv6?", Some("false")),
             ("24231 + worker_id.to_i", Some("24231")),
             (&format!("File.read('{path}').strip"), Some("secret")),
             (&format!("File.open('{path}', 'r').read.chomp"), Some("secret")),

@@ -8,6 +8,7 @@ mod config;
 mod expression;
 mod fluentd_chunk;
 mod forward;
+mod kubernetes;
 mod lines;
 mod lua;
 mod otlp;
@@ -39,6 +40,7 @@ pub static CHECKS: &[Check] = &[
     patterns::FIELD_PATH,
     patterns::TEMPLATE,
     patterns::REGEX,
+    kubernetes::FILE_NAME,
     lines::LINE,
     expression::RUBY,
     lua::ANALYSIS,

@@ -14,8 +14,6 @@ use tower::filter::FilterLayer;
 
 use crate::settings::{FilePath, Spanned};
 
-/// How to reach the Kubernetes API server. By default it is that of the pod, as its service
-/// account. No file is read before the server starts. See [access](kubernetes.md#access).
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[schemars(title = "API server")]
@@ -38,7 +36,8 @@ struct Settings {
     kubeconfig: Option<FilePath>,
 }
 
-/// Equal values lead to the same server with the same rights.
+/// How to reach the Kubernetes API server. By default it is that of the pod, as its service
+/// account. No file is read before the server starts. See [access](kubernetes.md#access).
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize, JsonSchema)]
 #[serde(try_from = "Settings")]
 #[schemars(with = "Settings")]
@@ -80,6 +79,17 @@ impl TryFrom<Settings> for ApiServer {
     }
 }
 
+/// Its name in metrics and in the log.
+impl std::fmt::Display for ApiServer {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match (&self.kubeconfig, &self.url) {
+            (Some(path), _) => path.display().fmt(f),
+            (None, Some(url)) => url.fmt(f),
+            (None, None) => f.write_str("in_cluster"),
+        }
+    }
+}
+
 /// The text is not repeated, since it may hold a password.
 fn parse_url(text: &str) -> Result<Uri, &'static str> {
     let is_usable = |url: &Uri| {
@@ -106,12 +116,18 @@ impl ApiServer {
     }
 
     async fn config(&self) -> Result<Config, String> {
+        let names_all = (self.token_file.is_some() || self.identity.is_some())
+            && (self.ca.is_some() || self.skips_verification);
+        // Such a pod may have no service account mounted.
+        let own_url = in_cluster_url().filter(|_| names_all).and_then(|url| url.parse().ok());
         let mut config = match (&self.kubeconfig, &self.url) {
             (Some(path), _) => return from_kubeconfig(path).await,
             (None, Some(url)) => Config::new(url.clone()),
-            (None, None) => Config::incluster().map_err(|error| {
-                format!("this is no pod with a service account's token: {error}")
-            })?,
+            (None, None) => {
+                Config::incluster().or_else(|error| own_url.map(Config::new).ok_or(error)).map_err(
+                    |error| format!("this is no pod with a service account's token: {error}"),
+                )?
+            }
         };
         if self.token_file.is_some() || self.identity.is_some() {
             config.auth_info.token_file = None;
@@ -130,11 +146,21 @@ impl ApiServer {
     }
 }
 
+/// The address that the kubelet gives each pod.
+pub fn in_cluster_url() -> Option<String> {
+    let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
+    let (host, port) = (variable("KUBERNETES_SERVICE_HOST")?, variable("KUBERNETES_SERVICE_PORT")?);
+    let host = if host.contains(':') { format!("[{host}]") } else { host };
+    Some(format!("https://{host}:{port}"))
+}
+
 fn bearer(file: &Path) -> Result<HeaderValue, String> {
     let token = std::fs::read_to_string(file)
         .map_err(|error| format!("cannot read {}: {error}", file.display()))?;
     let mut header = HeaderValue::try_from(format!("Bearer {}", token.trim()))
-        .map_err(|_| format!("{} holds no token", file.display()))?;
+        .ok()
+        .filter(|_| !token.trim().is_empty())
+        .ok_or_else(|| format!("{} holds no token", file.display()))?;
     header.set_sensitive(true);
     Ok(header)
 }

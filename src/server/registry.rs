@@ -44,6 +44,7 @@ impl Registry {
             .stage("dedot", stage::edit::dedot::build)
             .stage("flatten", stage::edit::flatten::build)
             .stage("grep", stage::grep::build)
+            .stage("kubernetes", stage::kubernetes::build)
             .stage("lift", stage::edit::nest::build_lift)
             .stage("modify", stage::edit::modify::build)
             .stage("nest", stage::edit::nest::build)

@@ -31,6 +31,7 @@ impl Rehearsal {
         config: &Config,
         registry: &Registry,
         input: Option<&str>,
+        objects: &[serde_json::Value],
         batches: Vec<Batch>,
     ) -> Result<Self> {
         let metrics = Metrics::default();
@@ -41,6 +42,7 @@ impl Rehearsal {
             &metrics,
             &Default::default(),
         )?;
+        pipeline.table.stages().try_for_each(|(.., stage)| stage.factory.rehearse(objects))?;
         let entrance =
             pipeline.inputs.iter().find(|known| input.is_none_or(|name| name == known.name));
         let route = entrance.map(|input| input.route).ok_or_else(|| {

@@ -136,6 +136,11 @@ impl Server {
         pipeline: Pipeline,
     ) -> io::Result<()> {
         let Prepared { division, outputs, held, inputs, endpoints } = prepared;
+        // Meanwhile the old pipeline runs on, and new listeners leave connections in their queue.
+        let starting = pipeline.table.stages().map(|(.., stage)| stage.factory.start());
+        for readiness in starting.collect::<io::Result<Vec<_>>>()?.into_iter().flatten() {
+            readiness.await;
+        }
         self.inputs.make_way(&inputs, pipeline.shutdown_grace * 3 / 4).await;
         self.storage.divide(division);
         let is_named = |queue: &Arc<Queue>| held.iter().any(|(_, own)| Arc::ptr_eq(own, queue));

@@ -9,6 +9,7 @@ pub mod fingerprint;
 mod forecast;
 pub mod grep;
 mod held;
+pub mod kubernetes;
 mod labels;
 pub mod log_to_metrics;
 pub mod lua;
@@ -41,9 +42,23 @@ pub struct StageContext<'a> {
     pub metrics: &'a Metrics,
 }
 
+/// Ends when a stage is ready for records, or has waited long enough.
+pub type Readiness = std::pin::Pin<Box<dyn Future<Output = ()> + Send>>;
+
 /// A stage as it was configured. It never changes, and makes the instances that do the work.
 pub trait StageFactory: Send + Sync {
     fn instantiate(&self) -> Result<Box<dyn Stage>>;
+
+    /// Begins what it needs from outside. A server calls it for each pipeline that has the stage,
+    /// and gives that pipeline no record before the stage is ready.
+    fn start(&self) -> std::io::Result<Option<Readiness>> {
+        Ok(None)
+    }
+
+    /// In place of `start` for `logweir test`, with the test's Kubernetes objects.
+    fn rehearse(&self, _objects: &[serde_json::Value]) -> Result<()> {
+        Ok(())
+    }
 
     /// Whether one instance must see all records. Otherwise each worker gets its own.
     fn is_shared(&self) -> bool {

@@ -23,6 +23,9 @@ const USUAL_TIME: Time = Time::from_seconds(1_767_225_600);
 struct File {
     /// Relative to this file.
     config: PathBuf,
+    /// The pods and namespaces that `kubernetes` steps know.
+    #[serde(default)]
+    kubernetes: Vec<Value>,
     tests: Vec<Test>,
 }
 
@@ -88,7 +91,7 @@ pub fn run(files: &[PathBuf], registry: &Registry) -> Result {
         for test in &file.tests {
             let name = test.name.replace(char::is_control, " ");
             let faults = test
-                .run(&config, registry)
+                .run(&config, registry, &file.kubernetes)
                 .map_err(|error| format!("{}: {name}: {error}", path.display()))?;
             println!("{}  {name}", if faults.is_empty() { "ok  " } else { "FAIL" });
             faults.iter().for_each(|fault| println!("        {fault}"));
@@ -101,7 +104,7 @@ pub fn run(files: &[PathBuf], registry: &Registry) -> Result {
 
 impl Test {
     /// Gives a line for each way in which the results differ.
-    fn run(&self, config: &Config, registry: &Registry) -> Result<Vec<String>> {
+    fn run(&self, config: &Config, registry: &Registry, objects: &[Value]) -> Result<Vec<String>> {
         if self.send.is_empty()
             || (self.expect.is_empty() && self.dropped.is_none() && self.dead_letters.is_none())
         {
@@ -117,7 +120,7 @@ impl Test {
         }
         let batches =
             self.send.iter().zip(1..).map(|(sent, id)| sent.to_batch(id)).collect::<Result<_>>()?;
-        let results = Rehearsal::run(config, registry, self.input.as_deref(), batches)?;
+        let results = Rehearsal::run(config, registry, self.input.as_deref(), objects, batches)?;
         let outputs: Vec<_> = results.outputs.iter().map(|(name, _)| name).collect();
         if let Some(unknown) = self.expect.keys().find(|name| !outputs.contains(name)) {
             return Err(format!(

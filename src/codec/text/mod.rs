@@ -28,7 +28,7 @@ pub use self::grok::definitions as grok_definitions;
 pub use self::json::mend_like_fluentd;
 use self::refine::{Refiner, Stamp};
 pub use self::settings::ParserSettings;
-pub use self::stock::names as stock_names;
+pub use self::stock::{names as stock_names, regex as stock_pattern};
 use crate::event::msgpack::{Value, nests_within, write};
 use crate::event::{Time, lossy};
 use crate::settings::{Error, Result};
@@ -121,6 +121,14 @@ impl Parsers {
             time: None,
             has_bad_time: false,
         })
+    }
+
+    /// A JSON object, as Fluent Bit reads it.
+    pub fn json(levels: usize) -> Self {
+        let (added, refiner, decoders) = Default::default();
+        let quirks = Quirks::FluentBit;
+        let parser = Parser { format: Format::Json, added, refiner, decoders, quirks };
+        Self { all: vec![parser], levels, takes_any_json: false }
     }
 
     /// Any syslog message.

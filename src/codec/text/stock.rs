@@ -78,6 +78,14 @@ pub fn find(name: &str, quirks: Quirks) -> Option<(Layout, Option<StockTime>)> {
         .map(|(_, layout, time)| (layout(), *time))
 }
 
+/// The regex of a format that has one.
+pub fn regex(name: &str) -> Option<String> {
+    match find(name, Quirks::None)?.0 {
+        Layout::Pattern(regex) => Some(regex),
+        _ => None,
+    }
+}
+
 /// Joins the pieces of a regex. In them, `«name»` is a field that runs to the next space, and a
 /// sign after the name changes that: `"` and `]` are other ends, and `+` asks for a character.
 fn pattern(pieces: &[&str]) -> Layout {

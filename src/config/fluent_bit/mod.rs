@@ -40,14 +40,7 @@ pub fn lower(path: &Path, text: &str, purpose: Purpose) -> Result<Lowered> {
     document.read(path, text);
     document.read_parser_files();
     let report = Report::new(&document, &document.errors, &document.notices, purpose);
-    let mut context = Context {
-        document: &document,
-        report: &report,
-        routes: Map::at(&span),
-        outputs: Map::at(&span),
-        http: Vec::new(),
-        step_names: vec!["unmatched".to_owned()],
-    };
+    let mut context = Context::new(&document, &report, &span);
 
     let top = service::lower(&span, &mut context);
     let inputs = inputs::lower(&span, &mut context);
@@ -75,6 +68,17 @@ struct Context<'d> {
 }
 
 impl<'d> Context<'d> {
+    fn new(document: &'d Document, report: &'d Report<'d>, span: &Span) -> Self {
+        Self {
+            document,
+            report,
+            routes: Map::at(span),
+            outputs: Map::at(span),
+            http: Vec::new(),
+            step_names: vec!["unmatched".to_owned()],
+        }
+    }
+
     fn sections(&self, kind: Kind) -> Vec<Section<'d>> {
         self.document.blocks(kind).map(|block| Section::new(block, self.report)).collect()
     }

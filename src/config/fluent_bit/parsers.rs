@@ -3,11 +3,11 @@
 
 use super::Context;
 use super::document::{Block, Kind};
-use super::section::{Section, Text, words};
-use crate::codec::text::stock_names;
-use crate::config::build::Map;
+use super::section::{Report, Section, Text, words};
+use crate::codec::text::{stock_names, stock_pattern};
+use crate::config::build::{IntoNode, Map};
 use crate::event::{Regex, TimeParser, TimeRules};
-use crate::settings::suggestion;
+use crate::settings::{Node, Span, suggestion};
 
 const KEYS: [&str; 15] = [
     "name",
@@ -59,6 +59,42 @@ pub fn lower(name: &Text, context: &Context<'_>) -> Option<Map> {
         }
     };
     Some(parser.with("quirks", "fluent_bit"))
+}
+
+/// Every parser by its name, for pods to choose from. One that cannot be used is left out.
+pub fn all(span: &Span, context: &Context<'_>) -> Map {
+    let defined = context.document.blocks(Kind::Parser).filter_map(|it| name_of(it, context));
+    let mut parsers = Map::at(span);
+    for value in defined.chain(stock_names().into_iter().map(str::to_owned)) {
+        let name = Text { value, span: span.clone() };
+        if parsers.has(&name.value) {
+            continue;
+        }
+        let report = Report::new(context.document, &[], &[], context.report.purpose);
+        let parser = lower(&name, &Context::new(context.document, &report, span));
+        match parser.filter(|_| !report.has_errors()) {
+            Some(parser) => parsers.add(&name.value, parser),
+            None => context.report.warning(
+                span,
+                format!(
+                    "pods cannot choose the parser {:?}; name it in a filter to see why",
+                    name.value
+                ),
+            ),
+        }
+    }
+    parsers
+}
+
+/// The pattern of a parser of the format regex.
+pub fn pattern(name: &Text, context: &Context<'_>) -> Option<Node> {
+    let parser = lower(name, context)?;
+    let stock = || stock_pattern(parser.get("format")?.text().filter(|it| *it == name.value)?);
+    let pattern = parser.get("regex").cloned().or_else(|| Some(stock()?.into_node(&name.span)));
+    if pattern.is_none() {
+        context.report.error(&name.span, "this parser must have the format regex");
+    }
+    pattern
 }
 
 fn name_of(block: &Block, context: &Context<'_>) -> Option<String> {

@@ -108,6 +108,7 @@ impl<'a> Value<'a> {
     }
 }
 
+#[derive(Clone)]
 pub struct Members<'a> {
     reader: Reader<'a>,
     left: usize,

@@ -21,6 +21,7 @@ impl Parser<'_> {
     pub(super) fn file_call(&mut self, owner: &str, method: &str) -> Option<Parsed> {
         let name = match (owner, method) {
             ("File", "open" | "new") => return Some(self.opened_file()),
+            ("IPAddr", "new") => return Some(self.address_family()),
             ("File" | "IO", "read" | "readlines") => "load.read",
             ("File", "exist?" | "exists?" | "file?") => "load.exist?",
             _ => return None,
@@ -31,6 +32,16 @@ impl Parser<'_> {
         } else {
             result
         })
+    }
+
+    /// `IPAddr.new(host).ipv6?`, with which the DaemonSet's files put brackets around an address.
+    fn address_family(&mut self) -> Parsed {
+        let mut arguments = self.arguments(false)?;
+        if arguments.len() != 1 || !self.take(".ipv6?") {
+            return unsupported("any use of `IPAddr` but `ipv6?`");
+        }
+        arguments.push(Expr::text(":"));
+        call("include?", arguments)
     }
 
     /// What follows a backtick. Nothing is run.

@@ -1,6 +1,6 @@
 //! Turns the text in a field into fields of the record.
 
-mod merge;
+pub(super) mod merge;
 #[cfg(test)]
 mod tests;
 

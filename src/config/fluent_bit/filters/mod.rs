@@ -4,6 +4,7 @@ mod condition;
 mod content_modifier;
 pub mod fields;
 mod grep;
+mod kubernetes;
 mod log_to_metrics;
 mod lua;
 mod modify;
@@ -27,6 +28,7 @@ type Lower = fn(&mut Section<'_>, &mut Context<'_>) -> Vec<Map>;
 const PLUGINS: &[(&str, Lower)] = &[
     ("content_modifier", content_modifier::lower),
     ("grep", grep::lower),
+    ("kubernetes", kubernetes::lower),
     ("log_to_metrics", log_to_metrics::lower),
     ("logweir", |section, _| crate::config::own_step::lower(section)),
     ("lua", lua::lower),

@@ -5,6 +5,7 @@ mod dedot;
 pub mod detect_exceptions;
 mod genid;
 mod grep;
+mod kubernetes_metadata;
 pub mod parser;
 pub(super) mod prometheus;
 pub(super) mod record_modifier;
@@ -27,6 +28,7 @@ const PLUGINS: &[(&str, Lower)] = &[
     ("dedot", dedot::lower),
     ("detect_exceptions", detect_exceptions::lower),
     ("grep", grep::lower),
+    ("kubernetes_metadata", kubernetes_metadata::lower),
     ("logweir", |section, _| crate::config::own_step::lower(section)),
     ("parser", parser::lower),
     ("rename_key", rename_key::lower),
