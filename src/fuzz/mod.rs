@@ -13,6 +13,7 @@ mod lines;
 mod lua;
 mod otlp;
 mod patterns;
+mod proxy;
 mod records;
 #[cfg(test)]
 mod tests;
@@ -35,6 +36,7 @@ pub static CHECKS: &[Check] = &[
     otlp::JSON,
     text_inputs::SYSLOG,
     text_inputs::HTTP,
+    proxy::HEADER,
     certificate::PARTS,
     patterns::TAG_PATTERN,
     patterns::FIELD_PATH,

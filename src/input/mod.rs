@@ -18,7 +18,7 @@ mod sender;
 use std::pin::Pin;
 
 pub(crate) use consumer::Consumer;
-use door::Door;
+pub use door::Door;
 use gauges::Gauges;
 pub(crate) use own_log::submit_own;
 use tokio_util::sync::CancellationToken;

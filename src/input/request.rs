@@ -88,7 +88,7 @@ pub struct Service {
 }
 
 impl Service {
-    pub(super) fn new<F: Future<Output = Response> + Send + 'static>(
+    pub fn new<F: Future<Output = Response> + Send + 'static>(
         listen: Address,
         tls: Option<&ServerTlsSettings>,
         max_connections: Option<NonZeroUsize>,

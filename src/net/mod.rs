@@ -24,6 +24,8 @@ pub use backoff::Backoff;
 pub use datagram::DatagramSocket;
 pub use listener::{Address, Listener, Peer, Stream, bind_unix, connect_unix, connection_limit};
 pub use loose_query::LooseQuery;
+#[cfg(any(test, feature = "fuzz"))]
+pub(crate) use proxy::read_header as read_proxy_header;
 pub use proxy::{ProxyFault, ProxyProtocol, ip_range};
 pub use renewing::Renewing;
 pub use sockets::{Estate, Sockets};

@@ -103,7 +103,9 @@ impl ProxyProtocol {
 }
 
 /// Reads not a byte more than the header, so the stream needs no wrapper afterwards.
-async fn read_header(stream: &mut (impl AsyncRead + Unpin)) -> Result<Option<Peer>, ProxyFault> {
+pub async fn read_header(
+    stream: &mut (impl AsyncRead + Unpin),
+) -> Result<Option<Peer>, ProxyFault> {
     let (mut bytes, config) = (Vec::new(), ParseConfig { include_tlvs: false, ..<_>::default() });
     loop {
         match ProxyHeader::parse(&bytes, config) {

@@ -11,7 +11,7 @@ use crate::intake::Receipt;
 /// Jobs whose acks are not written yet. Reading pauses beyond this.
 const MAX_OWED: u32 = 32;
 
-/// Acks, and what they wait for. It is boxed because each channel allocates 32 slots up front.
+/// Acks, and what they wait for. It is boxed because a channel allocates 32 slots at a time.
 type Owed<'l> = Box<(Receipt, Vec<u8>, SemaphorePermit<'l>)>;
 
 /// Has a permit for each job that may be owed.
