@@ -1,7 +1,6 @@
 use crate::config::build::Map;
 use crate::config::fluent_bit::section::Section;
-use crate::config::fluent_bit::{Context, parsers};
-use crate::config::kubernetes::{Access, SERVICE_ACCOUNT};
+use crate::config::fluent_bit::{Context, api_server, parsers};
 
 /// The name that the kubelet gave a Docker container: `k8s_CONTAINER[.HASH]_POD_NAMESPACE_UID_RESTARTS`.
 const JOURNAL_NAME: &str = r"\A[^_]+_(?<container_name>[^._]+)(?:\.(?<container_hash>[^_]+))?_(?<pod_name>[^_]+)_(?<namespace_name>[^_]+)_(?<pod_id>[^_]+)_[^_]+\z";
@@ -14,10 +13,8 @@ const TUNING: &[&str] = &[
     "kube_meta_cache_ttl",
     "kube_meta_namespace_cache_ttl",
     "kube_namespace_file",
-    "kube_token_ttl",
     "kubelet_host",
     "kubelet_port",
-    "tls.debug",
     "tls.verify_hostname",
     // These do nothing without pod association.
     "aws_pod_*",
@@ -33,6 +30,10 @@ pub fn lower(section: &mut Section<'_>, context: &mut Context<'_>) -> Vec<Map> {
         let notice = "a kubelet knows only its own node, so the API server is watched instead";
         section.report.notice(&section.span, notice);
     }
+    section.refuse(
+        &["kube_token_command"],
+        "write the token to a file and name it in `kube_token_file`, which is read for each request",
+    );
     section.ignore(TUNING);
     let off = |is_on: bool| (!is_on).then_some(false);
     let every = |is_on: bool| is_on.then(|| vec![".*"]);
@@ -43,7 +44,7 @@ pub fn lower(section: &mut Section<'_>, context: &mut Context<'_>) -> Vec<Map> {
     let preload = section.text("kube_meta_preload_cache_dir").map(|folder| context.file(folder));
     let settings = section
         .map()
-        .maybe("api", api(section, context))
+        .maybe("api", api_server::lower(section, context))
         .with("from", vec![source(section, context)])
         .maybe("watch", off(!section.is_on("use_tag_for_meta")))
         .maybe("labels", off(section.flag("labels") != Some(false)))
@@ -59,25 +60,6 @@ pub fn lower(section: &mut Section<'_>, context: &mut Context<'_>) -> Vec<Map> {
         );
     // Fluent Bit then finds nothing, and so does not merge either.
     if only_namespaces && !namespaces { Vec::new() } else { vec![settings.under("kubernetes")] }
-}
-
-fn api(section: &mut Section<'_>, context: &Context<'_>) -> Option<Map> {
-    section.refuse(
-        &["kube_token_command"],
-        "write the token to a file and name it in `kube_token_file`, which is read for each request",
-    );
-    section.refuse(&["kube_ca_path"], "put the authorities in one file, named in `kube_ca_file`");
-    let access = Access {
-        url: section.text("kube_url"),
-        token_file: section.text("kube_token_file").map(|file| context.file(file)),
-        ca: section.text("kube_ca_file").map(|file| context.file(file)),
-        verifies: section.flag("tls.verify") != Some(false),
-        folder: crate::settings::Spanned {
-            value: SERVICE_ACCOUNT.into(),
-            span: section.span.clone(),
-        },
-    };
-    access.lower(section.map().maybe("server_name", section.text("tls.vhost")))
 }
 
 fn source(section: &mut Section<'_>, context: &Context<'_>) -> Map {

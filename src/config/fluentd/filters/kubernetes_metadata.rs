@@ -74,6 +74,7 @@ fn api(section: &mut Section<'_>, url: Option<Text>, context: &Context) -> Optio
         ca,
         verifies: section.flag("verify_ssl") != Some(false),
         folder: context.file(section.text_or("secret_dir", SERVICE_ACCOUNT)),
+        needs_files: false,
     };
     access.lower(section.map().maybe("cert", cert).maybe("key", key))
 }
