@@ -13,6 +13,7 @@ mod config_tests;
 mod damage;
 mod dead_letters;
 mod durability;
+mod examples;
 mod fallbacks;
 mod fluent_bit;
 mod fluentd;

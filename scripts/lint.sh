@@ -25,3 +25,4 @@ check ruff format --no-cache --quiet --diff
 check cargo fmt --all --check
 # The only default feature compiles libFuzzer.
 check cargo clippy --workspace --no-default-features --all-targets --locked -- -D warnings
+check env RUSTDOCFLAGS=-Dwarnings cargo doc --lib --no-deps --locked

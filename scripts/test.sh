@@ -7,4 +7,8 @@ source scripts/lib/test-env.sh
 provide_test_environment
 # Again at the end, where it is not lost above the tests' output.
 at_exit report_missing
+# Tests run the examples, which `cargo test` leaves out when its arguments name a target.
+profile=dev
+[[ " $* " != *" --release "* ]] || profile=release
+cargo build --locked --examples --profile "$profile"
 cargo test --locked "$@"

@@ -1,42 +1,84 @@
-//! logweir, a log aggregator. docs/architecture.md is the map.
+//! logweir, a log aggregator, as a library: for a binary with outputs and stages of your own.
+//! docs/extending.md is the guide, and examples/ has one of each.
 //!
-//! Modules are listed from the top down, and each uses only those after it.
+//! ```no_run
+//! logweir::allocator!();
+//!
+//! fn main() -> std::process::ExitCode {
+//!     logweir::main(&logweir::Registry::built_in())
+//! }
+//! ```
+//!
+//! | For | Start at |
+//! | --- | --- |
+//! | The binary | [`Registry`], [`main`], [`allocator!`] |
+//! | An output | [`Output`], [`Sink`], [`Answer`], [`JsonLines`] |
+//! | A stage | [`StageFactory`], [`Stage`], [`Emitter`], [`Draft`] |
+//! | Reading records | [`Batch`], [`Record`], [`Value`] |
+//! | Settings | [`FieldPath`], [`Template`], [`Secret`], [`Size`], [`Period`], [`FilePath`], [`Spanned`] |
+//! | Counting | [`Metrics`] |
+
+#![warn(missing_docs)]
+
+// The whole public API. A `pub` method of these types is part of it.
+pub use {schemars, serde, tokio, tracing};
+
+pub use self::cli::main;
+pub use self::event::msgpack::{Members, Token, Value};
+pub use self::event::{
+    Batch, Draft, EditError, Entry, FieldPath, Record, RecordId, Renderer, Tag, TagError, Template,
+    Time,
+};
+pub use self::metrics::{Counter, Gauge, Metrics};
+pub use self::output::{
+    Answer, Cause, Commit, JsonLines, Output, OutputContext, Pacing, Partitions, Sink, Verdict,
+};
+pub use self::server::Registry;
+pub use self::settings::{Error, FilePath, Period, Result, Secret, Size, Span, Spanned};
+pub use self::stage::{Emitter, Failure, Resume, Stage, StageContext, StageFactory, To};
+
+// Modules are listed from the top down, and each uses only those after it. docs/architecture.md is
+// the map.
 
 #[cfg(any(test, feature = "fuzz"))]
+#[doc(hidden)]
 pub mod fuzz;
 
-pub mod cli;
+mod cli;
 
-pub mod server;
+mod server;
 
-pub mod sweep;
+mod sweep;
 
-pub mod config;
+mod config;
 
-pub mod input;
+mod input;
 
-pub mod intake;
+mod intake;
 
-pub mod route;
+mod route;
 
-pub mod output;
+mod output;
 
-pub mod stage;
+mod stage;
 
-pub mod expression;
+mod expression;
 
-pub mod buffer;
+mod buffer;
 
-pub mod codec;
-pub mod logging;
-pub mod net;
+mod codec;
+mod logging;
+mod net;
 
-pub mod event;
+mod event;
 
-pub mod metrics;
+mod metrics;
 mod resources;
-pub mod settings;
+mod settings;
 mod threads;
+
+#[doc(hidden)]
+pub mod allocator;
 
 #[cfg(test)]
 mod testing;

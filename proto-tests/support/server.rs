@@ -19,8 +19,16 @@ pub const ANY_PORT: &str = "127.0.0.1:0";
 
 /// The program that `LOGWEIR` names, or else the one that Cargo built.
 pub fn logweir() -> Command {
+    command_of(&usual_program())
+}
+
+fn usual_program() -> PathBuf {
     let built = option_env!("CARGO_BIN_EXE_logweir").map(String::from);
-    let mut command = Command::new(variable_value("LOGWEIR").or(built).expect("LOGWEIR is set"));
+    variable_value("LOGWEIR").or(built).expect("LOGWEIR is set").into()
+}
+
+fn command_of(program: &Path) -> Command {
+    let mut command = Command::new(program);
     for variable in [
         "FLUENTD_CONF",
         "FLUENT_CONF",
@@ -58,6 +66,7 @@ pub fn eager_output(settings: Value) -> Value {
 }
 
 pub struct Server {
+    program: PathBuf,
     process: Process,
     status: Value,
     /// Bytes of standard output that were given to the test.
@@ -108,9 +117,18 @@ impl Server {
 
     /// In any dialect, since the file's name does not count.
     pub fn on_text(folder: TempDir, text: &str) -> Self {
+        Self::launch(usual_program(), folder, text)
+    }
+
+    /// The same for another binary that is built on logweir.
+    pub fn of_program(program: PathBuf, text: &str) -> Self {
+        Self::launch(program, folder_with(&[]), text)
+    }
+
+    fn launch(program: PathBuf, folder: TempDir, text: &str) -> Self {
         std::fs::write(folder.path().join("logweir.yaml"), text).unwrap();
-        let process = Process::spawn(&mut server_command(folder.path()));
-        let mut server = Self { process, status: Value::Null, seen: 0, folder };
+        let process = Process::spawn(&mut server_command(&program, folder.path()));
+        let mut server = Self { program, process, status: Value::Null, seen: 0, folder };
         server.wait_until_ready();
         server
     }
@@ -163,12 +181,12 @@ impl Server {
 
     /// The command that runs this server.
     pub fn twin(&self) -> Command {
-        server_command(self.folder.path())
+        server_command(&self.program, self.folder.path())
     }
 
     /// The same without `--no-watch`, which keeps tests that reload by hand from racing the server.
     pub fn watching_twin(&self) -> Command {
-        watching_command(self.folder.path())
+        watching_command(&self.program, self.folder.path())
     }
 
     pub fn path(&self, file: &str) -> PathBuf {
@@ -177,7 +195,7 @@ impl Server {
 
     /// A subcommand that is pointed at this server's data directory.
     pub fn command(&self, words: &[&str]) -> Command {
-        let mut command = logweir();
+        let mut command = command_of(&self.program);
         command.args(words).arg("--data-dir").arg(self.data_dir());
         command
     }
@@ -302,14 +320,14 @@ impl Server {
     }
 }
 
-fn server_command(folder: &Path) -> Command {
-    let mut command = watching_command(folder);
+fn server_command(program: &Path, folder: &Path) -> Command {
+    let mut command = watching_command(program, folder);
     command.arg("--no-watch");
     command
 }
 
-fn watching_command(folder: &Path) -> Command {
-    let mut command = logweir();
+fn watching_command(program: &Path, folder: &Path) -> Command {
+    let mut command = command_of(program);
     command.arg("-c").arg(folder.join("logweir.yaml")).arg("--data-dir").arg(folder.join("data"));
     command
 }

@@ -60,11 +60,7 @@ impl State {
 
 impl Queue {
     /// Waits for frames and leases them. `None` means that the queue is closed.
-    pub fn claim(self: &Arc<Self>, want: Want) -> io::Result<Option<Lease>> {
-        self.claim_unless(want, || false)
-    }
-
-    /// Also gives `None` once `is_dismissed`, which is looked at after each [`Queue::nudge`].
+    /// It also comes once `is_dismissed`, which is looked at after each [`Queue::nudge`].
     pub fn claim_unless(
         self: &Arc<Self>,
         want: Want,

@@ -16,7 +16,7 @@ const LEASE_BYTES: u64 = 4 << 20;
 pub struct Suspension<'q>(&'q Queue);
 
 impl Queue {
-    /// Makes [`Queue::claim`] wait. Whoever holds a lease is to see [`Queue::is_suspended`], append
+    /// Makes [`Queue::claim_unless`] wait. Whoever holds a lease is to see [`Queue::is_suspended`], append
     /// what it has not consumed, and finish the lease.
     pub fn suspend(&self) -> Suspension<'_> {
         self.state.lock().suspended = true;

@@ -144,7 +144,8 @@ impl Arguments {
     }
 }
 
-/// Runs the program with the components in `registry`.
+/// Runs the whole program, with its flags and commands, and with the components in `registry`.
+/// It starts its own runtime and log, so call it once, from a plain `main`.
 pub fn main(registry: &Registry) -> ExitCode {
     let matches = fluentd::accept_flags(Arguments::command()).get_matches();
     let arguments = Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
@@ -181,6 +182,7 @@ pub fn main(registry: &Registry) -> ExitCode {
 
 fn carry_out(arguments: Arguments, ignored: &[String], registry: &Registry) -> Result {
     let log = arguments.log_settings();
+    registry.announce()?;
     let Arguments { mut place, server, command, .. } = arguments;
     place.config =
         place.config.or_else(|| fluentd::usual_file(!ignored.is_empty() || server.dry_run));

@@ -3,6 +3,7 @@
 //! Components appear by the name of their kind, with their settings still as nodes. The server's
 //! registry gives those their meaning.
 
+mod added_outputs;
 mod build;
 mod dump;
 mod fluent_bit;
@@ -15,9 +16,12 @@ pub(crate) mod yaml;
 
 use std::path::Path;
 
+pub use added_outputs::{AddedOutput, announce_outputs};
+#[cfg(any(test, feature = "fuzz"))]
+pub use model::Component;
 pub use model::{
-    Component, Config, DeadLetterSettings, File, Http, InputOptions, Named, StepConfig,
-    StepOptions, checked_name,
+    Config, DeadLetterSettings, File, Http, InputOptions, Named, StepConfig, StepOptions,
+    checked_name,
 };
 
 use self::yaml::Repeats;
@@ -77,6 +81,11 @@ fn import(path: &Path, text: &str, purpose: Purpose) -> Result<Option<Lowered>> 
         .iter()
         .for_each(|notice| tracing::info!(target: ON_REQUEST, "{notice}"));
     Ok(Some(lowered))
+}
+
+/// The names that outputs have in the other tools' files.
+pub fn output_plugins() -> impl Iterator<Item = &'static str> {
+    fluentd::output_plugins().chain(fluent_bit::output_plugins())
 }
 
 /// A name that is not taken, made of what a name may hold.

@@ -169,6 +169,10 @@ pub struct StepOptions {
     pub on_error: Option<Spanned<String>>,
 }
 
+impl StepOptions {
+    pub const KEYS: [&str; 3] = ["match", "name", "on_error"];
+}
+
 pub struct StepConfig {
     pub component: Component<StepOptions>,
 }
@@ -207,7 +211,7 @@ impl Config {
             Some(node) => Http::At(node.parse::<HttpSettings>()?.listen),
         };
         let step = |source: Node| {
-            Ok(StepConfig { component: Component::read(&source, &["match", "name", "on_error"])? })
+            Ok(StepConfig { component: Component::read(&source, &StepOptions::KEYS)? })
         };
         Ok(Self {
             data_dir: file.data_dir,

@@ -36,7 +36,7 @@ fn without_match(step: &Node) -> Result<Map> {
 }
 
 /// Places within the line would be taken for places in its file.
-fn placed(node: &Node, span: &Span) -> Node {
+pub fn placed(node: &Node, span: &Span) -> Node {
     let place = |node| placed(node, span);
     let content = match &node.content {
         Content::List(items) => Content::List(items.iter().map(place).collect()),

@@ -69,27 +69,29 @@ impl Store {
     }
 }
 
-/// One record, as places in its batch's store.
+/// What a stage hands on for a [`Record`]. It is good only with the batch that it came from.
 #[derive(Debug, Clone, Copy)]
 pub struct Entry {
+    /// The same on each resend, so a destination can tell repeats by it.
     pub id: RecordId,
+    /// When the event happened. A stage may change it.
     pub time: Time,
     /// When the record reached this server, in nanoseconds since 1970.
-    pub received: u64,
+    pub(crate) received: u64,
     /// A map.
-    pub body: Slice,
+    pub(crate) body: Slice,
     /// A map, or none.
-    pub metadata: Slice,
+    pub(crate) metadata: Slice,
     /// The OTLP resource and scope as a map, or none. Records of one group share the slice.
-    pub group: Slice,
+    pub(crate) group: Slice,
     /// The marks of the streams that `volume` steps counted the record in, and of the owners whose
     /// shares it counts for, or none. Neighbours with the same marks share the slice.
-    pub stream: Slice,
+    pub(crate) stream: Slice,
 }
 
 impl Entry {
     /// An entry with nothing in it, to fill in.
-    pub const BLANK: Self = {
+    pub(crate) const BLANK: Self = {
         let none = Slice { segment: 0, start: 0, len: 0 };
         Self {
             id: RecordId(0),
@@ -102,54 +104,60 @@ impl Entry {
         }
     };
 
-    pub fn new(id: RecordId, time: Time, received: Time, body: Slice) -> Self {
+    pub(crate) fn new(id: RecordId, time: Time, received: Time, body: Slice) -> Self {
         Self { id, time, received: received.as_nanos(), body, ..Self::BLANK }
     }
 
     /// The MessagePack bytes of body and metadata, which is what volume is measured in.
     #[inline]
-    pub fn size(&self) -> usize {
+    pub(crate) fn size(&self) -> usize {
         self.body.len as usize + self.metadata.len as usize
     }
 }
 
+/// Records with one tag. A clone shares their bytes.
 #[derive(Debug, Clone)]
 pub struct Batch {
+    /// That of all its records.
     pub tag: Tag,
-    pub entries: Vec<Entry>,
-    pub store: Arc<Store>,
+    pub(crate) entries: Vec<Entry>,
+    pub(crate) store: Arc<Store>,
 }
 
 impl Batch {
+    /// The number of records.
     pub fn len(&self) -> usize {
         self.entries.len()
     }
 
+    /// Whether it has no record.
     pub fn is_empty(&self) -> bool {
         self.entries.is_empty()
     }
 
+    /// The record at `index`, which must be below [`Batch::len`].
     #[inline]
     pub fn record(&self, index: usize) -> Record<'_> {
         Record { entry: &self.entries[index], batch: self }
     }
 
+    /// Its records, in order.
     #[inline]
     pub fn records(&self) -> impl ExactSizeIterator<Item = Record<'_>> + Clone {
         self.entries.iter().map(|entry| Record { entry, batch: self })
     }
 
     /// The sum of [`Record::size`].
-    pub fn size(&self) -> usize {
+    pub(crate) fn size(&self) -> usize {
         self.records().map(Record::size).sum()
     }
 
     /// What each stream has in the batch.
-    pub fn shares(&self) -> Shares {
+    pub(crate) fn shares(&self) -> Shares {
         self.shares_of(0..self.len())
     }
 
-    pub fn shares_of(&self, records: std::ops::Range<usize>) -> Shares {
+    pub(crate) fn shares_of(&self, records: std::ops::Range<usize>) -> Shares {
         let mut shares = Shares::default();
         let runs = self.entries[records].chunk_by(|a, b| a.stream == b.stream);
         for run in runs.filter(|run| !run[0].stream.is_empty()) {
@@ -161,13 +169,13 @@ impl Batch {
 
     /// Some neighbouring records.
     #[must_use]
-    pub fn part(&self, records: std::ops::Range<usize>) -> Self {
+    pub(crate) fn part(&self, records: std::ops::Range<usize>) -> Self {
         self.with_entries(self.entries[records].to_vec())
     }
 
     /// Other entries of the same tag and store.
     #[must_use]
-    pub fn with_entries(&self, entries: Vec<Entry>) -> Self {
+    pub(crate) fn with_entries(&self, entries: Vec<Entry>) -> Self {
         Self { tag: self.tag.clone(), entries, store: self.store.clone() }
     }
 }
@@ -175,41 +183,48 @@ impl Batch {
 /// A view of one record.
 #[derive(Clone, Copy)]
 pub struct Record<'a> {
+    /// Its id and time.
     pub entry: &'a Entry,
     batch: &'a Batch,
 }
 
 impl<'a> Record<'a> {
+    /// That of its batch.
     #[inline]
     pub fn tag(self) -> &'a Tag {
         &self.batch.tag
     }
 
+    /// When it reached this server.
     #[inline]
     pub fn received(self) -> Time {
         Time::from_nanos(self.entry.received)
     }
 
+    /// Its fields, as a map.
     #[inline]
     pub fn body(self) -> Value<'a> {
         Value::trusted(self.batch.store.get(self.entry.body))
     }
 
+    /// The map that its sender gave beside the body.
     #[inline]
     pub fn metadata(self) -> Option<Value<'a>> {
         self.optional(self.entry.metadata)
     }
 
+    /// Its OTLP resource and scope, as a map.
     #[inline]
     pub fn group(self) -> Option<Value<'a>> {
         self.optional(self.entry.group)
     }
 
     #[inline]
-    pub fn stream(self) -> &'a [u8] {
+    pub(crate) fn stream(self) -> &'a [u8] {
         self.batch.store.get(self.entry.stream)
     }
 
+    /// The MessagePack bytes of body and metadata.
     #[inline]
     pub fn size(self) -> usize {
         self.entry.size()

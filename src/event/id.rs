@@ -7,18 +7,18 @@ use super::{Entry, Time};
 /// From the top: 32 bits of seconds, 72 bits that name the frame, and 24 bits of position. Ids
 /// thus rise within a frame and roughly over time, which is the order Lucene looks up fastest.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct RecordId(pub u128);
+pub struct RecordId(pub(crate) u128);
 
 const FRAME_BITS: u128 = ((1 << 72) - 1) << 24;
 
 impl RecordId {
     /// The first id of a frame that any replica will recognise by its `digest`.
-    pub fn of_frame(first_time: Time, digest: u128) -> Self {
+    pub(crate) fn of_frame(first_time: Time, digest: u128) -> Self {
         Self(u128::from(first_time.seconds() as u32) << 96 | digest & FRAME_BITS)
     }
 
     /// The first id of a frame that nothing identifies.
-    pub fn fresh(now: Time) -> Self {
+    pub(crate) fn fresh(now: Time) -> Self {
         let mut random = [0; 16];
         aws_lc_rs::rand::fill(&mut random).expect("the system has a random source");
         Self::of_frame(now, u128::from_le_bytes(random))
@@ -26,14 +26,14 @@ impl RecordId {
 
     #[inline]
     #[must_use]
-    pub fn next(self) -> Self {
+    pub(crate) fn next(self) -> Self {
         Self(self.0.wrapping_add(1))
     }
 
     /// Whether it seems to come from the same frame as the one `before` it. Derived ids have kept only
     /// their seconds and their position.
     #[inline]
-    pub fn continues(self, before: Self) -> bool {
+    pub(crate) fn continues(self, before: Self) -> bool {
         (self.0 ^ before.0) >> 96 == 0 && self.position() > before.position()
     }
 
@@ -45,7 +45,7 @@ impl RecordId {
 
     /// Gives `entries` this id and the ones after it, and moves on past them.
     #[inline]
-    pub fn hand_out(&mut self, entries: &mut [Entry]) {
+    pub(crate) fn hand_out(&mut self, entries: &mut [Entry]) {
         for entry in entries {
             entry.id = std::mem::replace(self, self.next());
         }
@@ -54,7 +54,7 @@ impl RecordId {
     /// The id of a record made from this one. Equal parents and salts give equal ids.
     #[inline]
     #[must_use]
-    pub fn derive(self, salt: u64) -> Self {
+    pub(crate) fn derive(self, salt: u64) -> Self {
         let digest = XxHash3_128::oneshot_with_seed(salt, &(self.0 >> 24).to_le_bytes());
         Self(self.0 & !FRAME_BITS | digest & FRAME_BITS)
     }

@@ -40,12 +40,13 @@ impl PathPart {
 }
 
 impl FieldPath {
+    /// The field in a record's `body`.
     pub fn find<'a>(&self, body: Value<'a>) -> Option<Value<'a>> {
         self.descend(body.get(self.first_key())?)
     }
 
     /// Visits the field under every one of a repeated key, and not only the last.
-    pub fn for_each<'a>(&self, body: Value<'a>, visit: &mut impl FnMut(Value<'a>)) {
+    pub(crate) fn for_each<'a>(&self, body: Value<'a>, visit: &mut impl FnMut(Value<'a>)) {
         fn follow<'a>(parts: &[PathPart], value: Value<'a>, visit: &mut impl FnMut(Value<'a>)) {
             match parts.split_first() {
                 None => visit(value),
@@ -66,29 +67,29 @@ impl FieldPath {
     }
 
     /// The key, when the field is at the top of the record.
-    pub fn top_level_key(&self) -> Option<&[u8]> {
+    pub(crate) fn top_level_key(&self) -> Option<&[u8]> {
         (self.parts.len() == 1).then(|| self.first_key())
     }
 
-    pub fn parts(&self) -> &[PathPart] {
+    pub(crate) fn parts(&self) -> &[PathPart] {
         &self.parts
     }
 
     /// The way to the map or list that holds the field, and its place in there.
-    pub fn split(&self) -> (&[PathPart], &PathPart) {
+    pub(crate) fn split(&self) -> (&[PathPart], &PathPart) {
         let (last, parents) = self.parts.split_last().expect("a path has a part");
         (parents, last)
     }
 
     /// The field `key` of the innermost map on this path.
     #[must_use]
-    pub fn beside(&self, key: &str) -> Self {
+    pub(crate) fn beside(&self, key: &str) -> Self {
         let parents = self.parts.iter().rposition(|part| part.key().is_some()).unwrap_or(0);
         Self { parts: [&self.parts[..parents], &[PathPart::Key(key.as_bytes().into())]].concat() }
     }
 
     /// A reader for the records of one batch.
-    pub fn reader<'a>(&self) -> FieldReader<'_, 'a> {
+    pub(crate) fn reader<'a>(&self) -> FieldReader<'_, 'a> {
         FieldReader { path: self, first_key: self.first_key(), previous: None }
     }
 

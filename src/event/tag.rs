@@ -9,9 +9,10 @@ use serde::Deserialize;
 /// Twice what the longest Kubernetes container log path gives.
 pub const MAX_TAG_BYTES: usize = 1024;
 
+/// A tag is too long.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("a tag of {0} bytes is over the limit of {MAX_TAG_BYTES}")]
-pub struct TagError(pub usize);
+pub struct TagError(pub(crate) usize);
 
 /// The name that a record is routed by.
 #[derive(Clone, PartialEq, Eq, Hash, Deserialize, JsonSchema)]
@@ -20,7 +21,7 @@ pub struct TagError(pub usize);
 pub struct Tag(Arc<str>);
 
 impl Tag {
-    pub fn new(text: &str) -> Result<Self, TagError> {
+    pub(crate) fn new(text: &str) -> Result<Self, TagError> {
         if text.len() > MAX_TAG_BYTES {
             return Err(TagError(text.len()));
         }

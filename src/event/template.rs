@@ -27,7 +27,8 @@ pub struct Features {
 }
 
 /// Text with [placeholders](configuration.md#templates), such as `${tag}`.
-#[derive(Debug, Clone, schemars::JsonSchema)]
+#[derive(Debug, Clone, serde::Deserialize, schemars::JsonSchema)]
+#[serde(try_from = "String")]
 #[schemars(with = "String", title = "template")]
 pub struct Template(Vec<Part>);
 
@@ -46,8 +47,17 @@ enum Source {
     Field(FieldPath),
 }
 
+/// With `%` placeholders in UTC.
+impl TryFrom<String> for Template {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        Self::parse(&text, &Features { time_zone: Some(TimeZone::UTC), ..Features::default() })
+    }
+}
+
 impl Template {
-    pub fn parse(text: &str, features: &Features) -> Result<Self, String> {
+    pub(crate) fn parse(text: &str, features: &Features) -> Result<Self, String> {
         let mut parts = Vec::new();
         let mut literal = String::new();
         let mut rest = text;
@@ -69,7 +79,7 @@ impl Template {
     }
 
     /// Cuts `text` into each `${...}` and the text between, for a setting with placeholders of its own.
-    pub fn pieces(mut text: &str) -> impl Iterator<Item = &str> {
+    pub(crate) fn pieces(mut text: &str) -> impl Iterator<Item = &str> {
         std::iter::from_fn(move || {
             let mut end = 0;
             while end < text.len() && !text.as_bytes()[end..].starts_with(b"${") {
@@ -85,32 +95,32 @@ impl Template {
     }
 
     /// A template that is just one field.
-    pub fn field(path: FieldPath) -> Self {
+    pub(crate) fn field(path: FieldPath) -> Self {
         Self(vec![Part::Lookup { source: Source::Field(path), fallback: String::new() }])
     }
 
-    pub fn fields(&self) -> impl Iterator<Item = &FieldPath> {
+    pub(crate) fn fields(&self) -> impl Iterator<Item = &FieldPath> {
         self.0.iter().filter_map(|part| match part {
             Part::Lookup { source: Source::Field(path), .. } => Some(path),
             _ => None,
         })
     }
 
-    pub fn uses_fields(&self) -> bool {
+    pub(crate) fn uses_fields(&self) -> bool {
         self.fields().next().is_some()
     }
 
     /// Whether it is the same for every record.
-    pub fn is_fixed(&self) -> bool {
+    pub(crate) fn is_fixed(&self) -> bool {
         self.0.iter().all(|part| matches!(part, Part::Text(_)))
     }
 
-    pub fn uses_time(&self) -> bool {
+    pub(crate) fn uses_time(&self) -> bool {
         self.0.iter().any(|part| matches!(part, Part::Time(..)))
     }
 
     /// The text between the placeholders, with the time formats in it.
-    pub fn literal_text(&self) -> impl Iterator<Item = &str> {
+    pub(crate) fn literal_text(&self) -> impl Iterator<Item = &str> {
         self.0.iter().filter_map(|part| match part {
             Part::Text(text) | Part::Time(text, _) => Some(text.as_str()),
             Part::Group(_) | Part::Lookup { .. } => None,
@@ -118,7 +128,7 @@ impl Template {
     }
 
     /// The text up to the first placeholder that needs more than `tag`, and whether that is all.
-    pub fn beginning(&self, tag: Option<&str>) -> (String, bool) {
+    pub(crate) fn beginning(&self, tag: Option<&str>) -> (String, bool) {
         let mut text = String::new();
         for part in &self.0 {
             let (value, fallback) = match (part, tag) {
@@ -185,19 +195,31 @@ fn placeholder<'t>(text: &'t str, features: &Features) -> Result<(Part, &'t str)
     Ok((Part::Lookup { source, fallback: fallback.to_owned() }, rest))
 }
 
+/// Fills a [`Template`] in.
 pub struct Renderer<'t, 'a> {
     template: &'t Template,
     fields: smallvec::SmallVec<[super::FieldReader<'t, 'a>; 1]>,
     /// One for each time part, once it was needed.
     times: Vec<TimePrinter>,
     /// Stands in for the records' own.
-    pub tag: Option<&'t str>,
-    pub capitalizes_groups: bool,
+    pub(crate) tag: Option<&'t str>,
+    pub(crate) capitalizes_groups: bool,
 }
 
 impl<'a> Renderer<'_, 'a> {
+    /// Appends the text for `record`. After each tag or field, `escape` gets the text and the place
+    /// where that value starts: senders choose it, so make it safe for a path, a URL or a query.
+    pub fn write(
+        &mut self,
+        record: Record<'a>,
+        out: &mut String,
+        escape: impl FnMut(&mut String, usize),
+    ) {
+        self.render_cleaned(record, record.entry.time, None, out, escape);
+    }
+
     /// Appends the text for `record`, with `time` for the time placeholders.
-    pub fn render(
+    pub(crate) fn render(
         &mut self,
         record: Record<'a>,
         time: Time,
@@ -210,7 +232,7 @@ impl<'a> Renderer<'_, 'a> {
     /// Like [`Self::render`]. After each tag or field, `clean` gets the text and the place where
     /// that value starts, and may change what the sender wrote.
     #[inline]
-    pub fn render_cleaned(
+    pub(crate) fn render_cleaned(
         &mut self,
         record: Record<'a>,
         time: Time,

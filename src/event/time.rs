@@ -10,8 +10,9 @@ pub struct Time {
 }
 
 impl Time {
-    pub const EPOCH: Self = Self { seconds: 0, nanos: 0 };
+    pub(crate) const EPOCH: Self = Self { seconds: 0, nanos: 0 };
 
+    /// From the seconds since 1970.
     /// Nanoseconds past a whole second carry into the seconds.
     #[inline]
     pub fn new(seconds: i64, nanos: u32) -> Self {
@@ -21,66 +22,69 @@ impl Time {
         }
     }
 
-    pub const fn from_seconds(seconds: i64) -> Self {
+    pub(crate) const fn from_seconds(seconds: i64) -> Self {
         Self { seconds, nanos: 0 }
     }
 
+    /// By the system's clock.
     pub fn now() -> Self {
         let elapsed = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         Self::new(elapsed.as_secs().cast_signed(), elapsed.subsec_nanos())
     }
 
-    pub fn from_nanos(nanos: u64) -> Self {
+    pub(crate) fn from_nanos(nanos: u64) -> Self {
         let second = u64::from(NANOS_PER_SECOND);
         Self { seconds: (nanos / second).cast_signed(), nanos: (nanos % second) as u32 }
     }
 
     /// Rounds to the microsecond: the digits below it are noise of the float, and would turn
     /// `.123` into `.122999906`.
-    pub fn from_float(seconds: f64) -> Option<Self> {
+    pub(crate) fn from_float(seconds: f64) -> Option<Self> {
         let whole = seconds.floor();
         seconds
             .is_finite()
             .then(|| Self::new(whole as i64, ((seconds - whole) * 1e6).round() as u32 * 1000))
     }
 
+    /// Whole seconds since 1970.
     pub fn seconds(self) -> i64 {
         self.seconds
     }
 
+    /// Nanoseconds past [`Time::seconds`].
     pub fn nanos(self) -> u32 {
         self.nanos
     }
 
-    pub fn as_float(self) -> f64 {
+    pub(crate) fn as_float(self) -> f64 {
         self.seconds as f64 + f64::from(self.nanos) / 1e9
     }
 
     /// Nanoseconds since 1970, for any time.
-    pub fn as_signed_nanos(self) -> i128 {
+    pub(crate) fn as_signed_nanos(self) -> i128 {
         i128::from(self.seconds) * i128::from(NANOS_PER_SECOND) + i128::from(self.nanos)
     }
 
     /// Nanoseconds since 1970, for times that this program took from the clock.
-    pub fn as_nanos(self) -> u64 {
+    pub(crate) fn as_nanos(self) -> u64 {
         self.seconds
             .cast_unsigned()
             .saturating_mul(NANOS_PER_SECOND.into())
             .saturating_add(self.nanos.into())
     }
 
-    pub fn since(self, earlier: Self) -> Duration {
+    pub(crate) fn since(self, earlier: Self) -> Duration {
         Duration::from_nanos(self.as_nanos().saturating_sub(earlier.as_nanos()))
     }
 
     /// `None` outside the years -9999 to 9999.
-    pub fn timestamp(self) -> Option<jiff::Timestamp> {
+    pub(crate) fn timestamp(self) -> Option<jiff::Timestamp> {
         jiff::Timestamp::new(self.seconds, self.nanos.cast_signed()).ok()
     }
 
     /// Whether a fine clock gave this time, rather than a parser of seconds or milliseconds. The
     /// microsecond of slack covers times that passed through a float.
-    pub fn is_finer_than_milliseconds(self) -> bool {
+    pub(crate) fn is_finer_than_milliseconds(self) -> bool {
         (1001..999_000).contains(&(self.nanos % 1_000_000))
     }
 }

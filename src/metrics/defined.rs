@@ -52,17 +52,17 @@ impl Metrics {
     /// The same metrics, for another pipeline. What its steps define shows from
     /// [`Metrics::publish`] on, and carries on the series that are defined alike now.
     #[must_use]
-    pub fn draft(&self) -> Self {
+    pub(crate) fn draft(&self) -> Self {
         Self { defined: Arc::default(), ..self.clone() }
     }
 
-    pub fn publish(&self) {
+    pub(crate) fn publish(&self) {
         *self.published.write() = self.defined.clone();
     }
 
     /// Notes what is defined through it as that of `step`.
     #[must_use]
-    pub fn for_step(&self, step: &str) -> Self {
+    pub(crate) fn for_step(&self, step: &str) -> Self {
         Self { step: step.into(), ..self.clone() }
     }
 
@@ -71,7 +71,7 @@ impl Metrics {
     }
 
     /// Takes over what the step has defined in the published pipeline.
-    pub fn keep_definitions(&self) -> Result<(), String> {
+    pub(crate) fn keep_definitions(&self) -> Result<(), String> {
         let (Defined { mut streams, custom }, own) = (self.published(), &mut *self.defined.lock());
         own.streams.extend(streams.remove_entry(&*self.step));
         let mut kept = custom.into_iter().filter(|(_, steps)| steps.contains(&self.step));
@@ -79,7 +79,7 @@ impl Metrics {
     }
 
     /// Exports `wanted`, or the table of the same step and shape that is exported already.
-    pub fn streams(&self, wanted: StreamTable) -> Arc<StreamTable> {
+    pub(crate) fn streams(&self, wanted: StreamTable) -> Arc<StreamTable> {
         let known = self.published().streams.remove(wanted.step());
         let table = known.filter(|known| known.is_like(&wanted)).unwrap_or_else(|| wanted.into());
         self.defined.lock().streams.insert(table.step().to_owned(), table.clone());
@@ -87,7 +87,7 @@ impl Metrics {
     }
 
     /// Steps and VMs that define a metric alike share it.
-    pub fn define(&self, wanted: Definition) -> Result<Arc<CustomMetric>, String> {
+    pub(crate) fn define(&self, wanted: Definition) -> Result<Arc<CustomMetric>, String> {
         wanted.check()?;
         let mut published = self.published().custom.into_iter().map(|(metric, _)| metric);
         let known = published.find(|known| known.definition.agrees_with(&wanted));

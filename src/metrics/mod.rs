@@ -28,9 +28,8 @@ const LATENCY_BUCKETS: [f64; 13] =
 
 /// Every metric of one server. Asking twice for a name and its labels gives the same metric, so
 /// counters outlive the pipeline that made them.
-///
-/// The `prometheus` crate's `*Vec` types are not used: they key series by a hash that joins label
-/// values without a separator.
+// The `prometheus` crate's `*Vec` types are not used: they key series by a hash that joins label
+// values without a separator.
 #[derive(Clone)]
 pub struct Metrics {
     registered: Arc<Mutex<Registered>>,
@@ -72,22 +71,24 @@ pub const RECOVERED_RECORDS: &str = "logweir_queue_recovered_records";
 const WELL_FORMED: &str = "metric and label names are constants";
 
 impl Metrics {
-    pub fn owners(&self) -> &Owners {
+    pub(crate) fn owners(&self) -> &Owners {
         &self.owners
     }
 
+    /// A counter on `/metrics`. Ask for it once, and keep it. A name that Prometheus does not
+    /// allow panics.
     pub fn counter(&self, name: &'static str, help: &str, labels: Labels<'_>) -> Counter {
         let make = || Counter::with_opts(options(name, help, labels)).expect(WELL_FORMED);
         self.registered.lock().counters.entry(key(name, labels)).or_insert_with(make).clone()
     }
 
     /// The sum of a counter over all its labels.
-    pub fn total(&self, name: &str) -> u64 {
+    pub(crate) fn total(&self, name: &str) -> u64 {
         self.sum(|key| key.0 == name)
     }
 
     /// The same for the series with this label.
-    pub fn total_of(&self, name: &str, label: &str, value: &str) -> u64 {
+    pub(crate) fn total_of(&self, name: &str, label: &str, value: &str) -> u64 {
         self.sum(|key| key.0 == name && has_label(key, label, value))
     }
 
@@ -97,25 +98,26 @@ impl Metrics {
     }
 
     /// The sum of a gauge over all its labels.
-    pub fn level(&self, name: &str) -> u64 {
+    pub(crate) fn level(&self, name: &str) -> u64 {
         let gauges = &self.registered.lock().gauges;
         gauges.iter().filter(|(key, _)| key.0 == name).map(|(_, it)| it.get().max(0) as u64).sum()
     }
 
-    pub fn tally(&self, [records, batches]: [&'static str; 2], labels: Labels<'_>) -> Tally {
+    pub(crate) fn tally(&self, [records, batches]: [&'static str; 2], labels: Labels<'_>) -> Tally {
         Tally {
             records: self.counter(records, "Records that were routed here.", labels),
             batches: self.counter(batches, "Batches that were routed here.", labels),
         }
     }
 
+    /// The same for a gauge.
     pub fn gauge(&self, name: &'static str, help: &str, labels: Labels<'_>) -> Gauge {
         let make = || Gauge::with_opts(options(name, help, labels)).expect(WELL_FORMED);
         self.registered.lock().gauges.entry(key(name, labels)).or_insert_with(make).clone()
     }
 
     /// A histogram of seconds.
-    pub fn latency(&self, name: &'static str, help: &str, labels: Labels<'_>) -> Histogram {
+    pub(crate) fn latency(&self, name: &'static str, help: &str, labels: Labels<'_>) -> Histogram {
         let make = || {
             let options = HistogramOpts::from(options(name, help, labels));
             Histogram::with_opts(options.buckets(LATENCY_BUCKETS.into())).expect(WELL_FORMED)
@@ -124,7 +126,7 @@ impl Metrics {
     }
 
     /// A gauge that is read at each scrape. `read` must not ask for a metric.
-    pub fn reading(
+    pub(crate) fn reading(
         &self,
         name: &'static str,
         help: &str,
@@ -137,19 +139,19 @@ impl Metrics {
 
     /// Removes the gauges of something that is gone. Its counters stay, and so does what its queue
     /// had at the start, since the sums must still add up.
-    pub fn forget_gauges(&self, label: &str, value: &str) {
+    pub(crate) fn forget_gauges(&self, label: &str, value: &str) {
         let stays = |key: &Key| key.0 == RECOVERED_RECORDS || !has_label(key, label, value);
         let registered = &mut *self.registered.lock();
         registered.gauges.retain(|key, _| stays(key));
         registered.readings.retain(|key, _| stays(key));
     }
 
-    pub fn forget_reading(&self, name: &'static str, labels: Labels<'_>) {
+    pub(crate) fn forget_reading(&self, name: &'static str, labels: Labels<'_>) {
         self.registered.lock().readings.remove(&key(name, labels));
     }
 
     /// All metrics in the Prometheus text format.
-    pub fn render(&self, reader: Reader) -> String {
+    pub(crate) fn render(&self, reader: Reader) -> String {
         let mut families = BTreeMap::<String, MetricFamily>::new();
         let mut merge = |collected: Vec<MetricFamily>| {
             for mut family in collected {

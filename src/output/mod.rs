@@ -5,6 +5,8 @@ mod delivery;
 mod document;
 pub mod file;
 pub mod forward;
+mod guarded;
+mod json_lines;
 mod lines;
 pub mod loki;
 pub mod opensearch;
@@ -15,10 +17,10 @@ use std::ops::Range;
 use std::time::Duration;
 
 pub use compression::Compress;
-pub use delivery::{
-    Delivery, Detours, Fallbacks, Figures, LastError, Queues, Sinks, Standing, State,
-};
+pub use delivery::{Delivery, Detours, Fallbacks, Figures, Queues, Sinks, Standing, State};
 pub use document::{DocumentShape, DocumentWriter, TimeFormat};
+pub use guarded::Guarded;
+pub use json_lines::JsonLines;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -28,7 +30,9 @@ use crate::settings::{Period, Size, Spanned, TextOr};
 
 /// What an output's constructor gets besides its settings.
 pub struct OutputContext<'a> {
+    /// The output's name in the configuration.
     pub name: &'a str,
+    /// For metrics of its own. Those that all outputs have need no code.
     pub metrics: &'a Metrics,
 }
 
@@ -47,6 +51,9 @@ pub trait Output: Send + Sync {
     /// Makes the sink of one worker, which runs on a thread of its own and may block.
     /// `checkpoint` is that of the last commit whose records all left the queue; what the output
     /// wrote after it will be written again.
+    ///
+    /// An error stops the start, so leave connecting to [`Sink::commit`]. There, and not here, a sink
+    /// may `block_on` the runtime.
     fn open(
         &self,
         checkpoint: &[u8],
@@ -61,6 +68,7 @@ pub trait Sink: Send {
         Ok(())
     }
 
+    /// Adds these records of `batch` to the next commit. It should only encode them.
     fn write(&mut self, partition: &str, batch: &Batch, records: Range<usize>);
 
     /// The bytes written since the last commit.
@@ -83,6 +91,7 @@ pub trait Sink: Send {
 pub struct Partitions(Vec<(std::sync::Arc<str>, usize)>);
 
 impl Partitions {
+    /// Gives the next so many records this key.
     #[inline]
     pub fn push(&mut self, key: &str, records: usize) {
         match self.0.last_mut() {
@@ -101,7 +110,9 @@ impl IntoIterator for Partitions {
     }
 }
 
+/// The outcome of [`Sink::commit`]. `answer.into()` makes one.
 pub struct Commit {
+    /// What became of the records.
     pub answer: Answer,
     /// How long the destination asked to be left alone.
     pub retry_after: Option<Duration>,
@@ -116,7 +127,9 @@ impl From<Answer> for Commit {
     }
 }
 
+/// What became of the records of one commit.
 pub enum Answer {
+    /// The destination has all records for good, so they may leave the buffer.
     Delivered,
     /// One verdict for each record, in the order of writing.
     Each(Vec<Verdict>),
@@ -129,7 +142,7 @@ pub enum Answer {
 
 impl Answer {
     /// From the verdicts on runs of records. If all are to be sent again, the commit has failed.
-    pub fn of_runs<'v>(runs: impl Iterator<Item = (&'v Verdict, usize)> + Clone) -> Self {
+    pub(crate) fn of_runs<'v>(runs: impl Iterator<Item = (&'v Verdict, usize)> + Clone) -> Self {
         let mut verdicts = runs.clone().map(|(verdict, _)| verdict);
         match verdicts.next() {
             None => Self::Delivered,
@@ -147,8 +160,10 @@ impl Answer {
     }
 }
 
+/// What became of one record.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Verdict {
+    /// The destination has it for good.
     Delivered,
     /// Sent again after a pause, and parked if that keeps failing.
     Retry(Cause),
@@ -162,7 +177,7 @@ pub enum Verdict {
 }
 
 impl Verdict {
-    pub fn cause(&self) -> Option<&Cause> {
+    pub(crate) fn cause(&self) -> Option<&Cause> {
         match self {
             Self::Delivered => None,
             Self::Retry(cause) | Self::Suspect(cause) | Self::Park(cause) | Self::Reject(cause) => {
@@ -172,6 +187,7 @@ impl Verdict {
     }
 }
 
+/// Why records did not arrive.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Cause {
     /// A word for the metric.
@@ -182,10 +198,12 @@ pub struct Cause {
 }
 
 impl Cause {
-    /// These two reasons lower the number of requests in flight.
+    /// A reason that lowers the number of requests in flight.
     pub const OVERLOADED: &str = "overloaded";
+    /// Another that does so.
     pub const TIMEOUT: &str = "timeout";
 
+    /// From its two parts.
     pub fn new(reason: &'static str, detail: impl ToString) -> Self {
         Self { reason, detail: detail.to_string() }
     }
@@ -194,14 +212,19 @@ impl Cause {
 /// How the delivery loop batches and retries.
 #[derive(Debug, Clone, Copy)]
 pub struct Pacing {
+    /// A commit is full at this [`Sink::size`].
     pub max_bytes: usize,
+    /// Or at this many records.
     pub max_records: usize,
+    /// How long a commit waits to fill.
     pub max_wait: Duration,
     /// The most commits in flight.
     pub workers: usize,
     /// What the output can do with, whatever is configured.
     pub most_workers: usize,
+    /// The first pause after a failure. It doubles each time.
     pub first_retry_wait: Duration,
+    /// The longest pause.
     pub longest_retry_wait: Duration,
 }
 

@@ -8,4 +8,4 @@ mod tap;
 pub use pattern::TagPattern;
 pub use router::{DROPPED_RECORDS, Destination, MAX_HOPS, Router, Start, count_dropped};
 pub use table::{Action, OnError, Reach, Route, RouteTable, StageStep, Step, Target};
-pub use tap::{Catch, Point, Tap, Taps};
+pub use tap::{Catch, Point, Taps};

@@ -356,19 +356,18 @@ impl Router {
             )
             .on_trail(journey.trail())
         };
-        let mut out = emitter();
-        let returned = catch_unwind(AssertUnwindSafe(|| call(&mut out))).is_ok();
-        let emitted = out.finish().filter(|_| returned).unwrap_or_else(|| {
+        let mut out = emitter().audited(stage.is_audited);
+        let returned = catch_unwind(AssertUnwindSafe(|| call(&mut out)));
+        let is_astray = |(resume, _): &(Resume, Batch)| matches!(resume, Resume::Route(route) if *route >= stage.routes.len());
+        let emitted = match returned.map_err(|_| "the stage panicked").and_then(|()| out.finish()) {
+            Ok(emitted) if emitted.retagged.iter().any(is_astray) => {
+                Err("the stage has sent a record to a route that it does not list")
+            }
+            outcome => outcome,
+        };
+        let emitted = emitted.unwrap_or_else(|bug| {
             let mut out = emitter();
-            batch.records().for_each(|record| {
-                out.fail(
-                    record,
-                    Failure::new(
-                        "stage_bug",
-                        "the stage panicked, or did not settle each record once",
-                    ),
-                )
-            });
+            batch.records().for_each(|record| out.fail(record, Failure::new("stage_bug", bug)));
             out.finish().expect("each record has failed once")
         });
         self.table.taps.show_emitted(&self.table.step(journey.at).name, batch, &emitted);

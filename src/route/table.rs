@@ -65,6 +65,8 @@ pub struct StageStep {
     pub on_error: OnError,
     /// The positions of the factory's routes.
     pub routes: Vec<usize>,
+    /// For a stage of another binary: see `Emitter::audited`.
+    pub is_audited: bool,
 }
 
 /// Whether records of a tag get to an output.

@@ -1,5 +1,7 @@
 //! Wires a pipeline to its queues, listeners and threads, changes it, and takes it down again.
 
+#[cfg(test)]
+mod added_tests;
 pub mod control;
 mod desk;
 mod endpoints;
@@ -53,7 +55,6 @@ use self::storage::Storage;
 use self::upkeep::{Heir, Upkeep};
 use crate::buffer::DEAD_LETTERS;
 use crate::intake::{self, Intake};
-use crate::net::Address;
 use crate::resources::Resources;
 use crate::stage::quota::Quota;
 
@@ -156,7 +157,8 @@ impl Server {
     }
 
     /// Where an input listens, with the port that the system chose if 0 was asked for.
-    pub fn address_of(&self, input: &str) -> Option<Address> {
+    #[cfg(test)]
+    pub fn address_of(&self, input: &str) -> Option<crate::net::Address> {
         self.inputs
             .addresses()
             .into_iter()

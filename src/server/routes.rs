@@ -14,7 +14,7 @@ use crate::route::{Action, OnError, Route, RouteTable, StageStep, Step, TagPatte
 use crate::settings::{Content, Error, Node, Origin, Result, Span, Spanned, suggestion};
 use crate::stage::StageContext;
 
-const MOVES: [&str; 3] = ["to", "copy_to", "drop"];
+pub(super) const MOVES: [&str; 3] = ["to", "copy_to", "drop"];
 
 /// Outputs and routes, which share one space of names.
 pub struct Names<'c> {
@@ -279,6 +279,7 @@ impl Compiler<'_> {
             instances: built.instances.clone(),
             factory: built.factory.clone(),
             on_error,
+            is_audited: self.registry.stages[kind].is_added,
         };
         self.lineage.add(name, built);
         Ok(step)

@@ -20,12 +20,14 @@ thread_local! {
 /// A setting with the place where it was written.
 #[derive(Debug, Clone)]
 pub struct Spanned<T> {
+    /// The setting.
     pub value: T,
+    /// Its place.
     pub span: Span,
 }
 
 impl<T> Spanned<T> {
-    pub fn map<U>(self, change: impl FnOnce(T) -> U) -> Spanned<U> {
+    pub(crate) fn map<U>(self, change: impl FnOnce(T) -> U) -> Spanned<U> {
         Spanned { value: change(self.value), span: self.span }
     }
 }

@@ -4,6 +4,7 @@ use serde::de::{Expected, Unexpected};
 
 use super::Span;
 
+/// The outcome of reading settings.
 pub type Result<T> = std::result::Result<T, Error>;
 
 /// A fault in a configuration. It never quotes the source line, which may hold a secret.
@@ -14,12 +15,13 @@ pub struct Error {
 }
 
 impl Error {
+    /// It is reported at the line of its component. [`Span::error`] gives a more exact place.
     pub fn new(message: impl Display) -> Self {
         Self { span: None, message: message.to_string() }
     }
 
     /// Fails with all of `errors`, a line for each, if there are any.
-    pub fn all(mut errors: Vec<Self>) -> Result<()> {
+    pub(crate) fn all(mut errors: Vec<Self>) -> Result<()> {
         errors.sort_by_key(|error| error.span.as_ref().map(|span| (span.file.clone(), span.line)));
         let mut lines: Vec<_> = errors.iter().map(Self::to_string).collect();
         lines.dedup();
@@ -27,7 +29,7 @@ impl Error {
     }
 
     /// All the values, or all the errors.
-    pub fn gather<T>(results: impl IntoIterator<Item = Result<T>>) -> Result<Vec<T>> {
+    pub(crate) fn gather<T>(results: impl IntoIterator<Item = Result<T>>) -> Result<Vec<T>> {
         let mut errors = Vec::new();
         let values = results
             .into_iter()
@@ -38,13 +40,13 @@ impl Error {
 
     /// Places the error, unless it already has a more exact place.
     #[must_use]
-    pub fn at(mut self, span: &Span) -> Self {
+    pub(crate) fn at(mut self, span: &Span) -> Self {
         self.span.get_or_insert_with(|| span.clone());
         self
     }
 
     #[must_use]
-    pub fn moved_to(self, span: &Span) -> Self {
+    pub(crate) fn moved_to(self, span: &Span) -> Self {
         span.error(self.message)
     }
 }

@@ -10,12 +10,13 @@ use super::{Error, Result};
 /// A place in a configuration file.
 #[derive(Debug, Clone)]
 pub struct Span {
-    pub file: Arc<Path>,
-    pub line: u64,
-    pub column: u64,
+    pub(crate) file: Arc<Path>,
+    pub(crate) line: u64,
+    pub(crate) column: u64,
 }
 
 impl Span {
+    /// An error at this place.
     pub fn error(&self, message: impl Display) -> Error {
         Error::new(message).at(self)
     }

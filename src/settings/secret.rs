@@ -25,6 +25,7 @@ struct Source {
 }
 
 impl Secret {
+    /// The text itself. Keep it out of errors and partition names.
     pub fn expose(&self) -> &str {
         &self.0
     }

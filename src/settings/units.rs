@@ -16,10 +16,11 @@ use super::{Error, Result, Span, Spanned};
 pub struct Size(pub u64);
 
 impl Size {
-    pub const fn mib(count: u64) -> Self {
+    pub(crate) const fn mib(count: u64) -> Self {
         Self(count << 20)
     }
 
+    /// The size, for things in memory.
     pub fn bytes(self) -> usize {
         usize::try_from(self.0).unwrap_or(usize::MAX)
     }
@@ -46,9 +47,9 @@ pub struct Period(pub Duration);
 
 impl Period {
     /// Keeps every deadline within what the clock can hold.
-    pub const LONGEST: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
+    pub(crate) const LONGEST: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 
-    pub const fn seconds(count: u64) -> Self {
+    pub(crate) const fn seconds(count: u64) -> Self {
         Self(Duration::from_secs(count))
     }
 }
@@ -89,7 +90,9 @@ impl TryFrom<String> for FileMode {
 #[serde(from = "Spanned<PathBuf>")]
 #[schemars(with = "String", title = "file")]
 pub struct FilePath {
+    /// With a relative one resolved.
     pub path: PathBuf,
+    /// Where it was named.
     pub span: Span,
 }
 
@@ -100,6 +103,7 @@ impl From<Spanned<PathBuf>> for FilePath {
 }
 
 impl FilePath {
+    /// Its content. If a constructor reads it, a change of the file reloads the component.
     pub fn read(&self) -> Result<Vec<u8>> {
         files::read(&self.path, Role::Configuration)
             .map_err(|error| unreadable(&self.path, &error).at(&self.span))

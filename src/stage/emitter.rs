@@ -12,7 +12,7 @@ use twox_hash::XxHash3_64;
 
 use super::Pause;
 use super::held::{Held, HoldGroup, Join, Trail};
-use crate::event::{Batch, ByTag, Entry, Record, RecordId, Slice, Store, Tag, TagError};
+use crate::event::{Batch, ByTag, Draft, Entry, Record, RecordId, Slice, Store, Tag, TagError};
 use crate::metrics::{Claim, Shares, Volume};
 
 /// Where a record goes on.
@@ -20,17 +20,22 @@ use crate::metrics::{Claim, Shares, Volume};
 pub enum To<'t> {
     /// The next step, with the batch's tag.
     Next,
+    /// With another tag. Its factory must say that it [retags](super::StageFactory::retags).
     Tag(&'t str, Resume),
 }
 
+/// Where a record with a new tag goes on.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Resume {
+    /// The step after this one.
     NextStep,
+    /// The first step of this route.
     Top,
     /// The top of one of [`StageFactory::routes`](super::StageFactory::routes).
     Route(usize),
 }
 
+/// Why a stage cannot deal with a record.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Failure {
     /// A word for the metric.
@@ -40,16 +45,18 @@ pub struct Failure {
 }
 
 impl Failure {
+    /// From its two parts.
     pub fn new(reason: &'static str, detail: impl ToString) -> Self {
         Self { reason, detail: detail.to_string() }
     }
 
     /// A pattern gave no answer within its budget.
-    pub fn regex(detail: String) -> Self {
+    pub(crate) fn regex(detail: String) -> Self {
         Self { reason: "regex", detail }
     }
 }
 
+/// Takes what becomes of each record: it is passed, sent, discarded or failed, exactly once.
 pub struct Emitter<'a> {
     source: Cow<'a, Batch>,
     salt: u64,
@@ -57,6 +64,8 @@ pub struct Emitter<'a> {
     pass_failures: bool,
     written: Vec<u8>,
     settled: usize,
+    /// Their ids, if it is not enough to count them.
+    audit: Option<Vec<RecordId>>,
     next: Vec<Entry>,
     retagged: Vec<(Resume, ByTag)>,
     emitted: Emitted,
@@ -89,7 +98,7 @@ pub struct Emitted {
 impl<'a> Emitter<'a> {
     /// `salt` sets this visit to this step apart in the ids of what it creates. With
     /// `pass_failures`, failed records also go on unchanged, in their place.
-    pub fn new(source: &'a Batch, salt: u64, own_output: bool, pass_failures: bool) -> Self {
+    pub(crate) fn new(source: &'a Batch, salt: u64, own_output: bool, pass_failures: bool) -> Self {
         Self::of(Cow::Borrowed(source), salt, own_output, pass_failures)
     }
 
@@ -101,6 +110,7 @@ impl<'a> Emitter<'a> {
             pass_failures,
             written: Vec::new(),
             settled: 0,
+            audit: None,
             next: Vec::new(),
             retagged: Vec::new(),
             emitted: Emitted::default(),
@@ -110,16 +120,22 @@ impl<'a> Emitter<'a> {
     }
 
     #[must_use]
-    pub fn on_trail(self, trail: Trail) -> Self {
+    pub(crate) fn on_trail(self, trail: Trail) -> Self {
         Self { trail, ..self }
     }
 
-    pub fn trail(&self) -> Trail {
+    /// Also finds a forgotten record that is hidden by another one's being settled twice.
+    #[must_use]
+    pub(crate) fn audited(self, is_audited: bool) -> Self {
+        Self { audit: is_audited.then(Vec::new), ..self }
+    }
+
+    pub(crate) fn trail(&self) -> Trail {
         self.trail
     }
 
     /// Moves all that was emitted so far into an emitter that another thread can keep.
-    pub fn detach(&mut self) -> Emitter<'static> {
+    pub(crate) fn detach(&mut self) -> Emitter<'static> {
         let source = Cow::Owned(Batch::clone(&self.source));
         let mut detached = Emitter::of(source, self.salt, self.own_output, self.pass_failures);
         detached.take_over(self);
@@ -127,7 +143,7 @@ impl<'a> Emitter<'a> {
     }
 
     /// Goes on where an emitter for the same batch stands.
-    pub fn take_over(&mut self, other: &mut Emitter<'_>) {
+    pub(crate) fn take_over(&mut self, other: &mut Emitter<'_>) {
         self.written = take(&mut other.written);
         self.settled = take(&mut other.settled);
         self.next = take(&mut other.next);
@@ -136,7 +152,7 @@ impl<'a> Emitter<'a> {
         (self.trail, self.holding) = (other.trail, other.holding.take());
     }
 
-    pub fn settled(&self) -> usize {
+    pub(crate) fn settled(&self) -> usize {
         self.settled
     }
 
@@ -147,32 +163,48 @@ impl<'a> Emitter<'a> {
 
     /// Stores bytes for an entry to point at.
     #[inline]
-    pub fn write(&mut self, write: impl FnOnce(&mut Vec<u8>)) -> Slice {
+    pub(crate) fn write(&mut self, write: impl FnOnce(&mut Vec<u8>)) -> Slice {
         let start = self.written.len();
         write(&mut self.written);
         Slice::new(self.source.store.next_segment(), start..self.written.len())
     }
 
+    /// The record with its body as `change` leaves it. It is still to be settled.
+    pub fn edit<'r, E>(
+        &mut self,
+        record: Record<'r>,
+        draft: &mut Draft<'r>,
+        change: impl FnOnce(&mut Draft<'r>) -> Result<(), E>,
+    ) -> Result<Entry, E> {
+        draft.open(record.body());
+        change(draft)?;
+        let body = draft.is_changed().then(|| self.write(|out| draft.write(out)));
+        Ok(Entry { body: body.unwrap_or(record.entry.body), ..*record.entry })
+    }
+
     /// Makes room for a changed copy of every record.
-    pub fn expect_edits(&mut self) {
+    pub(crate) fn expect_edits(&mut self) {
         let size = self.source.size();
         self.written.reserve(size + size / 4);
     }
 
+    /// Hands a record on to the next step: `*record.entry`, or what [`Emitter::edit`] gave.
     #[inline]
     pub fn pass(&mut self, entry: Entry) {
-        self.settled += 1;
+        self.settle(entry.id);
         self.push_next(entry);
     }
 
+    /// Hands a record on, perhaps with another tag.
     /// After an error the record is not settled.
     #[inline]
     pub fn send(&mut self, entry: Entry, to: To<'_>) -> Result<(), TagError> {
-        self.push(entry, to).map(|()| self.settled += 1)
+        self.push(entry, to).map(|()| self.settle(entry.id))
     }
 
+    /// Drops a record on purpose. `reason` is a word for the metric.
     pub fn discard(&mut self, entry: &Entry, reason: &'static str) {
-        self.settled += 1;
+        self.settle(entry.id);
         let Emitted { dropped, dropped_shares, .. } = &mut self.emitted;
         let position =
             dropped.iter().position(|(known, _)| *known == reason).unwrap_or_else(|| {
@@ -185,8 +217,9 @@ impl<'a> Emitter<'a> {
         dropped_shares[position].add(marks, Volume::of_record(entry.size()));
     }
 
+    /// Leaves a record, as it came, to the step's `on_error`: by default it becomes a dead letter.
     pub fn fail(&mut self, record: Record<'_>, failure: Failure) {
-        self.settled += 1;
+        self.settle(record.entry.id);
         self.emitted.failed.push((*record.entry, failure));
         if self.pass_failures {
             self.push_next(*record.entry);
@@ -196,8 +229,8 @@ impl<'a> Emitter<'a> {
     /// The stage copies what it needs of the record. One that it joins within the same call never
     /// goes to disk.
     #[inline]
-    pub fn hold(&mut self, record: Record<'_>) -> Held {
-        self.settled += 1;
+    pub(crate) fn hold(&mut self, record: Record<'_>) -> Held {
+        self.settle(record.entry.id);
         let (entries, group) = self
             .holding
             .get_or_insert_with(|| (Vec::new(), HoldGroup::new(&self.source.tag, self.trail)));
@@ -206,30 +239,30 @@ impl<'a> Emitter<'a> {
     }
 
     /// Makes the next frames wait that arrive as this batch's records did: by that input and tag.
-    pub fn pause_sender(&mut self, pause: Pause) {
+    pub(crate) fn pause_sender(&mut self, pause: Pause) {
         pause.extend(&mut self.emitted.pause);
     }
 
     /// Keeps the claim until the batch's records are in their queues.
-    pub fn claim(&mut self, claim: Claim) {
+    pub(crate) fn claim(&mut self, claim: Claim) {
         self.emitted.claims.push(claim);
     }
 
     /// The id of one of several records made from `parent`. A script may split a resent record
     /// differently, so the content counts too.
-    pub fn derive_id(&self, parent: RecordId, position: usize, content: &[u8]) -> RecordId {
+    pub(crate) fn derive_id(&self, parent: RecordId, position: usize, content: &[u8]) -> RecordId {
         parent
             .derive(XxHash3_64::oneshot_with_seed(self.salt.wrapping_add(position as u64), content))
     }
 
     /// Adds a record, whose id comes from [`Emitter::derive_id`].
-    pub fn create(&mut self, entry: Entry, to: To<'_>) -> Result<(), TagError> {
+    pub(crate) fn create(&mut self, entry: Entry, to: To<'_>) -> Result<(), TagError> {
         self.push(entry, to).map(|()| self.emitted.created += 1)
     }
 
     /// Takes `parts`, and adds a record in their place with an id made from all of theirs. A single
     /// part keeps its id. [`To::Next`] means the first part's tag. After an error they are still held.
-    pub fn join(
+    pub(crate) fn join(
         &mut self,
         parts: &mut Vec<Held>,
         entry: Entry,
@@ -272,6 +305,35 @@ impl<'a> Emitter<'a> {
     }
 
     #[inline]
+    fn settle(&mut self, id: RecordId) {
+        self.settled += 1;
+        if let Some(ids) = &mut self.audit {
+            ids.push(id);
+        }
+    }
+
+    fn check_count(&mut self) -> Result<(), &'static str> {
+        let source = self.source.entries.iter().map(|entry| entry.id);
+        if self.settled < source.len() {
+            return Err("the stage has forgotten a record of this batch");
+        }
+        if self.settled > source.len() {
+            return Err("the stage has settled a record of this batch twice");
+        }
+        let in_order = |ids: &Vec<RecordId>| source.clone().eq(ids.iter().copied());
+        let Some(mut ids) = self.audit.take().filter(|ids| !in_order(ids)) else { return Ok(()) };
+        let mut expected: Vec<_> = source.collect();
+        expected.sort_unstable();
+        ids.sort_unstable();
+        if ids != expected {
+            return Err(
+                "the stage has forgotten a record of this batch, and settled another twice",
+            );
+        }
+        Ok(())
+    }
+
+    #[inline]
     fn push_next(&mut self, entry: Entry) {
         if self.next.capacity() == 0 {
             self.next.reserve(self.source.len());
@@ -294,8 +356,9 @@ impl<'a> Emitter<'a> {
         Ok(())
     }
 
-    /// `None` when the stage did not settle each record once.
-    pub fn finish(mut self) -> Option<Emitted> {
+    /// Fails when the stage did not settle each record once.
+    pub(crate) fn finish(mut self) -> Result<Emitted, &'static str> {
+        self.check_count()?;
         let source = self.source;
         let store = if self.written.is_empty() {
             source.store.clone()
@@ -316,6 +379,6 @@ impl<'a> Emitter<'a> {
             entries: self.next,
             store,
         });
-        (self.settled == source.len()).then_some(self.emitted)
+        Ok(self.emitted)
     }
 }

@@ -39,6 +39,7 @@ use crate::settings::{Result, Spanned};
 pub struct StageContext<'a> {
     /// The name of the step.
     pub name: &'a str,
+    /// For metrics of its own.
     pub metrics: &'a Metrics,
 }
 
@@ -47,15 +48,18 @@ pub type Readiness = std::pin::Pin<Box<dyn Future<Output = ()> + Send>>;
 
 /// A stage as it was configured. It never changes, and makes the instances that do the work.
 pub trait StageFactory: Send + Sync {
+    /// Makes the instance of one worker.
     fn instantiate(&self) -> Result<Box<dyn Stage>>;
 
     /// Begins what it needs from outside. A server calls it for each pipeline that has the stage,
     /// and gives that pipeline no record before the stage is ready.
+    #[doc(hidden)]
     fn start(&self) -> std::io::Result<Option<Readiness>> {
         Ok(None)
     }
 
     /// In place of `start` for `logweir test`, with the test's Kubernetes objects.
+    #[doc(hidden)]
     fn rehearse(&self, _objects: &[serde_json::Value]) -> Result<()> {
         Ok(())
     }
@@ -71,6 +75,7 @@ pub trait StageFactory: Send + Sync {
     }
 
     /// Whether it may call [`Emitter::hold`]. It is then shared, and gets a queue for what it holds.
+    #[doc(hidden)]
     fn holds(&self) -> bool {
         false
     }
@@ -82,6 +87,7 @@ pub trait StageFactory: Send + Sync {
 
     /// For `logweir check --tag`. It may list too much, and never too little. `is_own_output` is
     /// as in [`Emitter::is_own_output`].
+    #[doc(hidden)]
     fn forecast(&self, _tag: &TagSketch, _is_own_output: bool) -> Forecast {
         let mut forecast = Forecast::to_routes(self.routes().len(), &TagSketch::default());
         if self.retags() && forecast.exits.is_empty() {
@@ -92,20 +98,24 @@ pub trait StageFactory: Send + Sync {
 
     /// Whether a reload must build it anew, although its settings and the files that they name are
     /// unchanged.
+    #[doc(hidden)]
     fn is_outdated(&self) -> bool {
         false
     }
 
     /// The files that it has read so far beside those that its settings name.
+    #[doc(hidden)]
     fn late_files(&self) -> Option<crate::settings::Files> {
         None
     }
 
     /// Takes over from the stage of the same step that a reload replaces. The reload may still fail,
     /// so `earlier` must stay as it is.
+    #[doc(hidden)]
     fn inherit(&mut self, _earlier: &dyn StageFactory) {}
 
     /// Where `logweir throttle` reaches it.
+    #[doc(hidden)]
     fn quota(&self) -> Option<&quota::Quota> {
         None
     }
@@ -116,15 +126,19 @@ pub trait StageFactory: Send + Sync {
     }
 }
 
+/// Passes, changes, retags or drops records, before they are buffered.
 pub trait Stage: Send {
     /// Settles each record of `batch` exactly once, through `out`. If it does not, or panics,
-    /// nothing that it gave counts and the whole batch has failed.
+    /// nothing that it gave counts and the whole batch has failed. Senders wait for it, so it must
+    /// not block.
     fn process(&mut self, batch: &Batch, out: &mut Emitter<'_>);
 
     /// Called a few times a second.
+    #[doc(hidden)]
     fn tick(&mut self, _now: Instant, _out: &mut Emitter<'_>) {}
 
     /// The last call. Records that are still held afterwards come back at the next start. A stage that
     /// holds records also gets it when its queue is full, and must be able to go on afterwards.
+    #[doc(hidden)]
     fn close(&mut self, _out: &mut Emitter<'_>) {}
 }

@@ -19,6 +19,7 @@ mod yaml;
 use std::path::{Path, PathBuf};
 
 use self::document::{Document, Kind};
+pub use self::outputs::output_plugins;
 use self::section::{Report, Section};
 use super::build::{IntoNode, Map};
 use super::{Lowered, Purpose, free_name};
@@ -65,6 +66,8 @@ struct Context<'d> {
     /// The addresses at which metrics are served.
     http: Vec<Node>,
     step_names: Vec<String>,
+    /// The name of the output plugin that is being read.
+    output_kind: &'static str,
 }
 
 impl<'d> Context<'d> {
@@ -76,6 +79,7 @@ impl<'d> Context<'d> {
             outputs: Map::at(span),
             http: Vec::new(),
             step_names: vec!["unmatched".to_owned()],
+            output_kind: "",
         }
     }
 

@@ -42,6 +42,8 @@ pub struct Context {
     /// Of the files and folders that outputs make.
     pub permissions: [Option<Text>; 2],
     pub buffer_paths: Vec<Text>,
+    /// The `@type` of the output that is being read.
+    pub output_kind: &'static str,
     /// That of the label that the plugin stands in.
     pub route: String,
     /// That of `<label @ERROR>`, if there is one and the plugin is not within it.
@@ -66,6 +68,7 @@ impl Context {
             root_dir: None,
             permissions: [None, None],
             buffer_paths: Vec::new(),
+            output_kind: "",
             route: MAIN_ROUTE.to_owned(),
             error_route: None,
             labels: vec![("@ROOT".to_owned(), MAIN_ROUTE.to_owned())],

@@ -36,6 +36,7 @@ pub fn shown(key: &str, value: &Text, document: &Document) -> String {
     let is_secret = SECRET_WORDS.iter().any(|word| key.contains(word))
         // A `logweir` filter's whole settings.
         || key == "step"
+        || crate::config::added_outputs::is_secret(&key)
         || has_user
         || has_query
         || document.origin(&value.span).is_some();

@@ -23,6 +23,7 @@ use std::path::Path;
 
 use self::context::Context;
 use self::document::Document;
+pub use self::outputs::output_plugins;
 use self::section::{Report, Section};
 use super::build::IntoNode;
 use super::{Lowered, Purpose};

@@ -27,7 +27,7 @@ fn claim(hashes: &mut HashSet<u64>, name: Option<&[u8]>) -> bool {
 
 impl Draft<'_> {
     /// Counts the keys of the open map as taken, and no others.
-    pub fn claim_own_keys(&mut self) {
+    pub(crate) fn claim_own_keys(&mut self) {
         self.claims.hashes.clear();
         self.claims.hashes.shrink_to(Claims::KEPT_CAPACITY);
         for position in self.level.first..self.members.len() {
@@ -36,13 +36,13 @@ impl Draft<'_> {
     }
 
     /// Tells whether the member's key was free. From now on it is taken.
-    pub fn claim_key(&mut self, member: Member) -> bool {
+    pub(crate) fn claim_key(&mut self, member: Member) -> bool {
         claim(&mut self.claims.hashes, self.pieces.name(member))
     }
 
     /// Moves all of `new` to the end of the map at `way`, which is made if it is missing. Those
     /// whose key is taken come last, as `key_`, or else `key_2` and so on.
-    pub fn merge_renaming(
+    pub(crate) fn merge_renaming(
         &mut self,
         way: &[PathPart],
         new: &mut Vec<Member>,

@@ -10,6 +10,7 @@
 
 mod free_keys;
 mod pieces;
+mod values;
 
 use std::mem::replace;
 
@@ -19,14 +20,19 @@ use self::pieces::{Names, Pieces};
 use super::msgpack::{MAX_DEPTH, Token, Value, nests_within, write};
 use super::{FieldPath, PathPart};
 
+/// Why a [`Draft`] cannot be changed so.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 pub enum EditError {
+    /// The way to the field leads through a value that is no map.
     #[error("the way to a field leads through a value that cannot hold it")]
     Blocked,
+    /// The record would nest too deeply.
     #[error("the record would nest more than {MAX_DEPTH} levels deep")]
     TooDeep,
 }
 
+/// A record's body under a series of edits: see [`Emitter::edit`](crate::Emitter::edit). Use one for
+/// a whole batch, since it keeps its memory.
 #[derive(Default)]
 pub struct Draft<'a> {
     pieces: Pieces<'a>,
@@ -48,33 +54,33 @@ struct Level {
 
 impl<'a> Draft<'a> {
     #[inline]
-    pub fn open(&mut self, map: Value<'a>) {
+    pub(crate) fn open(&mut self, map: Value<'a>) {
         self.members.clear();
         self.level = Level::default();
         self.pieces.open(map, &mut self.members);
     }
 
     /// The map as it was opened.
-    pub fn original(&self) -> Value<'a> {
+    pub(crate) fn original(&self) -> Value<'a> {
         Value::trusted(self.pieces.original)
     }
 
-    pub fn is_changed(&self) -> bool {
+    pub(crate) fn is_changed(&self) -> bool {
         self.level.is_changed
     }
 
-    pub fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.open_members().is_empty()
     }
 
     #[inline]
-    pub fn write(&self, out: &mut Vec<u8>) {
+    pub(crate) fn write(&self, out: &mut Vec<u8>) {
         self.write_with(Value::EMPTY_MAP, out);
     }
 
     /// Writes the members of `map` after its own, whatever their keys, without taking `map` apart.
     #[inline]
-    pub fn write_with(&self, map: Value<'_>, out: &mut Vec<u8>) {
+    pub(crate) fn write_with(&self, map: Value<'_>, out: &mut Vec<u8>) {
         let mut added = map.reader();
         let Token::Map(count) = added.token() else { unreachable!("only a map has members") };
         write::map(out, self.members.len() + count);
@@ -87,38 +93,38 @@ impl<'a> Draft<'a> {
 
     /// Whether the open map has any of the keys of `map`.
     #[inline]
-    pub fn shares_a_key(&mut self, map: Value<'_>) -> bool {
+    pub(crate) fn shares_a_key(&mut self, map: Value<'_>) -> bool {
         self.names.fill(&self.pieces, &self.members[self.level.first..]);
         let mut keys = map.members().filter_map(|(key, _)| key.token().bytes());
         keys.any(|key| self.names.has(&self.pieces, key))
     }
 
     #[inline]
-    pub fn value(&self, piece: Piece) -> Value<'_> {
+    pub(crate) fn value(&self, piece: Piece) -> Value<'_> {
         self.pieces.get(piece)
     }
 
-    pub fn name(&self, member: Member) -> Option<&[u8]> {
+    pub(crate) fn name(&self, member: Member) -> Option<&[u8]> {
         self.pieces.name(member)
     }
 
     /// Keeps the one value that `write` appends.
     #[inline]
-    pub fn store(&mut self, write: impl FnOnce(&mut Vec<u8>)) -> Piece {
+    pub(crate) fn store(&mut self, write: impl FnOnce(&mut Vec<u8>)) -> Piece {
         self.pieces.store(write)
     }
 
-    pub fn store_map(&mut self, members: &[Member]) -> Piece {
+    pub(crate) fn store_map(&mut self, members: &[Member]) -> Piece {
         self.pieces.pack(members, false)
     }
 
-    pub fn find(&self, field: &FieldPath) -> Option<Piece> {
+    pub(crate) fn find(&self, field: &FieldPath) -> Option<Piece> {
         let top = self.get(&field.parts()[0])?;
         Some(self.pieces.part_of(top, field.descend(self.value(top))?))
     }
 
     /// A field that exists keeps its place. A new one comes last, in maps that are made as needed.
-    pub fn set(&mut self, field: &FieldPath, value: Piece) -> Result<(), EditError> {
+    pub(crate) fn set(&mut self, field: &FieldPath, value: Piece) -> Result<(), EditError> {
         let (parents, last) = field.split();
         self.descend(parents, true, |draft| {
             draft.check_depth(value)?;
@@ -126,6 +132,7 @@ impl<'a> Draft<'a> {
         })
     }
 
+    /// Takes the field out, if it is there.
     pub fn remove(&mut self, field: &FieldPath) -> Result<(), EditError> {
         let (parents, last) = field.split();
         self.within(parents, |draft| {
@@ -155,7 +162,7 @@ impl<'a> Draft<'a> {
     }
 
     /// Runs `edit` with the container at the end of `way` as the open level, if there is one.
-    pub fn within<E: From<EditError>>(
+    pub(crate) fn within<E: From<EditError>>(
         &mut self,
         way: &[PathPart],
         edit: impl FnOnce(&mut Self) -> Result<(), E>,
@@ -165,11 +172,11 @@ impl<'a> Draft<'a> {
 
     /// A member of the open level.
     #[inline]
-    pub fn get(&self, part: &PathPart) -> Option<Piece> {
+    pub(crate) fn get(&self, part: &PathPart) -> Option<Piece> {
         self.position(part).map(|position| self.members[position].value)
     }
 
-    pub fn remove_member(&mut self, part: &PathPart) {
+    pub(crate) fn remove_member(&mut self, part: &PathPart) {
         if let Some(position) = self.single_out(part) {
             self.members.remove(position);
             self.level.is_changed = true;
@@ -177,7 +184,7 @@ impl<'a> Draft<'a> {
     }
 
     /// Moves members of the open map to `taken`. `picks` gets the key, if it is text, and the value.
-    pub fn take_if<E>(
+    pub(crate) fn take_if<E>(
         &mut self,
         taken: &mut Vec<Member>,
         mut picks: impl FnMut(Option<&[u8]>, Value<'_>) -> Result<bool, E>,
@@ -201,7 +208,7 @@ impl<'a> Draft<'a> {
     }
 
     /// Returns what was just taken from the open map, to its start or its end.
-    pub fn put_back(&mut self, taken: &[Member], at_start: bool) {
+    pub(crate) fn put_back(&mut self, taken: &[Member], at_start: bool) {
         self.members.extend_from_slice(taken);
         if at_start {
             self.members[self.level.first..].rotate_right(taken.len());
@@ -209,19 +216,19 @@ impl<'a> Draft<'a> {
     }
 
     /// Appends the members of a map to `members`.
-    pub fn unpack(&self, map: Piece, members: &mut Vec<Member>) {
+    pub(crate) fn unpack(&self, map: Piece, members: &mut Vec<Member>) {
         self.pieces.unpack(map, members);
     }
 
     /// Gives the open map the members of `map` in place of its own. `map` must nest no deeper.
-    pub fn replace_members(&mut self, map: Piece) {
+    pub(crate) fn replace_members(&mut self, map: Piece) {
         self.members.truncate(self.level.first);
         self.pieces.unpack(map, &mut self.members);
         self.level.is_changed = true;
     }
 
     /// Takes `removed` off the start of a member's key, if it is there, and puts `added` in front.
-    pub fn change_prefix(&mut self, member: &mut Member, removed: &[u8], added: &[u8]) {
+    pub(crate) fn change_prefix(&mut self, member: &mut Member, removed: &[u8], added: &[u8]) {
         let Some(name) = self.name(*member) else { return };
         let kept = name.strip_prefix(removed).unwrap_or(name).len();
         if kept < name.len() || !added.is_empty() {
@@ -231,7 +238,7 @@ impl<'a> Draft<'a> {
 
     /// Moves `new` to the end of the map at `way`, which is made if it is missing. Without
     /// `overwrites`, those whose key is taken stay in `new`.
-    pub fn merge(
+    pub(crate) fn merge(
         &mut self,
         way: &[PathPart],
         new: &mut Vec<Member>,
@@ -256,7 +263,7 @@ impl<'a> Draft<'a> {
     }
 
     /// Gives each member of the open map the value that `new` has for its key, if any.
-    pub fn update(&mut self, new: &[Member]) -> Result<(), EditError> {
+    pub(crate) fn update(&mut self, new: &[Member]) -> Result<(), EditError> {
         self.check_room(new)?;
         let Self { pieces, members, level, names, .. } = self;
         names.fill(pieces, new);

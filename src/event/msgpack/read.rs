@@ -5,18 +5,27 @@ use super::scan::head;
 /// A scalar, or the header of a container.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Token<'a> {
+    /// JSON's `null`.
     Nil,
+    /// True or false.
     Bool(bool),
+    /// An integer from zero up.
     Uint(u64),
-    /// Always negative.
+    /// An integer below zero.
     Int(i64),
+    /// A float of 32 bits.
     F32(f32),
+    /// A float of 64 bits.
     F64(f64),
-    /// Not necessarily UTF-8.
+    /// Text, which need not be UTF-8.
     Str(&'a [u8]),
+    /// Bytes.
     Bin(&'a [u8]),
+    /// A MessagePack extension, with its type.
     Ext(i8, &'a [u8]),
+    /// A list of so many [items](Value::items).
     Array(usize),
+    /// A map of so many [members](Value::members).
     Map(usize),
 }
 
@@ -45,42 +54,44 @@ impl<'a> Token<'a> {
     }
 }
 
-/// Exactly one checked value.
+/// Exactly one checked MessagePack value, which is read in place.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Value<'a>(&'a [u8]);
 
 impl<'a> Value<'a> {
-    pub const EMPTY_MAP: Value<'static> = Value(&[0x80]);
+    pub(crate) const EMPTY_MAP: Value<'static> = Value(&[0x80]);
 
     /// For bytes that were checked before, or that this program wrote.
     #[inline]
-    pub fn trusted(bytes: &'a [u8]) -> Self {
+    pub(crate) fn trusted(bytes: &'a [u8]) -> Self {
         Self(bytes)
     }
 
+    /// Its MessagePack.
     #[inline]
     pub fn encoded(self) -> &'a [u8] {
         self.0
     }
 
     #[inline]
-    pub fn reader(self) -> Reader<'a> {
+    pub(crate) fn reader(self) -> Reader<'a> {
         Reader(self.0)
     }
 
+    /// What it is.
     #[inline]
     pub fn token(self) -> Token<'a> {
         self.reader().token()
     }
 
     #[inline]
-    pub fn is_map(self) -> bool {
+    pub(crate) fn is_map(self) -> bool {
         matches!(self.0.first(), Some(0x80..=0x8f | 0xde | 0xdf))
     }
 
     /// Whether this is a str or a bin with just these bytes.
     #[inline(always)]
-    pub fn is_key(self, key: &[u8]) -> bool {
+    pub(crate) fn is_key(self, key: &[u8]) -> bool {
         match self.0 {
             [0xa0..=0xbf, name @ ..] => same_key(name, key),
             _ => self.token().bytes() == Some(key),
@@ -108,6 +119,7 @@ impl<'a> Value<'a> {
     }
 }
 
+/// The keys and values of a map.
 #[derive(Clone)]
 pub struct Members<'a> {
     reader: Reader<'a>,

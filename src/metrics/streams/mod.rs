@@ -179,12 +179,12 @@ impl Metrics {
     }
 
     /// Whether any step counts streams.
-    pub fn has_streams(&self) -> bool {
+    pub(crate) fn has_streams(&self) -> bool {
         !self.published.read().lock().streams.is_empty()
     }
 
     /// Counts records under each `volume` step that they have passed, and that still exists.
-    pub fn count_streams(&self, fate: Fate, shares: &Shares) {
+    pub(crate) fn count_streams(&self, fate: Fate, shares: &Shares) {
         if shares.is_empty() {
             return;
         }
@@ -196,7 +196,7 @@ impl Metrics {
     }
 
     /// Those that have sent the most in the last minute or so, the loudest first.
-    pub fn loudest_streams(&self, most: usize) -> Vec<StreamFigures> {
+    pub(crate) fn loudest_streams(&self, most: usize) -> Vec<StreamFigures> {
         let mut loudest = Vec::new();
         for table in self.stream_tables() {
             let mut series = table.ledger().snapshot(Instant::now()).0;
@@ -213,7 +213,7 @@ impl Metrics {
     }
 
     /// The total of each `volume` step.
-    pub fn stream_totals(&self) -> Vec<StreamFigures> {
+    pub(crate) fn stream_totals(&self) -> Vec<StreamFigures> {
         let total = |table: &Arc<StreamTable>| table.ledger().total.figures(&table.step, vec![]);
         self.stream_tables().iter().map(total).collect()
     }

@@ -89,6 +89,7 @@ fn advice(reason: &str) -> &'static str {
         "not_found" => "check the output's path, and that the index exists or may be created",
         "unknown_reply" => "check that the address leads to the destination, and any proxy between",
         "no_template" | "no_data_stream" => "mend what the warning about its setup names",
+        crate::output::guarded::BUG => "mend the output's code, and restart",
         "buffer" => "check the data directory's disk",
         "write" | "open" => "check the permissions and the free space where the output writes",
         _ => "see the destination's own log",

@@ -21,7 +21,7 @@ use crate::settings::schema::{switched, with_keys_of};
 
 impl Registry {
     /// Accepts every YAML file that loads. `check` refuses more: it knows names, files and patterns.
-    pub fn schema(&self) -> Value {
+    pub(crate) fn schema(&self) -> Value {
         let mut schema = self.plain_schema();
         forms::widen(&mut schema);
         schema.to_value()

@@ -9,6 +9,7 @@ use super::document::Kind;
 use super::section::{Section, Text};
 use super::service::address;
 use super::{Context, filters, matching};
+use crate::config::added_outputs::{self, Form};
 use crate::config::build::{IntoNode, Map};
 
 /// What an output's section comes to.
@@ -45,13 +46,19 @@ const TUNING: &[&str] = &[
     "ipv6",
 ];
 
+pub fn output_plugins() -> impl Iterator<Item = &'static str> {
+    PLUGINS.iter().map(|(name, _)| *name)
+}
+
 /// Gives the steps that lead to them.
 pub fn lower_all(context: &mut Context<'_>) -> Vec<Map> {
     let sections = context.sections(Kind::Output);
     let is_only_pair = sections.len() == 1 && context.document.blocks(Kind::Input).count() == 1;
     let mut steps = Vec::new();
+    let plugins = added_outputs::beside(PLUGINS, added);
     for mut section in sections {
-        let Some((kind, lower)) = section.plugin("output", PLUGINS) else { continue };
+        let Some((kind, lower)) = section.plugin("output", &plugins) else { continue };
+        context.output_kind = kind;
         let everything =
             is_only_pair.then(|| Text { value: "**".to_owned(), span: section.span.clone() });
         let (pattern, alias) =
@@ -173,6 +180,19 @@ fn stdout(section: &mut Section<'_>, _: &mut Context<'_>) -> Option<Lowered> {
         destination: String::new(),
         steps: Vec::new(),
     })
+}
+
+/// One that another binary has added.
+fn added(section: &mut Section<'_>, context: &mut Context<'_>) -> Option<Lowered> {
+    let (component, destination) =
+        added_outputs::lower(context.output_kind, section, |section, key, form| {
+            let text = (form == Form::Duration).then(|| section.text(key))??;
+            let unit = if text.value.parse::<u64>().is_ok() { "s" } else { "" };
+            Some(text.map(|time| time + unit).into_node(&section.span))
+        });
+    let workers = section.text("workers").filter(|workers| workers.value != "0");
+    let component = Some(component.maybe("workers", workers));
+    Some(Lowered { component, destination, steps: Vec::new() })
 }
 
 fn null(section: &mut Section<'_>, _: &mut Context<'_>) -> Option<Lowered> {

@@ -1,5 +1,6 @@
 //! The `<match>` sections, and the `<store>` and `<secondary>` sections within them.
 
+mod added;
 mod buffer;
 mod file;
 pub mod format;
@@ -20,6 +21,7 @@ use super::context::{Context, Plugin};
 use super::filters;
 use super::filters::{prometheus, record_modifier};
 use super::section::{Child, Section, Text};
+use crate::config::added_outputs;
 use crate::config::build::Map;
 
 /// What the section of a plugin that delivers comes to.
@@ -68,6 +70,10 @@ const PLUGINS: &[(&str, Lower)] = &[
     ("stdout", Lower::Output("tag", stdout::lower)),
 ];
 
+pub fn output_plugins() -> impl Iterator<Item = &'static str> {
+    PLUGINS.iter().map(|(name, _)| *name)
+}
+
 /// Where an output's section stands.
 #[derive(Clone, Copy)]
 struct Place<'p> {
@@ -92,7 +98,8 @@ fn lower(mut section: Section<'_>, place: Place<'_>, context: &mut Context) -> V
         section.default_to("@type", kind);
     }
     let advice = || hand_over(place.pattern);
-    let Some((plugin, lower)) = Context::plugin(&mut section, "output", PLUGINS, advice) else {
+    let plugins = added_outputs::beside(PLUGINS, Lower::Output("", added::lower));
+    let Some((plugin, lower)) = Context::plugin(&mut section, "output", &plugins, advice) else {
         return Vec::new();
     };
     let steps = match lower {
@@ -104,6 +111,7 @@ fn lower(mut section: Section<'_>, place: Place<'_>, context: &mut Context) -> V
                 Some((_, primary)) => primary.for_secondary(),
                 None => Buffering::read(&mut section, chunk_keys),
             };
+            context.output_kind = plugin.kind;
             match lower(&mut section, &mut buffering, context) {
                 Some(lowered) => {
                     add_output(&mut section, plugin, lowered, &buffering, leftovers, place, context)
