@@ -16,6 +16,7 @@ pub const PARSERS: &str = r#"
     format: regex
     regex: '^<\d+>1 (?<time>\S+) (?<host>\S+) (?<ident>\S+) (?<pid>\S+) \S+ - (?<message>[\s\S]*)'
     time_format: '%Y-%m-%dT%H:%M:%S.%L%z'
+  - { name: timed_json, format: json, time_key: time, time_format: '%Y-%m-%dT%H:%M:%S.%L%z' }
   - { name: stamp, format: regex, regex: '^(?<time>.+)$', time_format: '%Y-%m-%dT%H:%M:%S.%L%z' }"#;
 
 pub const STOCK: Workload = Workload {

@@ -81,8 +81,15 @@ fn logweir(workload: &Workload, addresses: Addresses) -> String {
         Protocol::Otlp => "otlp",
         Protocol::Json => "http",
         Protocol::Syslog => "syslog",
+        Protocol::Files => "tail",
     };
-    let more = if workload.protocol == Protocol::Syslog { ", protocol: tcp" } else { "" };
+    let settings = match workload.protocol {
+        Protocol::Syslog => format!(r#"listen: "{input}", protocol: tcp"#),
+        Protocol::Files => {
+            "paths: [logs/*], parsers: [{ format: json, time: { format: iso8601 } }]".to_owned()
+        }
+        _ => format!(r#"listen: "{input}""#),
+    };
     let (steps, index) = (workload.logweir_steps, workload.logweir_index);
     let output = workload.logweir_output;
     format!(
@@ -90,7 +97,7 @@ fn logweir(workload: &Workload, addresses: Addresses) -> String {
 http: {{ listen: "{metrics}" }}
 inputs:
   senders:
-    {kind}: {{ listen: "{input}"{more} }}
+    {kind}: {{ {settings} }}
 routes:
   main:{steps}
     - to: [logs]
@@ -113,6 +120,12 @@ fn fluent_bit(workload: &Workload, addresses: Addresses) -> String {
         }
         Protocol::Otlp => "name: opentelemetry\n      tag: otlp\n      tag_from_uri: off",
         Protocol::Json => "name: http",
+        // The second input only shows when it is ready.
+        Protocol::Files => {
+            "{ name: tail, tag: tail, path: logs/*, parser: timed_json, db: tail.db, read_from_head: on, refresh_interval: 1,
+        buffer_chunk_size: 512K, buffer_max_size: 1M, storage.type: filesystem }
+    - name: forward"
+        }
         Protocol::Syslog => {
             "name: syslog\n      mode: tcp\n      format: octet_counting\n      parser: rfc5424\n      tag: syslog.local0.info"
         }

@@ -7,7 +7,7 @@ use crate::program::Program;
 use crate::report::Measurement;
 use crate::rig::Rig;
 use crate::sink::Tally;
-use crate::traffic::Traffic;
+use crate::traffic::{Protocol, Traffic};
 use crate::workload::Workload;
 use crate::{Result, verify};
 
@@ -18,8 +18,11 @@ pub fn measure(
     traffic: &Traffic,
 ) -> Result<Measurement> {
     Rig::run(program, binary, workload, |rig| {
-        let input = rig.addresses.input;
-        let send = |frames: &Vec<_>| traffic.protocol.send(input, frames);
+        let (input, folder) = (rig.addresses.input, rig.server.data_dir().with_file_name("logs"));
+        let send = |frames: &Vec<_>| match traffic.protocol {
+            Protocol::Files => crate::text_inputs::write_file(&folder, frames),
+            protocol => protocol.send(input, frames),
+        };
         let measurement = send_and_time(rig, traffic.records, &traffic.senders, send)?;
         verify(rig, program, workload, traffic)?;
         Ok(measurement)

@@ -1,11 +1,14 @@
-//! Batches of JSON over HTTP, and RFC 5424 over TCP.
+//! Batches of JSON over HTTP, RFC 5424 over TCP, and lines of JSON in files.
+
+use std::io::Write;
+use std::path::Path;
 
 use serde_json::{Value, json};
 
 use crate::record::Record;
 use crate::traffic::Protocol;
 use crate::workload::{SHIP, Workload};
-use crate::{http, otlp};
+use crate::{Result, http, otlp};
 
 pub const HTTP: Workload = Workload {
     name: "http",
@@ -13,7 +16,7 @@ pub const HTTP: Workload = Workload {
     // Its input takes no time from a record.
     fluent_bit_filters: "
     - { name: parser, match: http, key_name: time, parser: stamp, reserve_data: on }",
-    document: |record, _| posted(record),
+    document: |record, _| without_time(record, "http"),
     ..SHIP
 };
 
@@ -33,10 +36,17 @@ pub const SYSLOG: Workload = Workload {
     ..SHIP
 };
 
-fn posted(record: &Record) -> Value {
+pub const TAIL: Workload = Workload {
+    name: "tail",
+    protocol: Protocol::Files,
+    document: |record, _| without_time(record, "tail"),
+    ..SHIP
+};
+
+fn without_time(record: &Record, tag: &str) -> Value {
     let Value::Object(mut document) = record.fields() else { unreachable!("a record is a map") };
     document.remove("time");
-    document.insert("tag".to_owned(), "http".into());
+    document.insert("tag".to_owned(), tag.into());
     document.into()
 }
 
@@ -54,4 +64,14 @@ pub fn messages(records: &[Record]) -> Vec<u8> {
         format!("{} {message}", message.len()).into_bytes()
     };
     records.iter().flat_map(counted).collect()
+}
+
+pub fn lines(records: &[Record]) -> Vec<u8> {
+    records.iter().flat_map(|record| format!("{}\n", record.fields()).into_bytes()).collect()
+}
+
+pub fn write_file(folder: &Path, frames: &[Vec<u8>]) -> Result<()> {
+    std::fs::create_dir_all(folder)?;
+    let (mut file, _) = tempfile::Builder::new().prefix("app").tempfile_in(folder)?.keep()?;
+    Ok(frames.iter().try_for_each(|frame| file.write_all(frame))?)
 }

@@ -26,13 +26,20 @@ pub enum Protocol {
     Json,
     /// RFC 5424 over TCP.
     Syslog,
+    /// Lines of JSON, in a file for each sender.
+    Files,
 }
 
 impl Protocol {
     /// What stands before a record's sequence number in its document.
     pub fn seq_marker(self) -> &'static str {
         match self {
-            Self::Forward | Self::Plain | Self::Lines | Self::Message | Self::Json => "\"seq\":",
+            Self::Forward
+            | Self::Plain
+            | Self::Lines
+            | Self::Message
+            | Self::Json
+            | Self::Files => "\"seq\":",
             Self::Otlp | Self::Syslog => " seq=",
         }
     }
@@ -44,6 +51,7 @@ impl Protocol {
             }
             Self::Message | Self::Syslog => forward::send_without_acks(address, frames),
             Self::Otlp | Self::Json => otlp::send(address, frames),
+            Self::Files => Err("files have no address".into()),
         }
     }
 
@@ -62,6 +70,7 @@ impl Protocol {
             Self::Otlp => otlp::request(records),
             Self::Json => text_inputs::request(records),
             Self::Syslog => text_inputs::messages(records),
+            Self::Files => text_inputs::lines(records),
         }
     }
 }

@@ -144,6 +144,7 @@ pub static WORKLOADS: &[Workload] = &[
     Workload { name: "otlp", protocol: Protocol::Otlp, document: exported, ..SHIP },
     crate::text_inputs::HTTP,
     crate::text_inputs::SYSLOG,
+    crate::text_inputs::TAIL,
 ];
 
 pub fn shipped(record: &Record) -> Value {

@@ -1,4 +1,4 @@
-//! The inputs `http`, `syslog` and `lines`, and the settings that inputs share.
+//! The inputs `http`, `syslog`, `lines` and `tail`, and the settings that inputs share.
 
 mod forward;
 mod http;
@@ -6,6 +6,7 @@ mod import;
 mod keys;
 mod recorded;
 mod syslog;
+mod tail;
 
 use serde_json::{Value, json};
 

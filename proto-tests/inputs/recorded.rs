@@ -23,16 +23,16 @@ use crate::support::server::{Server, folder_with, repository};
 use crate::support::wait::wait_until;
 
 /// The sources' ports are written `PORT_name`.
-struct Tool {
-    folder: &'static str,
-    variable: &'static str,
-    arguments: &'static [&'static str],
+pub struct Tool {
+    pub folder: &'static str,
+    pub variable: &'static str,
+    pub arguments: &'static [&'static str],
     /// An output to `SINK`, which for logweir refuses connections.
-    stuck: &'static str,
-    forwarding: &'static str,
+    pub stuck: &'static str,
+    pub forwarding: &'static str,
 }
 
-const FLUENTD: Tool = Tool {
+pub const FLUENTD: Tool = Tool {
     folder: "fluentd",
     variable: "FLUENTD",
     arguments: &["--no-supervisor"],
@@ -41,7 +41,7 @@ const FLUENTD: Tool = Tool {
         <server>\nhost 127.0.0.1\nport SINK\n</server>\n<buffer>\nflush_interval 0\nflush_thread_interval 0.1\nflush_thread_burst_interval 0.01\nqueued_chunks_limit_size 100\n</buffer>\n</match>",
 };
 
-const FLUENT_BIT: Tool = Tool {
+pub const FLUENT_BIT: Tool = Tool {
     folder: "fluent-bit",
     variable: "FLUENT_BIT",
     arguments: &["-f", "0.2"],
@@ -59,11 +59,12 @@ fn inputs_give_what_fluent_bit_gives() {
     compare(&FLUENT_BIT);
 }
 
-fn compare(tool: &Tool) {
+pub fn compare(tool: &Tool) {
     let folder = repository().join("proto-tests/inputs/recorded").join(tool.folder);
     let read = |file| std::fs::read_to_string(folder.join(file)).unwrap();
+    let logs = folder.with_file_name("logs").display().to_string();
     let (sources, sent) = (
-        read("sources.conf").replace("FOLDER", folder.to_str().unwrap()),
+        read("sources.conf").replace("FOLDER", folder.to_str().unwrap()).replace("LOGS", &logs),
         from_json_lines(&read("sent.jsonl")),
     );
     let down = ReservedPort::new();
@@ -138,9 +139,11 @@ fn send(sent: &[Value], ports: &BTreeMap<&str, ReservedPort>) -> Vec<u16> {
     sent.iter().filter_map(one).collect()
 }
 
-/// Without what differs from run to run: the present, and the client's port and version.
+/// Without what differs from run to run: the present, the repository's path, and the client's port and version.
 fn made(statuses: &[u16], server: &Server, count: usize) -> Vec<Value> {
     let varying = regex::Regex::new(r"(127\.0\.0\.1:|ureq/)[\d.]+").unwrap();
+    let root = repository().to_str().unwrap();
+    let dotted_root = root[1..].replace('/', ".");
     let steady = |line: &Value| {
         let [time, received] = ["time", "received"].map(|key| line[key].as_str().unwrap());
         let [at, since] =
@@ -152,7 +155,8 @@ fn made(statuses: &[u16], server: &Server, count: usize) -> Vec<Value> {
         };
         varying
             .replace_all(&json!([line["tag"], time, line["record"]]).to_string(), "$1")
-            .into_owned()
+            .replace(root, "")
+            .replace(&dotted_root, "ROOT")
     };
     let mut lines: Vec<_> = queued(server, count).iter().map(steady).collect();
     lines.sort();

@@ -12,6 +12,7 @@ mod kubernetes;
 mod model;
 mod own_step;
 mod section;
+mod tail;
 pub(crate) mod yaml;
 
 use std::path::Path;

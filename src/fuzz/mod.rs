@@ -15,6 +15,7 @@ mod otlp;
 mod patterns;
 mod proxy;
 mod records;
+mod tail;
 #[cfg(test)]
 mod tests;
 mod text_inputs;
@@ -36,6 +37,7 @@ pub static CHECKS: &[Check] = &[
     otlp::JSON,
     text_inputs::SYSLOG,
     text_inputs::HTTP,
+    tail::FILE,
     proxy::HEADER,
     certificate::PARTS,
     patterns::TAG_PATTERN,

@@ -14,6 +14,7 @@ pub mod own_log;
 mod records;
 pub mod request;
 mod sender;
+pub mod tail;
 
 use std::pin::Pin;
 

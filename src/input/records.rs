@@ -21,6 +21,12 @@ impl<'f, C: Consumer> Records<'f, C> {
         Self { feed, bodies, lists: ByTag::default(), listed: 0, next_id }
     }
 
+    /// For an input that can tell.
+    #[inline]
+    pub fn set_next_id(&mut self, id: RecordId) {
+        self.next_id = id;
+    }
+
     /// `body` appends a map.
     #[inline]
     pub fn add(

@@ -58,6 +58,7 @@ impl Registry {
             .input("kubernetes_events", input::kubernetes_events::build)
             .input("lines", input::lines::build)
             .input("otlp", input::otlp::build)
+            .input("tail", input::tail::build)
             .input("syslog", input::lines::build_syslog)
             .input("own_log", input::own_log::build)
             .stage("branch", stage::branch::build)

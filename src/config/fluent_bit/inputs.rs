@@ -19,6 +19,7 @@ const PLUGINS: &[(&str, Lower)] = &[
     ("kubernetes_events", kubernetes_events),
     ("opentelemetry", opentelemetry),
     ("syslog", syslog),
+    ("tail", super::tail::lower),
     ("tcp", tcp),
 ];
 
@@ -266,11 +267,7 @@ fn kubernetes_events(
     context: &Context<'_>,
     number: usize,
 ) -> (Map, Vec<Map>) {
-    // Fluent Bit takes a bare number for seconds.
-    let max_age = section.text_or("kube_retention_time", "1h").map(|age| {
-        let unit = if age.ends_with(|last: char| last.is_ascii_digit()) { "s" } else { "" };
-        age.to_ascii_lowercase() + unit
-    });
+    let max_age = with_unit(section.text_or("kube_retention_time", "1h"));
     let settings = section
         .map()
         .with("tag", section.text_or("tag", &format!("kubernetes_events.{number}")))
@@ -308,4 +305,12 @@ fn tls(section: &mut Section<'_>, context: &Context<'_>) -> Option<Map> {
             .maybe("key", file(key))
             .maybe("client_ca", file(authority)),
     )
+}
+
+/// Fluent Bit takes a bare number for seconds.
+pub fn with_unit(period: Text) -> Text {
+    period.map(|period| {
+        let unit = if period.ends_with(|last: char| last.is_ascii_digit()) { "s" } else { "" };
+        period.to_ascii_lowercase() + unit
+    })
 }

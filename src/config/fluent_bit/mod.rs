@@ -14,6 +14,7 @@ mod outputs;
 mod parsers;
 mod section;
 mod service;
+mod tail;
 mod yaml;
 
 use std::path::{Path, PathBuf};

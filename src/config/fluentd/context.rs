@@ -44,6 +44,8 @@ pub struct Context {
     pub buffer_paths: Vec<Text>,
     /// The `@type` of the output that is being read.
     pub output_kind: &'static str,
+    /// The names under which `tail` sources keep their positions.
+    pub positions: Vec<String>,
     /// That of the label that the plugin stands in.
     pub route: String,
     /// That of `<label @ERROR>`, if there is one and the plugin is not within it.
@@ -67,6 +69,7 @@ impl Context {
             workers: 1,
             root_dir: None,
             permissions: [None, None],
+            positions: Vec::new(),
             buffer_paths: Vec::new(),
             output_kind: "",
             route: MAIN_ROUTE.to_owned(),

@@ -16,6 +16,7 @@ use crate::input::sender::write_amended;
 
 /// Of what is added to the input's tag.
 pub const LONGEST_SUFFIX: usize = ".authpriv.notice".len();
+pub const NO_MATCH: &str = "the message does not have the input's format";
 
 /// What becomes of the `<...>` that starts a syslog message.
 #[derive(Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -112,9 +113,7 @@ impl Decoder {
                         self.emit_unmatched(&message, &mut buffers, &mut records);
                         continue;
                     }
-                    Ok(false) => {
-                        ("unmatched", "the message does not have the input's format".into())
-                    }
+                    Ok(false) => ("unmatched", NO_MATCH.into()),
                     Err(error) => ("unmatched", error),
                 },
             };

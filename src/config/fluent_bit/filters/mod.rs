@@ -17,6 +17,7 @@ mod stdout;
 mod throttle;
 mod type_converter;
 
+pub use self::multiline::join_lines;
 use super::document::Kind;
 use super::section::Section;
 use super::{Context, matching};

@@ -5,6 +5,7 @@ mod http;
 mod lines;
 mod monitoring;
 mod sample;
+mod tail;
 mod transport;
 
 use std::ops::Range;
@@ -38,6 +39,7 @@ const PLUGINS: &[(&str, Lower)] = &[
     ("sample", sample::lower),
     ("dummy", sample::lower),
     ("syslog", lines::lower_syslog),
+    ("tail", tail::lower),
     ("tcp", lines::lower_tcp),
     ("udp", lines::lower_udp),
     ("unix", forward::lower_unix),

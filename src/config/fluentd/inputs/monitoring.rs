@@ -121,7 +121,7 @@ pub fn output_metrics(section: &mut Section<'_>, context: &mut Context) -> Optio
     None
 }
 
-/// Without a `tail` source it has no series in Fluentd either.
+/// Its series for each file are left out, since their number has no bound.
 pub fn tail_metrics(section: &mut Section<'_>, _: &mut Context) -> Option<Lowered> {
     labelled(section);
     None

@@ -2,11 +2,12 @@
 
 mod definition;
 
-use crate::config::build::{IntoNode, Map};
+use super::fields;
+use crate::config::build::{self, IntoNode, Map};
 use crate::config::fluent_bit::document::Kind;
 use crate::config::fluent_bit::section::{Section, Text};
 use crate::config::fluent_bit::{Context, MAIN_ROUTE};
-use crate::settings::{Node, suggestion};
+use crate::settings::{Content, Node, suggestion};
 
 /// Fluent Bit's names, and logweir's.
 const BUILT_IN: [(&str, &str); 6] = [
@@ -67,14 +68,47 @@ pub fn lower(section: &mut Section<'_>, context: &mut Context<'_>) -> Vec<Map> {
     vec![settings.under("multiline")]
 }
 
+/// The steps for the `multiline.parser` of a `tail` input, whose lines are the field `key`.
+pub fn join_lines(
+    lists: &[Text],
+    key: &Text,
+    stream_key: &Text,
+    section: &Section<'_>,
+    context: &Context<'_>,
+) -> Vec<Map> {
+    let names = lists.iter().flat_map(comma_separated);
+    let parsers =
+        Vec::from_iter(names.filter_map(|name| parser(&name, Some(key), section, context)));
+    if parsers.is_empty() {
+        return Vec::new();
+    }
+    // There, parsers with rules end each record with a line break.
+    let has_rules = |parser: &Node| match &parser.content {
+        Content::Map(members) => members.iter().any(|(key, _)| key.text() == Some("rules")),
+        _ => parser.text().is_some_and(|name| !name.ends_with("_file")),
+    };
+    let ending = parsers.iter().all(has_rules).then(|| {
+        let field = build::key_under("$", key);
+        let rule =
+            fields::rule("set", &field, field.clone().map(|field| format!("${{{field}}}\n")));
+        section.map().with("rules", vec![rule]).under("modify")
+    });
+    let settings = section
+        .map()
+        .with("field", top_level(key.clone()))
+        .with("parsers", parsers)
+        .with("stream", vec![top_level(stream_key.clone())])
+        .maybe("max_size", size_limit(context));
+    [settings.under("multiline")].into_iter().chain(ending).collect()
+}
+
 fn follows_other_filters(section: &Section<'_>, context: &Context<'_>) -> bool {
     let own = section.span.to_string();
     context.document.blocks(Kind::Filter).skip(1).any(|block| block.span.to_string() == own)
 }
 
 fn comma_separated(list: &Text) -> impl Iterator<Item = Text> + use<'_> {
-    let names = list.value.split(',').map(str::trim).filter(|name| !name.is_empty());
-    names.map(|name| list.clone().map(|_| name.to_owned()))
+    crate::config::tail::split(list, ",")
 }
 
 /// These keys are never record accessors.

@@ -1,0 +1,78 @@
+use std::fs;
+
+use serde_json::json;
+
+use super::{UNREAD, append, inputs, messages, rename, tailing};
+use crate::support::mock_bulk::MockBulk;
+use crate::support::records::merged;
+use crate::support::server::{Server, folder_with};
+use crate::support::wait::assert_becomes;
+
+#[test]
+fn a_renamed_file_is_finished_whether_or_not_it_still_matches() {
+    for pattern in ["a.log", "a.log*"] {
+        let mut server = tailing(&[("a.log", "1\n")], json!({ "paths": [pattern] }));
+        assert_eq!(messages(&mut server, 1), ["1"]);
+        append(server.path("a.log"), "2\n");
+        rename(&server, "a.log", "a.log.1");
+        append(server.path("a.log"), "3\n");
+        assert_eq!(messages(&mut server, 2), ["2", "3"]);
+        append(server.path("a.log.1"), "late\nunended");
+        assert_eq!(messages(&mut server, 2), ["late", "unended"]);
+    }
+}
+
+#[test]
+fn rotations_while_it_is_down_lose_nothing() {
+    let files = [("a.log.3", "ancient\n"), ("a.log", "old\n")];
+    let mut server = tailing(&files, json!({ "start": "end" }));
+    server.await_metric("logweir_tail_files", 1);
+    server.kill();
+    append(server.path("a.log"), "1\n");
+    rename(&server, "a.log", "a.log.2");
+    append(server.path("a.log.1"), "2\n");
+    append(server.path("a2.log.1"), "another file's\n");
+    append(server.path("a.log"), "3\n");
+    append(server.path("b.log"), "4\n");
+    server.restart();
+    assert_eq!(messages(&mut server, 4), ["1", "2", "3", "4"]);
+}
+
+#[test]
+fn a_truncation_is_seen_after_the_file_has_regrown_and_its_copy_is_finished() {
+    for pattern in ["a.log", "a.log*"] {
+        let mut server = tailing(&[("a.log", "1\n")], json!({ "paths": [pattern] }));
+        assert_eq!(messages(&mut server, 1), ["1"]);
+        server.stop();
+        append(server.path("a.log"), "2\n");
+        fs::copy(server.path("a.log"), server.path("a.log.1")).unwrap();
+        fs::write(server.path("a.log"), "a longer line\n").unwrap();
+        server.restart();
+        assert_eq!(messages(&mut server, 2), ["2", "a longer line"]);
+        fs::copy(server.path("a.log"), server.path("a.log.0")).unwrap();
+        fs::write(server.path("a.log"), "\0\0\0after a hole, and longer still\n").unwrap();
+        assert_eq!(messages(&mut server, 1), ["after a hole, and longer still"]);
+    }
+}
+
+#[test]
+fn a_full_buffer_pauses_reading_and_loses_no_file_that_is_deleted_meanwhile() {
+    let index = MockBulk::down();
+    let output = merged(index.output(json!({})), &json!({ "max_size": "64KiB" }));
+    let lines = |file: usize| {
+        let line = |_| format!("{file} {:x} {:x}\n", fastrand::u128(..), fastrand::u128(..));
+        String::from_iter((0..10_000).map(line))
+    };
+    let config = merged(inputs(json!({})), &json!({ "outputs": { "out": output } }));
+    let server = Server::start_in(folder_with(&[("a.log", &lines(0))]), config);
+    server.await_at_least("logweir_input_records_total", 1);
+    for file in 1..3 {
+        fs::remove_file(server.path("a.log")).unwrap();
+        append(server.path("a.log"), lines(file));
+        server.await_metric("logweir_tail_files", file as u64 + 1);
+    }
+    server.await_at_least(UNREAD, 1_200_000);
+    index.recover();
+    assert_becomes("the documents", 30_000, || index.stored().len());
+    server.await_metric("logweir_tail_files", 1);
+}

@@ -1,0 +1,33 @@
+//! The cutting of a file into records.
+
+use std::sync::LazyLock;
+
+use super::{Check, texts};
+use crate::event::Regex;
+use crate::input::tail::cut::{Kind, Rules, Sequel};
+
+pub const FILE: Check = Check {
+    name: "tail",
+    run: |bytes| {
+        static ALL: LazyLock<[Rules; 2]> = LazyLock::new(|| {
+            [None, Regex::new("^S").ok()].map(|record_start| Rules { limit: 64, record_start })
+        });
+        ALL.iter().all(|rules| {
+            let Some((kind, len)) = rules.cut(bytes, false, Sequel::Unknown) else {
+                assert!(bytes.len() <= rules.limit + 1, "it waits for more than the limit");
+                return false;
+            };
+            assert!((1..=bytes.len()).contains(&len));
+            if kind == Kind::Records {
+                // A cut falls where a record ends, so it changes none.
+                let records = Vec::from_iter(rules.records(&bytes[..len]));
+                assert_eq!(records.concat(), bytes[..len]);
+                let whole = records.len() - 1;
+                assert!(rules.records(bytes).take(whole).eq(records[..whole].iter().copied()));
+                assert!(records.iter().all(|record| record.ends_with(b"\n")));
+            }
+            true
+        })
+    },
+    seeds: || texts(&["a\r\nS b\n c\n\nS d\n e", "\0\0a\n", "\u{feff}S\nS\n"]),
+};
