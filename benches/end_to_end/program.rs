@@ -91,7 +91,15 @@ fn logweir(workload: &Workload, addresses: Addresses) -> String {
         _ => format!(r#"listen: "{input}""#),
     };
     let (steps, index) = (workload.logweir_steps, workload.logweir_index);
-    let output = workload.logweir_output;
+    let more_output = workload.logweir_output;
+    let output = match workload.http_output {
+        Some(packing) => {
+            format!(r#"http: {{ url: "http://{sink}/lines", compression: {packing} }}"#)
+        }
+        None => format!(
+            r#"opensearch: {{ urls: ["http://{sink}"], index: "{index}", tag_key: tag{more_output} }}"#
+        ),
+    };
     format!(
         r#"data_dir: data
 http: {{ listen: "{metrics}" }}
@@ -103,10 +111,25 @@ routes:
     - to: [logs]
 outputs:
   logs:
-    opensearch: {{ urls: ["http://{sink}"], index: "{index}", tag_key: tag{output} }}
+    {output}
 "#
     )
 }
+
+const FLUENT_BIT_OPENSEARCH: &str = "name: opensearch
+      logstash_format: on
+      logstash_prefix: logs
+      suppress_type_name: on
+      include_tag_key: on
+      tag_key: tag
+      # A reply that does not fit is cut, and its chunk may be sent again.
+      buffer_size: 4M";
+
+const FLUENT_BIT_HTTP: &str = "name: http
+      uri: /lines
+      format: json_lines
+      json_date_key: '@timestamp'
+      json_date_format: iso8601";
 
 /// Tuned for CPU time, and spared some of logweir's work.
 ///
@@ -136,6 +159,11 @@ fn fluent_bit(workload: &Workload, addresses: Addresses) -> String {
         filters => format!("\n  filters:{filters}"),
     };
     let output = workload.fluent_bit_output;
+    let plugin = match workload.http_output {
+        Some("none") => FLUENT_BIT_HTTP.to_owned(),
+        Some(packing) => format!("{FLUENT_BIT_HTTP}\n      compress: {packing}"),
+        None => FLUENT_BIT_OPENSEARCH.to_owned(),
+    };
     let exporter = if workload.counts_streams {
         let port = addresses.metrics.port();
         format!("- {{ name: prometheus_exporter, match: metrics, host: 127.0.0.1, port: {port} }}")
@@ -164,18 +192,11 @@ pipeline:
       port: {input_port}
       storage.type: filesystem{filters}
   outputs:
-    - name: opensearch
+    - {plugin}
       match: "*"
       host: 127.0.0.1
       port: {sink_port}
       workers: 1
-      logstash_format: on
-      logstash_prefix: logs
-      suppress_type_name: on
-      include_tag_key: on
-      tag_key: tag
-      # A reply that does not fit is cut, and its chunk may be sent again.
-      buffer_size: 4M
       retry_limit: no_limits
       {output}
     {exporter}

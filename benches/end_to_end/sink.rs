@@ -1,5 +1,5 @@
-//! A `_bulk` endpoint that ticks off each record by its sequence number and stores nothing but a
-//! sample of the documents, which are checked once the clock has stopped.
+//! An endpoint for `_bulk` and for JSON lines. It ticks off each record by its sequence number and
+//! stores nothing but a sample of the documents, which are checked once the clock has stopped.
 
 use std::io::{BufReader, Write};
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
@@ -18,6 +18,7 @@ const SAMPLE_EVERY: u64 = 61;
 /// The sample is thinned by how often a run has this many records, to bound its memory.
 const SAMPLED_RECORDS: u64 = 2_000_000;
 const ACCEPT_QUEUE: i32 = 1024;
+const GZIP_START: &[u8] = &[0x1f, 0x8b];
 
 /// One item of a reply as OpenSearch words it, and as `filter_path` shortens it.
 const FULL_ITEM: &str = r#"{"create":{"_index":"logs-2025.06.15","_id":"q3vRdJcBx0mZ8aTfK1Lw","_version":1,"result":"created","_shards":{"total":2,"successful":1,"failed":0},"_seq_no":104729,"_primary_term":1,"status":201}},"#;
@@ -179,11 +180,21 @@ impl Shared {
                 write!(stream.get_mut(), "{}{version}", head(version.len()))?;
                 continue;
             }
+            if line.starts_with("POST /lines ") {
+                if body.starts_with(GZIP_START) {
+                    let packed = mem::take(&mut body);
+                    io::copy(&mut flate2::bufread::GzDecoder::new(&packed[..]), &mut body)?;
+                }
+                self.count(&body, false, None)?;
+                stream.get_mut().write_all(head(0).as_bytes())?;
+                continue;
+            }
             if !(line.starts_with("POST ") && line.contains("/_bulk")) {
                 return Err(format!("not a bulk request: {line}").into());
             }
             let refusal = self.refusal().clone();
-            let reply = reply(&self.count(&body, refusal.as_ref())?, line.contains("filter_path="));
+            let reply =
+                reply(&self.count(&body, true, refusal.as_ref())?, line.contains("filter_path="));
             // A client may leave once it has read that there were no errors.
             if stream.get_mut().write_all(reply.as_bytes()).is_err() {
                 break;
@@ -196,13 +207,15 @@ impl Shared {
     fn count<'r>(
         &self,
         mut body: &[u8],
+        has_actions: bool,
         refusal: Option<&'r Refusal>,
     ) -> Result<Vec<Option<&'r Refusal>>> {
         let expected = self.tally().expected;
         let sample_every = SAMPLE_EVERY * expected.div_ceil(SAMPLED_RECORDS);
         let (mut outcomes, mut seqs, mut samples) = (Vec::new(), Vec::new(), Vec::new());
         while !body.is_empty() {
-            let (action, document) = (next_line(&mut body)?, next_line(&mut body)?);
+            let action = if has_actions { next_line(&mut body)? } else { &[] };
+            let document = next_line(&mut body)?;
             let refusal = refusal.filter(|refusal| refusal.index.find(action).is_some());
             outcomes.push(refusal);
             if refusal.is_some() {

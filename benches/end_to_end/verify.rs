@@ -47,7 +47,7 @@ pub fn documents(
     })
 }
 
-fn document(sample: &Sample, record: &Record, workload: &Workload, program: Program) -> Result<()> {
+fn action(sample: &Sample, record: &Record, workload: &Workload) -> Result<()> {
     let action: Value = serde_json::from_slice(&sample.action)?;
     let index = record.time.strftime("logs-%Y.%m.%d").to_string();
     // Fluentd gives documents no ids, and then cannot use `create`.
@@ -55,7 +55,13 @@ fn document(sample: &Sample, record: &Record, workload: &Workload, program: Prog
     if action["create"]["_index"] != index && !may_index {
         return Err(format!("the action should create it in {index}").into());
     }
+    Ok(())
+}
 
+fn document(sample: &Sample, record: &Record, workload: &Workload, program: Program) -> Result<()> {
+    if workload.http_output.is_none() {
+        action(sample, record, workload)?;
+    }
     let mut actual: serde_json::Map<_, _> = serde_json::from_slice(&sample.document)?;
     let time = actual.remove("@timestamp").unwrap_or_default();
     let time: Timestamp = time.as_str().ok_or("it has no @timestamp")?.parse()?;

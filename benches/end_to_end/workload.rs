@@ -27,6 +27,8 @@ pub struct Workload {
     pub fluent_bit_filters: &'static str,
     /// One more line for Fluent Bit's output.
     pub fluent_bit_output: &'static str,
+    /// With the name of a compression, the output is `http` with JSON lines.
+    pub http_output: Option<&'static str>,
     /// In place of all the above, a whole file for logweir and Fluentd.
     pub fluent_conf: Option<&'static str>,
     /// Whether the server must have counted the records of each namespace.
@@ -47,6 +49,7 @@ pub const SHIP: Workload = Workload {
     logweir_output: "",
     fluent_bit_filters: "",
     fluent_bit_output: "",
+    http_output: None,
     fluent_conf: None,
     counts_streams: false,
     document: |record, _| shipped(record),
@@ -84,6 +87,13 @@ pub const MISSION: Workload = Workload {
       flush_interval_sec: 1"#,
     counts_streams: true,
     document: |record, _| enriched(record),
+    ..SHIP
+};
+
+const HTTP_OUTPUT: Workload = Workload {
+    name: "to-http",
+    http_output: Some("none"),
+    document: |record, _| record.fields(),
     ..SHIP
 };
 
@@ -145,6 +155,8 @@ pub static WORKLOADS: &[Workload] = &[
     crate::text_inputs::HTTP,
     crate::text_inputs::SYSLOG,
     crate::text_inputs::TAIL,
+    HTTP_OUTPUT,
+    Workload { name: "to-http-gzip", http_output: Some("gzip"), ..HTTP_OUTPUT },
 ];
 
 pub fn shipped(record: &Record) -> Value {

@@ -141,6 +141,18 @@ fn requests_are_signed_with_the_keys_of_the_environment() {
     assert_eq!(request.ids, [""], "serverless collections refuse ids");
 }
 
+#[test]
+fn the_http_output_signs_its_requests() {
+    let mock = MockBulk::start();
+    let aws = json!({ "region": "eu-west-1", "service": "osis", "access_key_id": "TESTKEY", "secret_access_key": "test/secret" });
+    let url = format!("{}/in?tag=${{tag}}", mock.url);
+    let http = json!({ "url": url, "aws": aws, "headers": { "X-Tag": "${tag}" } });
+    let server = Server::with_output(json!({ "http": http, "batch": { "max_wait": "20ms" } }));
+    server.send("a b", &numbered(0..2));
+    server.drain();
+    assert_eq!(verify(&mock.take_requests()[0], "test/secret", "eu-west-1/osis"), "TESTKEY");
+}
+
 fn role_credentials(action: &str, id: &str, expiry: &str) -> Reply {
     let body = format!(
         "<{action}Response><{action}Result><Credentials><AccessKeyId>{id}</AccessKeyId>\

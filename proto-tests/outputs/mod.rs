@@ -1,9 +1,12 @@
-//! The outputs `stdout`, `file`, `forward` and `loki`.
+//! The outputs `stdout`, `file`, `forward`, `http` and `loki`.
 
 mod dialects;
 mod file;
 mod forward;
+mod http;
+mod http_receivers;
 mod loki;
+mod mock_http;
 mod mock_loki;
 mod receivers;
 mod recorded;

@@ -1,4 +1,4 @@
-//! The same file and input give the same printed lines, files and Loki entries as in Fluentd or
+//! The same file and input give the same printed lines, files, requests and Loki entries as in Fluentd or
 //! Fluent Bit, also after `convert`.
 //!
 //! A case is `cases/NAME.conf`, and `NAME.jsonl` is what the tool made of `input.jsonl`. Where the
@@ -13,6 +13,7 @@ use serde_json::json;
 use tempfile::TempDir;
 
 use super::file::files;
+use super::mock_http::MockHttp;
 use super::mock_loki::MockLoki;
 use crate::support::differential::send_input;
 use crate::support::environment::{peer, variable_value};
@@ -29,10 +30,11 @@ fn case_file(name: &str) -> PathBuf {
 fn results(case: &str, mut program: Command, converts: bool) -> Vec<String> {
     let (folder, input, loki) =
         (TempDir::new().unwrap(), ReservedPort::new(), MockLoki::start(None));
+    let http = MockHttp::start(|_| "200 OK");
     let prepare = |command: &mut Command| {
         let ports = [("INPUT_PORT", port_of(&input.address())), ("LOKI_PORT", loki.port)];
         command.current_dir(&folder).envs(ports.map(|(name, port)| (name, port.to_string())));
-        command.env("TZ", "Asia/Kolkata");
+        command.env("TZ", "Asia/Kolkata").env("HTTP_PORT", http.port.to_string());
     };
     let mut file = folder.path().join("case.conf");
     std::fs::copy(case_file(&format!("{case}.conf")), &file).unwrap();
@@ -59,7 +61,7 @@ fn results(case: &str, mut program: Command, converts: bool) -> Vec<String> {
         json!({ "file": name, "content": String::from_utf8(bytes.clone()).unwrap_or(hex::encode(bytes)) })
     });
     let all = printed.map(|line| json!({ "printed": line })).chain(files).chain(loki.entries());
-    let mut lines: Vec<_> = all.map(|result| result.to_string()).collect();
+    let mut lines: Vec<_> = all.chain(http.entries()).map(|result| result.to_string()).collect();
     lines.sort();
     lines
 }
@@ -84,7 +86,10 @@ fn check(case: &str, tool: &str, flags: &[&str]) {
         compare(tool, found);
     }
     compare("logweir", results(case, logweir(), false));
-    compare("logweir after convert", results(case, logweir(), true));
+    // `convert` leaves out the secrets that these cases have.
+    if !case.ends_with("-http") {
+        compare("logweir after convert", results(case, logweir(), true));
+    }
 }
 
 const FLUENTD_FLAGS: &[&str] = &["--no-supervisor", "-q"];
@@ -107,4 +112,14 @@ fn fluentds_loki_entries() {
 #[test]
 fn fluent_bits_files_and_loki_entries() {
     check("fluent-bit", "FLUENT_BIT", &["-q"]);
+}
+
+#[test]
+fn fluentds_http_requests() {
+    check("fluentd-http", "FLUENTD", FLUENTD_FLAGS);
+}
+
+#[test]
+fn fluent_bits_http_requests() {
+    check("fluent-bit-http", "FLUENT_BIT", &["-q"]);
 }

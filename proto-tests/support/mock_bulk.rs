@@ -194,6 +194,10 @@ fn serve(
 
 /// Gives a request's headers, as in [`Request`], and its body after decompression.
 pub fn read_http(stream: &mut impl BufRead) -> Option<(HashMap<String, String>, String)> {
+    read_http_bytes(stream).map(|(headers, body)| (headers, String::from_utf8(body).unwrap()))
+}
+
+pub fn read_http_bytes(stream: &mut impl BufRead) -> Option<(HashMap<String, String>, Vec<u8>)> {
     let head = stream.lines().map_while(Result::ok).take_while(|line| !line.is_empty());
     let headers: HashMap<_, _> = head
         .map(|line| {
@@ -203,11 +207,11 @@ pub fn read_http(stream: &mut impl BufRead) -> Option<(HashMap<String, String>, 
         .collect();
     let mut body = vec![0; headers.get("content-length").map_or(Ok(0), |it| it.parse()).ok()?];
     stream.read_exact(&mut body).ok()?;
-    let text = match headers.get("content-encoding") {
-        Some(_) => std::io::read_to_string(flate2::read::GzDecoder::new(&body[..])).unwrap(),
-        None => String::from_utf8(body).unwrap(),
-    };
-    Some((headers, text))
+    if headers.contains_key("content-encoding") {
+        let packed = std::mem::take(&mut body);
+        std::io::copy(&mut flate2::read::GzDecoder::new(&packed[..]), &mut body).unwrap();
+    }
+    Some((headers, body))
 }
 
 fn read_request(stream: &mut impl BufRead, connection: usize) -> Option<Request> {

@@ -8,6 +8,7 @@ mod build;
 mod dump;
 mod fluent_bit;
 mod fluentd;
+mod http_output;
 mod kubernetes;
 mod model;
 mod own_step;

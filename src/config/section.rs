@@ -272,23 +272,28 @@ impl<'d, D: Dialect> Section<'d, D> {
     /// `written` still has its variables. For printing, a variable takes the place of the text.
     pub fn secret_from(&self, key: &str, written: Text) -> Node {
         let (document, span) = (self.report.document, &written.span);
-        let from_variable = |name: &str| Map::at(span).with("env", name).into_node(span);
         match document.sole_variable(&written) {
-            Some(name) => from_variable(name),
-            None if self.report.purpose == Purpose::Print => {
-                let names = &mut *self.report.secret_names.borrow_mut();
-                let wanted = format!("{}_{}", key.to_uppercase(), span.line);
-                let plain = |name: &str| name.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
-                let name = plain(&free_name(&wanted, |name| names.contains(&plain(name))));
-                names.insert(name.clone());
-                self.report.notice(
-                    span,
-                    format!("a secret is not printed; set the variable {name} to it"),
-                );
-                from_variable(&name)
+            Some(name) => Map::at(span).with("env", name).into_node(span),
+            None => {
+                let value = document.expand_value(&written, &mut drop);
+                self.expanded_secret(key, Text { value, span: span.clone() })
             }
-            None => document.expand_value(&written, &mut drop).into_node(span),
         }
+    }
+
+    /// The same for text that has no variables any more.
+    pub fn expanded_secret(&self, key: &str, Text { value, span }: Text) -> Node {
+        if self.report.purpose != Purpose::Print {
+            return value.into_node(&span);
+        }
+        let names = &mut *self.report.secret_names.borrow_mut();
+        let wanted = format!("{}_{}", key.to_uppercase(), span.line);
+        let plain = |name: &str| name.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
+        let name = plain(&free_name(&wanted, |name| names.contains(&plain(name))));
+        names.insert(name.clone());
+        self.report
+            .notice(&span, format!("a secret is not printed; set the variable {name} to it"));
+        Map::at(&span).with("env", name).into_node(&span)
     }
 
     /// Accepts keys that only tune the other tool. One that ends in `*` stands for all with that start.

@@ -115,6 +115,11 @@ impl Template {
         self.0.iter().all(|part| matches!(part, Part::Text(_)))
     }
 
+    /// Whether it has a tag or a field.
+    pub(crate) fn uses_record(&self) -> bool {
+        self.0.iter().any(|part| matches!(part, Part::Lookup { .. }))
+    }
+
     pub(crate) fn uses_time(&self) -> bool {
         self.0.iter().any(|part| matches!(part, Part::Time(..)))
     }

@@ -1,18 +1,19 @@
-//! Posts bodies to one URL. It follows no redirect, since that could carry the credentials
-//! elsewhere, and uses no proxy.
+//! Sends bodies. It follows no redirect, since that could carry the credentials elsewhere, and
+//! uses no proxy but the one that it is given.
 
 use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue, RETRY_AFTER};
-use reqwest::{Client, StatusCode, Url};
+use reqwest::{Client, Method, Proxy, StatusCode, Url};
 
 use super::{ConnectorTls, Renewing};
 use crate::settings::{Error, Pairs, Result, Secret, Spanned};
 
 /// Of a reply's body, which only ever explains a status.
 const KEPT_BYTES: usize = 2048;
+const BODY_PATIENCE: Duration = Duration::from_secs(1);
 
 /// They describe the body, which only the output knows.
 const BODY_HEADERS: [&str; 3] = ["content-length", "content-encoding", "transfer-encoding"];
@@ -26,7 +27,9 @@ pub struct Endpoint {
     pub bearer_token: Option<Spanned<Secret>>,
     pub headers: Option<HeaderSettings>,
     pub tls: Option<Spanned<ConnectorTls>>,
+    pub proxy: Option<Url>,
     pub timeout: Duration,
+    pub connect_timeout: Option<Duration>,
 }
 
 pub struct HttpClient {
@@ -43,18 +46,20 @@ pub struct Reply {
 
 pub struct Failure {
     pub is_timeout: bool,
+    /// No connection was made.
+    pub is_connect: bool,
     pub detail: String,
 }
 
 impl Endpoint {
-    fn headers(&self) -> Result<HeaderMap> {
+    pub fn headers(&self) -> Result<HeaderMap> {
         let mut headers = HeaderMap::new();
         add_headers(self.headers.as_ref(), &mut headers)?;
         let authorization = match (&self.username, &self.password, &self.bearer_token) {
             (None, None, None) => return Ok(headers),
             (Some(user), password, None) => {
                 let password = password.as_ref().map_or("", Secret::expose);
-                format!("Basic {}", BASE64.encode(format!("{}:{password}", user.expose())))
+                format!("Basic {}", basic(user.expose(), password))
             }
             (None, None, Some(token)) => format!("Bearer {}", token.value.expose()),
             (None, Some(_), _) => return Err(Error::new("`password` needs `username`")),
@@ -70,7 +75,7 @@ impl Endpoint {
 impl HttpClient {
     pub fn new(endpoint: Endpoint) -> Result<Self> {
         let headers = endpoint.headers()?;
-        let Endpoint { url, tls, timeout, .. } = endpoint;
+        let Endpoint { url, tls, proxy, timeout, connect_timeout, .. } = endpoint;
         let tls = match tls {
             Some(tls) if url.scheme() == "http" => {
                 return Err(tls
@@ -80,12 +85,19 @@ impl HttpClient {
             tls => (url.scheme() == "https").then(|| tls.map(|tls| tls.value).unwrap_or_default()),
         };
         let client = Renewing::new(move || {
-            let builder = Client::builder()
+            let mut builder = Client::builder()
                 .no_proxy()
                 .redirect(reqwest::redirect::Policy::none())
                 .timeout(timeout)
                 .user_agent(concat!("logweir/", env!("CARGO_PKG_VERSION")))
                 .default_headers(headers.clone());
+            if let Some(timeout) = connect_timeout {
+                builder = builder.connect_timeout(timeout);
+            }
+            if let Some(url) = proxy.clone() {
+                builder =
+                    builder.proxy(Proxy::all(url).map_err(|error| Error::new(root_cause(&error)))?);
+            }
             let builder = match &tls {
                 Some(tls) => builder.tls_backend_preconfigured(tls.config()?),
                 // Plain HTTP must also work where the system has no authorities to load.
@@ -106,18 +118,32 @@ impl HttpClient {
         headers: HeaderMap,
         body: Vec<u8>,
     ) -> std::result::Result<Reply, Failure> {
-        let request = self.client.get().post(self.url.clone()).headers(headers).body(body);
+        self.send(Method::POST, self.url.clone(), headers, body).await
+    }
+
+    /// `url` gets the credentials, and has the scheme of the client's own.
+    pub async fn send(
+        &self,
+        method: Method,
+        url: Url,
+        headers: HeaderMap,
+        body: Vec<u8>,
+    ) -> std::result::Result<Reply, Failure> {
+        let origin = url.origin().ascii_serialization();
+        let request = self.client.get().request(method, url).headers(headers).body(body);
         let sent = request.send().await;
         if !sent.as_ref().is_ok_and(|reply| !reply.status().is_server_error()) {
             self.client.note_failure();
         }
         let mut response = sent.map_err(|error| Failure {
             is_timeout: error.is_timeout(),
-            detail: format!("{}: {}", self.origin(), request_failure(&error.without_url())),
+            is_connect: error.is_connect(),
+            detail: format!("{origin}: {}", request_failure(&error.without_url())),
         })?;
         let mut start = Vec::new();
+        let deadline = tokio::time::Instant::now() + BODY_PATIENCE;
         while start.len() < KEPT_BYTES
-            && let Ok(Some(bytes)) = response.chunk().await
+            && let Ok(Ok(Some(bytes))) = tokio::time::timeout_at(deadline, response.chunk()).await
         {
             start.extend(bytes.iter().take(KEPT_BYTES - start.len()));
         }
@@ -140,13 +166,25 @@ pub fn parse_url(text: &Spanned<Secret>, example: &str) -> Result<Url> {
 
 pub fn add_headers(settings: Option<&HeaderSettings>, headers: &mut HeaderMap) -> Result<()> {
     for (name, value) in settings.iter().flat_map(|pairs| &pairs.0) {
-        let known = HeaderName::try_from(&name.value)
-            .ok()
-            .filter(|name| !BODY_HEADERS.contains(&name.as_str()))
-            .ok_or_else(|| name.span.error("a header cannot have this name"))?;
+        let known = header_name(name)?;
         headers.insert(known, secret_header(value.expose()).map_err(|error| error.at(&name.span))?);
     }
     Ok(())
+}
+
+/// `None` for a name that is invalid, or that describes the body.
+pub fn parse_header_name(name: &[u8]) -> Option<HeaderName> {
+    HeaderName::from_bytes(name).ok().filter(|name| !BODY_HEADERS.contains(&name.as_str()))
+}
+
+pub fn header_name(name: &Spanned<String>) -> Result<HeaderName> {
+    parse_header_name(name.value.as_bytes())
+        .ok_or_else(|| name.span.error("a header cannot have this name"))
+}
+
+/// What follows `Basic`.
+pub fn basic(user: &str, password: &str) -> String {
+    BASE64.encode(format!("{user}:{password}"))
 }
 
 pub fn secret_header(text: &str) -> Result<HeaderValue> {

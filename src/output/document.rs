@@ -94,6 +94,7 @@ pub struct Documents<'w, 'a> {
     members: Vec<(&'a [u8], Written)>,
     group: Option<(Value<'a>, Vec<Written>)>,
     tag_overwrites: bool,
+    id_key: Option<&'w str>,
 }
 
 impl DocumentWriter {
@@ -109,11 +110,24 @@ impl DocumentWriter {
             members: Vec::new(),
             group: None,
             tag_overwrites: false,
+            id_key: None,
         }
     }
 }
 
-impl<'a> Documents<'_, 'a> {
+impl<'w, 'a> Documents<'w, 'a> {
+    /// The length of the buffer.
+    #[inline]
+    pub fn position(&self) -> usize {
+        self.out.len()
+    }
+
+    /// Adds the record's id under this key, unless the record has it.
+    #[must_use]
+    pub fn with_id(self, id_key: Option<&'w str>) -> Self {
+        Self { id_key, ..self }
+    }
+
     /// Adds text between documents.
     #[inline]
     pub fn put(&mut self, text: &[u8]) {
@@ -140,6 +154,11 @@ impl<'a> Documents<'_, 'a> {
             && self.added_key(&document, key, self.tag_overwrites)
         {
             json::write_string(self.out, record.tag().as_bytes());
+        }
+        if let Some(key) = self.id_key
+            && self.added_key(&document, key, false)
+        {
+            json::write_string(self.out, &record.entry.id.text());
         }
         if record.metadata().is_some() || record.group().is_some() {
             self.write_surroundings(&document, record);

@@ -6,6 +6,7 @@ mod document;
 pub mod file;
 pub mod forward;
 mod guarded;
+pub mod http;
 mod json_lines;
 mod lines;
 pub mod loki;

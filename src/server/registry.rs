@@ -84,6 +84,7 @@ impl Registry {
             .stage("volume", stage::volume::build)
             .output("file", output::file::build)
             .output("forward", output::forward::build)
+            .output("http", output::http::build)
             .output("loki", output::loki::build)
             .output("opensearch", output::opensearch::build)
             .output("stdout", output::stdout::build)

@@ -37,6 +37,8 @@ pub fn shown(key: &str, value: &Text, document: &Document) -> String {
         // A `logweir` filter's whole settings.
         || key == "step"
         || crate::config::added_outputs::is_secret(&key)
+        // A key may be part of its path.
+        || key == "endpoint"
         || has_user
         || has_query
         || document.origin(&value.span).is_some();

@@ -128,6 +128,8 @@ pub fn build(settings: Settings, _: &OutputContext<'_>) -> Result<Loki> {
             bearer_token: settings.bearer_token,
             headers: settings.headers,
             tls: settings.tls,
+            proxy: None,
+            connect_timeout: None,
             timeout: settings.timeout.unwrap_or(Period::seconds(60)).0,
         })?,
     })))

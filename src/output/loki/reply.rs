@@ -22,7 +22,7 @@ pub enum Judgement {
 pub fn judge(reply: Result<Reply, Failure>, request_bytes: usize, output: &Shared) -> Judgement {
     let Reply { status, retry_after, text } = match reply {
         Ok(reply) => reply,
-        Err(Failure { is_timeout, detail }) => {
+        Err(Failure { is_timeout, detail, .. }) => {
             let reason = if is_timeout { Cause::TIMEOUT } else { "connection" };
             return Judgement::Outage(Cause::new(reason, detail), None);
         }

@@ -14,11 +14,16 @@ use aws_config::{BehaviorVersion, Region};
 use aws_credential_types::Credentials;
 use aws_credential_types::provider::error::CredentialsError;
 use aws_credential_types::provider::{self, ProvideCredentials, SharedCredentialsProvider, future};
+use aws_sigv4::http_request::{
+    self as signing, PayloadChecksumKind, SignableBody, SignableRequest, SigningSettings,
+};
+use aws_sigv4::sign::v4;
 use opensearch::http::transport::TransportBuilder;
+use reqwest::header::HeaderMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::net::http_client::root_cause;
+use crate::net::http_client::{root_cause, secret_header};
 use crate::output::Cause;
 use crate::settings::{FilePath, Result, Secret, Spanned};
 
@@ -35,7 +40,7 @@ pub struct Settings {
     /// The region of the domain or collection.
     region: String,
     /// `es`, or `aoss` for serverless collections. Those get neither logweir's ids nor versions, so
-    /// a retry can index a record twice. Default: `es`.
+    /// a retry can index a record twice. For `http`, any service. Default: `es`.
     service: Option<String>,
     /// Without it the usual chain is tried: variables, `profile`, web identity, container,
     /// instance.
@@ -165,9 +170,40 @@ impl Signer {
 
     /// The client would say that signing failed, but not why.
     pub async fn check(&self) -> std::result::Result<(), Cause> {
-        self.credentials().await.map(drop).map_err(|error| {
-            Cause::new("credentials", format!("no AWS credentials: {}", root_cause(&error)))
-        })
+        self.credentials().await.map(drop).map_err(|error| lack(&error))
+    }
+
+    /// Adds the headers that sign a request of another client.
+    pub async fn sign(
+        &self,
+        method: &reqwest::Method,
+        url: &reqwest::Url,
+        headers: &mut HeaderMap,
+        body: &[u8],
+    ) -> std::result::Result<(), Cause> {
+        let identity = self.credentials().await.map_err(|error| lack(&error))?.into();
+        let Settings { region, service, .. } = &self.0.settings;
+        let mut settings = SigningSettings::default();
+        settings.payload_checksum_kind = PayloadChecksumKind::XAmzSha256;
+        let parameters = v4::SigningParams::builder()
+            .identity(&identity)
+            .region(region)
+            .name(service.as_deref().unwrap_or("es"))
+            .time(SystemTime::now())
+            .settings(settings)
+            .build()
+            .map_err(|error| lack(&error))?;
+        let texts =
+            headers.iter().filter_map(|(name, value)| Some((name.as_str(), value.to_str().ok()?)));
+        let signed =
+            SignableRequest::new(method.as_str(), url.as_str(), texts, SignableBody::Bytes(body))
+                .and_then(|request| signing::sign(request, &parameters.into()))
+                .map_err(|error| lack(&error))?;
+        for header in signed.into_parts().0.into_parts().0 {
+            let value = secret_header(header.value()).map_err(|error| lack(&error))?;
+            headers.insert(header.name(), value);
+        }
+        Ok(())
     }
 
     /// The server has refused a request. Its keys may have been revoked, and others put in their file.
@@ -201,6 +237,10 @@ impl Signer {
         let next = Instant::now() + longest.min(life_left(&credentials) / 2);
         Ok(current.insert((credentials, next)).0.clone())
     }
+}
+
+fn lack(error: &dyn std::error::Error) -> Cause {
+    Cause::new("credentials", format!("no AWS credentials: {}", root_cause(error)))
 }
 
 fn life_left(credentials: &Credentials) -> Duration {

@@ -6,7 +6,7 @@
 
 mod access;
 mod action;
-mod aws;
+pub(super) mod aws;
 mod bulk;
 mod cluster;
 mod names;

@@ -14,7 +14,7 @@ use crate::settings::Result;
 use crate::stage::{Emitter, Failure, Stage};
 
 /// How long a C function may go on after its script was told to stop.
-const GRACE: Duration = Duration::from_millis(500);
+pub const GRACE: Duration = Duration::from_millis(500);
 
 pub struct Filter {
     script: Arc<Script>,
@@ -79,7 +79,7 @@ impl Filter {
     }
 }
 
-fn load(script: &Arc<Script>) -> Result<Vm> {
+pub fn load(script: &Arc<Script>) -> Result<Vm> {
     let own = script.clone();
     if !script.can_stick {
         return Vm::load(own);

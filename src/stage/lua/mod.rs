@@ -12,6 +12,7 @@ mod excerpt;
 mod filter;
 mod modules;
 mod remarks;
+pub mod request;
 mod search;
 #[cfg(test)]
 mod tests;
@@ -41,7 +42,7 @@ use crate::settings::{
 };
 
 /// Runs [a Lua script](lua.md).
-#[derive(Deserialize, JsonSchema)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Settings {
     /// The file with the script.

@@ -2,6 +2,7 @@
 
 mod file;
 mod forward;
+mod http;
 mod loki;
 mod opensearch;
 
@@ -30,6 +31,7 @@ const PLUGINS: &[(&str, Lower)] = &[
     ("es", |section, context| opensearch::lower(section, context, false)),
     ("file", file::lower),
     ("forward", forward::lower),
+    ("http", http::lower),
     ("loki", loki::lower),
     ("stdout", stdout),
     ("null", null),
@@ -135,7 +137,7 @@ pub fn uses_tls(section: &mut Section<'_>) -> bool {
     true
 }
 
-/// The `tls` of `forward` and `loki`, if it is on.
+/// The `tls` of `forward`, `http` and `loki`, if it is on.
 fn connector_tls(section: &mut Section<'_>, context: &Context<'_>) -> Option<Map> {
     let passphrase = section.optional_secret("tls.key_passwd");
     let needs_13 = section.text("tls.min_version").is_some_and(|it| it.value.ends_with("1.3"));
@@ -149,7 +151,8 @@ fn connector_tls(section: &mut Section<'_>, context: &Context<'_>) -> Option<Map
     })
 }
 
-fn stdout(section: &mut Section<'_>, _: &mut Context<'_>) -> Option<Lowered> {
+/// The settings for `json_date_key` and `json_date_format`.
+fn json_date(section: &mut Section<'_>) -> Map {
     const DATES: [(&str, &str); 7] = [
         ("double", "unix_float"),
         ("epoch", "unix"),
@@ -159,22 +162,24 @@ fn stdout(section: &mut Section<'_>, _: &mut Context<'_>) -> Option<Lowered> {
         ("iso8601", "%Y-%m-%dT%H:%M:%S.%6NZ"),
         ("java_sql_timestamp", "%Y-%m-%d %H:%M:%S.%6N"),
     ];
-    let format = section
-        .choice("format", &["msgpack", "json", "json_stream", "json_lines"])
-        .unwrap_or("msgpack");
     let date = section.choice("json_date_format", &DATES.map(|(name, _)| name));
     let date = DATES.iter().find(|(name, _)| Some(*name) == date).unwrap_or(&DATES[0]).1;
     let key = section.text_or("json_date_key", "date");
+    match key.value.to_lowercase().as_str() {
+        "false" | "off" | "no" => section.map().with("time_format", "none"),
+        _ => section.map().with("time_key", key).with("time_format", date),
+    }
+}
+
+fn stdout(section: &mut Section<'_>, _: &mut Context<'_>) -> Option<Lowered> {
+    let format = section
+        .choice("format", &["msgpack", "json", "json_stream", "json_lines"])
+        .unwrap_or("msgpack");
+    let date = json_date(section);
     if format != "json_lines" {
         section.report.notice(&section.span, "records are printed as JSON lines");
     }
-    let settings = match format {
-        "msgpack" => section.map(),
-        _ if ["false", "off"].contains(&key.value.to_lowercase().as_str()) => {
-            section.map().with("time_format", "none").with("bare", true)
-        }
-        _ => section.map().with("time_key", key).with("time_format", date).with("bare", true),
-    };
+    let settings = if format == "msgpack" { section.map() } else { date.with("bare", true) };
     Some(Lowered {
         component: Some(settings.under("stdout")),
         destination: String::new(),

@@ -77,18 +77,8 @@ pub fn lower(
 /// Of several kinds, the one that Fluent Bit would use.
 fn credentials(section: &mut Section<'_>) -> Map {
     if section.is_on("aws_auth") {
-        let mut aws = section
-            .map()
-            .maybe("region", section.required("aws_region"))
-            .maybe("service", section.text("aws_service_name"))
-            .maybe("profile", section.text("aws_profile").filter(|name| name.value != "default"));
-        if let Some(role) = section.text("aws_role_arn") {
-            aws = aws
-                .with("role_arn", role)
-                .maybe("external_id", section.optional_secret("aws_external_id"))
-                .maybe("sts_endpoint", section.text("aws_sts_endpoint").map(with_scheme));
-        }
-        return aws.under("aws");
+        let service = section.text("aws_service_name");
+        return aws(section, service);
     }
     if let Some(user) = section.optional_secret("http_user") {
         let password = section.optional_secret("http_passwd");
@@ -101,6 +91,21 @@ fn credentials(section: &mut Section<'_>) -> Map {
         Some(pair) => section.map().with("basic_auth", pair),
         None => section.map().maybe("api_key", section.optional_secret("http_api_key")),
     }
+}
+
+pub fn aws(section: &mut Section<'_>, service: Option<Text>) -> Map {
+    let mut aws = section
+        .map()
+        .maybe("region", section.required("aws_region"))
+        .maybe("service", service)
+        .maybe("profile", section.text("aws_profile").filter(|name| name.value != "default"));
+    if let Some(role) = section.text("aws_role_arn") {
+        aws = aws
+            .with("role_arn", role)
+            .maybe("external_id", section.optional_secret("aws_external_id"))
+            .maybe("sts_endpoint", section.text("aws_sts_endpoint").map(with_scheme));
+    }
+    aws.under("aws")
 }
 
 fn with_scheme(endpoint: Text) -> Text {

@@ -139,7 +139,7 @@ fn added_fields(mut section: Section<'_>) -> Option<Map> {
     added.filled()
 }
 
-fn line_format(mut section: Section<'_>, purpose: Purpose) -> Map {
+pub fn line_format(mut section: Section<'_>, purpose: Purpose) -> Map {
     let usual = if purpose == Purpose::File { "out_file" } else { "stdout" };
     let kind = section.reserved("type").unwrap_or_else(|| section.text_or("@type", usual));
     let times = Times::read(&mut section);

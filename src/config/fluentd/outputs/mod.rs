@@ -5,6 +5,7 @@ mod buffer;
 mod file;
 pub mod format;
 mod forward;
+mod http;
 mod label_router;
 mod leftovers;
 mod loki;
@@ -49,6 +50,7 @@ const PLUGINS: &[(&str, Lower)] = &[
     ("label_router", Lower::Steps(label_router::lower)),
     ("file", Lower::Output("time", file::lower)),
     ("forward", Lower::Output("tag", forward::lower)),
+    ("http", Lower::Output("", http::lower)),
     ("loki", Lower::Output("", loki::lower)),
     ("null", Lower::Steps(routing::null)),
     ("opensearch", Lower::Output("tag", opensearch::PLAIN)),
