@@ -139,6 +139,21 @@ fn an_added_output_runs_from_the_other_tools_files() {
 }
 
 #[test]
+fn a_queue_stays_with_its_parameters_when_sections_are_swapped() {
+    let converted = |arguments: [&str; 2]| {
+        let outputs = arguments
+            .map(|it| json!({ "name": "pipe", "match": "*", "program": "sh", "arguments": [it] }));
+        let file = json!({ "pipeline": { "inputs": [{ "name": "forward" }], "outputs": outputs } });
+        let text = format!("pipeline: {}", file["pipeline"]);
+        let yaml = tool("pipe_output", &[("c.yaml", &text)], &["convert", "c.yaml"]);
+        serde_saphyr::from_str::<Value>(&yaml.expect_success()).unwrap()["outputs"].take()
+    };
+    let outputs = converted(["a,b", "c"]);
+    assert!(outputs.to_string().contains(r#"["a,b"]"#), "{outputs}");
+    assert_eq!(outputs, converted(["c", "a,b"]));
+}
+
+#[test]
 fn check_and_schema_know_an_added_kind() {
     let config = "inputs: { in: { forward: {} } }\nroutes: { main: [{ to: out }] }
 outputs: { out: { pipe: { program: cat } } }";

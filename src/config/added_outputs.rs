@@ -23,7 +23,6 @@ pub struct AddedOutput {
 struct Parameter {
     key: String,
     form: Form,
-    is_required: bool,
     has_secrets: bool,
 }
 
@@ -59,12 +58,10 @@ pub fn is_secret(key: &str) -> bool {
 impl AddedOutput {
     /// `schema` has its subschemas inline.
     pub fn new(kind: &'static str, schema: &Value) -> Self {
-        let required = schema["required"].as_array().map_or(&[][..], Vec::as_slice);
         let properties = schema["properties"].as_object().into_iter().flatten();
         let parameters = properties.map(|(key, schema)| Parameter {
             key: key.clone(),
             form: Form::of(schema),
-            is_required: required.iter().any(|name| name == key),
             has_secrets: has_secrets(schema),
         });
         Self { kind, parameters: parameters.collect() }
@@ -102,13 +99,10 @@ pub fn lower<'d, D: Dialect>(
     section: &mut Section<'d, D>,
     read_own_way: impl Fn(&mut Section<'d, D>, &str, Form) -> Option<Node>,
 ) -> (Map, String) {
-    let (mut settings, mut destination) = (section.map(), Vec::new());
+    let (mut settings, mut destination) = (section.map(), Vec::<String>::new());
     let outputs = added().filter(|output| output.kind == kind);
     for parameter in outputs.flat_map(|output| &output.parameters) {
         let (key, span) = (parameter.key.as_str(), section.span.clone());
-        if parameter.is_required && !parameter.has_secrets {
-            destination.extend(section.peek(key).map(|text| text.value));
-        }
         let value = match parameter.form {
             Form::Secret => section.optional_secret(key),
             Form::Switch => section.flag(key).map(|is_on| is_on.into_node(&span)),
@@ -116,6 +110,9 @@ pub fn lower<'d, D: Dialect>(
             form => read_own_way(section, key, form)
                 .or_else(|| Some(section.text(key)?.into_node(&span))),
         };
+        if matches!(parameter.form, Form::Text | Form::List) && !parameter.has_secrets {
+            destination.extend(value.iter().flat_map(Node::parse::<Vec<String>>).flatten());
+        }
         settings = settings.maybe(key, value);
     }
     (settings.under(kind), destination.join(" "))
@@ -124,10 +121,12 @@ pub fn lower<'d, D: Dialect>(
 /// JSON, or items with commas between them, which for a map are `key:value`.
 fn structure<D: Dialect>(section: &mut Section<'_, D>, parameter: &Parameter) -> Option<Node> {
     let (key, span) = (parameter.key.as_str(), section.span.clone());
+    // Not so the only item of a YAML list.
+    let is_line = section.peek(key).is_some();
     let written: Vec<_> = section.nodes(&[key]).into_iter().map(|(_, node)| node).collect();
     let node = match &written[..] {
         [] => return None,
-        [line] if line.text().is_some() => {
+        [line] if is_line => {
             if parameter.has_secrets && section.report.purpose == Purpose::Print {
                 // The variables stay as they are written, for `secret_from`.
                 from_line(section, line.parse().ok()?, parameter.form)?
