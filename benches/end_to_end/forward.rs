@@ -20,23 +20,34 @@ pub fn forward_frame(tag: &str, records: &[Record]) -> Vec<u8> {
         array(out, 2);
         time(out, record);
         value(out, &json!({}));
+        body(out, record);
     })
 }
 
 /// The same with a bare time in each entry.
 pub fn plain_frame(tag: &str, records: &[Record]) -> Vec<u8> {
-    frame(tag, records, time)
+    frame(tag, records, |out, record| {
+        time(out, record);
+        body(out, record);
+    })
 }
 
-fn frame(tag: &str, records: &[Record], head: impl Fn(&mut ByteBuf, &Record)) -> Vec<u8> {
+/// A plain frame, with other `fields` than the records' own.
+pub fn frame_of(tag: &str, records: &[Record], fields: fn(&Record) -> Value) -> Vec<u8> {
+    frame(tag, records, |out, record| {
+        time(out, record);
+        value(out, &fields(record));
+    })
+}
+
+fn frame(tag: &str, records: &[Record], entry: impl Fn(&mut ByteBuf, &Record)) -> Vec<u8> {
     let mut out = ByteBuf::new();
     array(&mut out, 3);
     string(&mut out, tag);
     array(&mut out, records.len());
     for record in records {
         array(&mut out, 2);
-        head(&mut out, record);
-        body(&mut out, record);
+        entry(&mut out, record);
     }
     let id = Rng::with_seed(records[0].seed).u128(..).to_be_bytes();
     let id = BASE64_STANDARD.encode(id);
@@ -116,6 +127,9 @@ fn value(out: &mut ByteBuf, item: &Value) {
     match item {
         Value::String(text) => string(out, text),
         Value::Object(fields) => map(out, fields.iter().map(|(key, field)| (&**key, field))),
+        Value::Null => {
+            let Ok(()) = encode::write_nil(out);
+        }
         other => {
             let number = other.as_u64().expect("records hold text, maps and counts");
             let Ok(_) = encode::write_uint(out, number);

@@ -1,5 +1,6 @@
 //! The outputs `stdout`, `file`, `forward`, `http` and `loki`.
 
+mod arrow;
 mod dialects;
 mod file;
 mod forward;

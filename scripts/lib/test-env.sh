@@ -10,6 +10,7 @@ source scripts/lib/kubernetes.sh
 python_clients=(
   fluent-logger==0.11.1
   jsonschema==4.26.0
+  pyarrow==27.0.0
   ruamel.yaml==0.19.1
   opentelemetry-sdk==1.46.2
   opentelemetry-exporter-otlp-proto-http==1.46.2

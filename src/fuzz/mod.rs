@@ -2,6 +2,7 @@
 //!
 //! `make fuzz` runs these checks under libFuzzer, and `make test` on seeded edits of their seeds.
 
+mod arrow;
 mod certificate;
 mod chunk;
 mod config;
@@ -50,6 +51,8 @@ pub static CHECKS: &[Check] = &[
     lua::ANALYSIS,
     config::YAML,
     config::FLUENTD,
+    arrow::VALUES,
+    arrow::FOOTER,
     chunk::PAYLOAD,
     fluentd_chunk::FILES,
 ];

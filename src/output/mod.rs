@@ -1,8 +1,10 @@
 //! The contract of an output, the one loop that drives them all, and the built-in ones.
 
+pub mod arrow;
 mod compression;
 mod delivery;
 mod document;
+mod entries;
 pub mod file;
 pub mod forward;
 mod guarded;
@@ -134,6 +136,9 @@ pub enum Answer {
     Delivered,
     /// One verdict for each record, in the order of writing.
     Each(Vec<Verdict>),
+    /// All are delivered but these, each with its position in the order of writing. Positions rise.
+    /// For commits that are too large to have a verdict for each record.
+    AllBut(Vec<(usize, Verdict)>),
     /// Nothing is known to have arrived. All records are sent again, for as long as it takes.
     Failed(Cause),
     /// Nothing arrived, and one record may be the cause. They are sent again in halves, and one
@@ -293,11 +298,11 @@ pub enum WhenFull {
 #[serde(deny_unknown_fields)]
 struct BatchSettings {
     /// Bytes before compression, give or take a record. Default: `2MiB`; `1MiB` for `stdout` and
-    /// `loki`, `8MiB` for `file`; less in [a small container](operations.md#in-a-container).
+    /// `loki`, `8MiB` for `file`, `256MiB` for `arrow_file`; less in [a small container](operations.md#in-a-container).
     max_size: Option<Size>,
-    /// The most records. Default: 10,000; 50,000 for `file`.
+    /// The most records. Default: 10,000; 50,000 for `file`; no limit for `arrow_file`.
     max_records: Option<NonZeroUsize>,
-    /// How long a request waits to fill. Default: `1s`; `10ms` for `stdout`.
+    /// How long a request waits to fill. Default: `1s`; `10ms` for `stdout`, `60s` for `arrow_file`.
     max_wait: Option<Period>,
 }
 

@@ -82,6 +82,7 @@ impl Registry {
             .stage("sample", stage::sample::build)
             .stage("transform", stage::transform::build)
             .stage("volume", stage::volume::build)
+            .output("arrow_file", output::arrow::build)
             .output("file", output::file::build)
             .output("forward", output::forward::build)
             .output("http", output::http::build)

@@ -1,6 +1,7 @@
 //! Scenarios put logweir, with its default settings, under one stress each, and print its memory
 //! and delays. They fail if a record is lost or repeated, and leave judging the figures to the reader.
 
+mod arrow;
 mod backlog;
 mod connections;
 mod indexing;
@@ -26,6 +27,7 @@ const SETTLING_TIME: Duration = Duration::from_secs(5);
 type Scenario = fn(binary: &Path, &Sizes) -> Result<()>;
 
 pub static SCENARIOS: &[(&str, Scenario)] = &[
+    ("arrow", arrow::run),
     ("backlog", backlog::run),
     ("connections", connections::run),
     ("tags", tags::run),
@@ -37,6 +39,9 @@ pub static SCENARIOS: &[(&str, Scenario)] = &[
 
 #[derive(clap::Args)]
 pub struct Sizes {
+    /// arrow: the rows that are sent; they are held in memory, at about 250 bytes each
+    #[arg(long, default_value_t = 3_000_000, value_parser = value_parser!(u32).range(1..))]
+    rows: u32,
     /// backlog: its size on disk; twice as much must be free
     #[arg(long, default_value = "10GB")]
     backlog_size: ByteSize,

@@ -284,7 +284,14 @@ impl TimeKeys {
         let (partial, like_fluent_bit) = (self.strict == Some(false), quirks == Quirks::FluentBit);
         let like_fluentd = quirks == Quirks::Fluentd;
         let (zone, few_zone_names) = (self.zone, like_fluentd);
-        let rules = TimeRules { zone, partial, like_fluent_bit, like_fluentd, few_zone_names };
+        let rules = TimeRules {
+            zone,
+            partial,
+            like_fluent_bit,
+            like_fluentd,
+            few_zone_names,
+            only_real_days: false,
+        };
         let parser = |format: &str, span: &Span| {
             TimeReader::new(format, &rules).map_err(|cause| span.error(cause))
         };

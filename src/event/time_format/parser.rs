@@ -24,6 +24,8 @@ pub struct TimeRules {
     pub like_fluentd: bool,
     /// As in Ruby's `Time`, the name of a zone counts only if it is UTC or one of the USA's.
     pub few_zone_names: bool,
+    /// February 30 is no time, where Ruby and C make it a day of March.
+    pub only_real_days: bool,
 }
 
 impl TimeRules {
@@ -118,7 +120,9 @@ impl TimeParser {
             (None, Some(day)) => (1, day),
             (month, _) => (month.unwrap_or(1), reading.day.unwrap_or(1)),
         };
-        self.on(Date::new(year, month as i8, 1).ok()?, day, reading)
+        let first = Date::new(year, month as i8, 1).ok()?;
+        let runs_over = reading.month.is_some() && day > first.days_in_month().into();
+        self.on(first, day, reading).filter(|_| !(runs_over && self.rules.only_real_days))
     }
 
     /// As in Ruby and C, a day past the month's end and a leap second roll over.

@@ -23,7 +23,13 @@ impl Outcome {
             Answer::Each(verdicts) if verdicts.len() == records => {
                 Self::Judged(by_verdict(written, &verdicts))
             }
-            Answer::Each(_) => Self::Failed(Cause::new(
+            Answer::AllBut(others)
+                if others.is_sorted_by(|a, b| a.0 < b.0)
+                    && others.last().is_none_or(|(last, _)| *last < records) =>
+            {
+                Self::Judged(around(written, others))
+            }
+            Answer::Each(_) | Answer::AllBut(_) => Self::Failed(Cause::new(
                 "unknown_reply",
                 "the answer does not have one verdict for each record",
             )),
@@ -65,6 +71,31 @@ fn by_verdict(written: &[Run], verdicts: &[Verdict]) -> Vec<(Run, Verdict)> {
             judged.push((run.part(start..start + alike.len()), alike[0].clone()));
             start += alike.len();
         }
+    }
+    judged
+}
+
+/// Cuts the written runs around the records that were not delivered.
+fn around(written: &[Run], others: Vec<(usize, Verdict)>) -> Vec<(Run, Verdict)> {
+    let (mut judged, mut others, mut passed) = (Vec::new(), others.into_iter().peekable(), 0);
+    for run in written {
+        let (mut start, end) = (run.records.start, passed + run.records.len());
+        while let Some((position, verdict)) = others.next_if(|(position, _)| *position < end) {
+            let at = run.records.start + position - passed;
+            let mut stop = at + 1;
+            while others
+                .next_if(|next| next.0 == position + stop - at && next.0 < end && next.1 == verdict)
+                .is_some()
+            {
+                stop += 1;
+            }
+            judged.extend((start < at).then(|| (run.part(start..at), Verdict::Delivered)));
+            judged.push((run.part(at..stop), verdict));
+            start = stop;
+        }
+        let rest = start..run.records.end;
+        judged.extend((!rest.is_empty()).then(|| (run.part(rest), Verdict::Delivered)));
+        passed = end;
     }
     judged
 }

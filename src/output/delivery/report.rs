@@ -90,6 +90,8 @@ fn advice(reason: &str) -> &'static str {
         "unknown_reply" => "check that the address leads to the destination, and any proxy between",
         "no_template" | "no_data_stream" => "mend what the warning about its setup names",
         crate::output::guarded::BUG => "mend the output's code, and restart",
+        "other_file" => "move that file away, or change the output's `path` or `schema_defs`",
+        "locked" => "find the program that has locked the file, for example with `lslocks`",
         "buffer" => "check the data directory's disk",
         "write" | "open" => "check the permissions and the free space where the output writes",
         _ => "see the destination's own log",

@@ -10,7 +10,7 @@ use super::outcome::Outcome;
 use super::refusals::{self, Fate, History, RETRIES_BEFORE_PARKING, Strikes};
 use super::{Delivery, FAILED, Lane, PARKED, Queues, RETRIED};
 use crate::buffer::{FrameBuilder, Haste, Level, Parcel, Queue, Want};
-use crate::event::Time;
+use crate::event::{Batch, Time};
 use crate::metrics;
 use crate::net::Backoff;
 use crate::output::{Cause, Sink, Verdict};
@@ -20,6 +20,10 @@ const MOST_LONE_REFUSALS: u64 = 16;
 
 /// Bounds the traffic of a large parked queue that is going round, and of lone refusals.
 const BREATHER: Duration = Duration::from_millis(100);
+
+/// A rejected record keeps its whole frame in memory until it is rerouted, and a commit may have
+/// thousands of frames.
+const MOST_HELD_FRAMES: usize = 32;
 
 pub struct Worker {
     delivery: Arc<Delivery>,
@@ -289,7 +293,7 @@ impl Worker {
         let Queues { parked, dead_letters, .. } = &delivery.queues;
         let (mut to_park, mut to_bury, mut again) =
             (FrameBuilder::default(), FrameBuilder::default(), Vec::new());
-        let (mut moved, mut rejected) = (0, Vec::new());
+        let (mut moved, mut rejected, mut held) = (0, Vec::<(Batch, _, _)>::new(), 0);
         for (run, verdict) in refused {
             let read = self.insist(|_| {
                 Ok(outbox
@@ -316,24 +320,21 @@ impl Worker {
                     to_park.push(&batch, &strikes.to_note());
                 }
                 Some(Fate::DeadLetter(cause)) if may_reroute => {
+                    let is_held =
+                        |(last, ..): &(Batch, _, _)| Arc::ptr_eq(&last.store, &batch.store);
+                    held += usize::from(!rejected.last().is_some_and(is_held));
                     rejected.push((batch.clone(), cause, strikes))
                 }
                 Some(Fate::DeadLetter(cause)) => delivery.bury(&batch, &cause, &mut to_bury),
             }
             moved += batch.len() as u64;
-        }
-        let batches: Vec<_> = rejected.iter().map(|(batch, ..)| batch.clone()).collect();
-        let route = delivery.fallbacks.on_error.as_ref().filter(|_| !batches.is_empty());
-        if route.is_some_and(|route| !delivery.reroute(route, &batches, "rejected")) {
-            for (batch, cause, strikes) in rejected {
-                if dead_letters.account().level() == Level::Open {
-                    delivery.bury(&batch, &cause, &mut to_bury);
-                } else {
-                    progress.parked = true;
-                    to_park.push(&batch, &strikes.to_note());
-                }
+            if held >= MOST_HELD_FRAMES {
+                held = 0;
+                let some = std::mem::take(&mut rejected);
+                progress.parked |= self.detour(some, &mut to_bury, &mut to_park);
             }
         }
+        progress.parked |= self.detour(rejected, &mut to_bury, &mut to_park);
         let moves = [(parked, to_park.finish()), (dead_letters, to_bury.finish())];
         let tickets: Vec<_> = moves
             .into_iter()
@@ -344,5 +345,28 @@ impl Worker {
         tickets.iter().for_each(crate::buffer::Ticket::wait);
         progress.retries = if again.is_empty() { 0 } else { progress.retries + 1 };
         again
+    }
+
+    /// Sends rejected records to `on_error`. Tells whether any had to be parked instead.
+    fn detour(
+        &self,
+        rejected: Vec<(Batch, Cause, Strikes)>,
+        to_bury: &mut FrameBuilder,
+        to_park: &mut FrameBuilder,
+    ) -> bool {
+        let (delivery, mut parks) = (&self.delivery, false);
+        let batches: Vec<_> = rejected.iter().map(|(batch, ..)| batch.clone()).collect();
+        let route = delivery.fallbacks.on_error.as_ref().filter(|_| !batches.is_empty());
+        if route.is_some_and(|route| !delivery.reroute(route, &batches, "rejected")) {
+            for (batch, cause, strikes) in rejected {
+                if delivery.queues.dead_letters.account().level() == Level::Open {
+                    delivery.bury(&batch, &cause, to_bury);
+                } else {
+                    parks = true;
+                    to_park.push(&batch, &strikes.to_note());
+                }
+            }
+        }
+        parks
     }
 }

@@ -27,7 +27,14 @@ impl Default for Permissions {
 }
 
 impl Permissions {
-    fn make_folder_of(self, path: &Path) -> io::Result<()> {
+    /// Options that make a file if there is none.
+    pub(crate) fn creating(self) -> OpenOptions {
+        let mut options = OpenOptions::new();
+        options.create(true).mode(self.files.0);
+        options
+    }
+
+    pub(crate) fn make_folder_of(self, path: &Path) -> io::Result<()> {
         let folder = path.parent().unwrap_or(path);
         DirBuilder::new().recursive(true).mode(self.folders.0).create(folder)
     }
@@ -43,8 +50,7 @@ pub struct Appender {
 impl Appender {
     /// Gives `None` if the file is locked, unless it `may_wait`.
     pub fn open(path: &Path, permissions: Permissions, may_wait: bool) -> io::Result<Option<Self>> {
-        let open =
-            || OpenOptions::new().append(true).create(true).mode(permissions.files.0).open(path);
+        let open = || permissions.creating().append(true).open(path);
         let file = match open() {
             Err(error) if error.kind() == ErrorKind::NotFound => {
                 permissions.make_folder_of(path).and_then(|()| open())?
@@ -87,7 +93,7 @@ impl Appender {
 }
 
 /// Any of them may be new. One that cannot be read or synced at all was not made here.
-fn sync_folders_of(path: &Path) -> io::Result<()> {
+pub fn sync_folders_of(path: &Path) -> io::Result<()> {
     use ErrorKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem};
     for folder in path.ancestors().skip(1).filter(|folder| !folder.as_os_str().is_empty()) {
         match File::open(folder).and_then(|folder| folder.sync_all()) {

@@ -7,8 +7,6 @@
 //! - The queue offers all those records again, and the ones that count are passed over.
 //! - The journal is emptied only when its records have left the queue for good. A plan of which
 //!   nothing came is taken back at once, so retries do not add up.
-//!
-//! An entry is a length, a checksum and MessagePack. Reading stops at the first that is not sound.
 
 use std::ffi::OsStr;
 use std::fs::OpenOptions;
@@ -20,13 +18,9 @@ use std::time::SystemTime;
 
 use foldhash::HashSet;
 
-use crate::buffer::fs::{Access, Disk, File, FileSystem};
 use crate::event::RecordId;
-use crate::event::msgpack::{self, Token, Value, write};
-
-/// Records that were written come first in the queue. Ids that are left after this many leases are
-/// of records that had left it.
-const LEASES_TO_WAIT: u32 = 100;
+use crate::event::msgpack::{Token, Value, write};
+use crate::output::entries::{Entries, LEASES_TO_WAIT, next_entry};
 
 /// What is about to be added to one file.
 pub struct Planned<'p> {
@@ -37,8 +31,7 @@ pub struct Planned<'p> {
 }
 
 pub struct Journal {
-    file: Box<dyn File>,
-    end: u64,
+    entries: Entries,
     /// Where the last plan starts.
     planned_at: u64,
     /// Records that an earlier run wrote.
@@ -49,17 +42,13 @@ pub struct Journal {
 impl Journal {
     /// A file that has changed since `started` has another writer, and is not cut.
     pub fn open(folder: &Path, started: SystemTime) -> io::Result<Self> {
-        let file = Disk.open(&folder.join("appends"), Access::Write)?;
-        Disk.sync_dir(folder)?;
-        let mut content = vec![0; file.size()? as usize];
-        file.read_at(&mut content, 0)?;
-        let mut journal =
-            Self { file, end: 0, planned_at: 0, written: HashSet::default(), leases: 0 };
-        let mut rest = &content[..];
+        let (entries, content) = Entries::open(folder, "appends")?;
+        let mut journal = Self { entries, planned_at: 0, written: HashSet::default(), leases: 0 };
+        let (mut rest, mut end) = (&content[..], 0);
         while let Some(plan) = next_entry(&mut rest) {
             let recorded = next_entry(&mut rest);
-            journal.planned_at = journal.end;
-            journal.end = (content.len() - rest.len()) as u64;
+            journal.planned_at = end;
+            end = (content.len() - rest.len()) as u64;
             let appends: Vec<_> = plan.items().map(Append::read).collect();
             let outcome: Vec<_> = match recorded {
                 Some(outcome) => {
@@ -72,11 +61,12 @@ impl Journal {
                 journal.written.extend(ids.map(|id| RecordId(u128::from_le_bytes(*id))));
             }
             if recorded.is_none() {
+                journal.entries.cut(end)?;
                 journal.conclude(&outcome);
-                break;
+                return Ok(journal);
             }
         }
-        journal.file.truncate(journal.end)?;
+        journal.entries.cut(end)?;
         Ok(journal)
     }
 
@@ -104,8 +94,8 @@ impl Journal {
                 &ids.iter().flat_map(|id| id.0.to_le_bytes()).collect::<Vec<_>>(),
             );
         }
-        self.planned_at = self.end;
-        self.add(&plan, true)
+        self.planned_at = self.entries.end();
+        self.entries.add(&plan, true)
     }
 
     /// Says which appends of the last plan were made.
@@ -115,7 +105,7 @@ impl Journal {
             write::array(&mut entry, outcome.len());
             outcome.iter().for_each(|&is_made| write::bool(&mut entry, is_made));
             // Files can prove a success, but other lines may take the place of an append that failed.
-            self.add(&entry, outcome.contains(&false))
+            self.entries.add(&entry, outcome.contains(&false))
         } else {
             self.take_back()
         };
@@ -135,37 +125,15 @@ impl Journal {
     }
 
     fn take_back(&mut self) -> io::Result<()> {
-        self.file.truncate(self.planned_at)?;
-        self.end = self.planned_at;
-        self.file.sync()
+        self.entries.cut(self.planned_at)?;
+        self.entries.sync()
     }
 
     fn clear(&mut self) {
-        if self.end > 0 && self.file.truncate(0).is_ok() {
-            self.end = 0;
+        if self.entries.end() > 0 {
+            let _ = self.entries.cut(0);
         }
     }
-
-    fn add(&mut self, content: &[u8], syncs: bool) -> io::Result<()> {
-        let head = [content.len() as u32, crc32c::crc32c(content)].map(u32::to_le_bytes);
-        let entry = [head.as_flattened(), content].concat();
-        let written = self.file.write_at(&entry, self.end);
-        match written.and_then(|()| if syncs { self.file.sync() } else { Ok(()) }) {
-            Ok(()) => self.end += entry.len() as u64,
-            Err(error) => return self.file.truncate(self.end).and(Err(error)),
-        }
-        Ok(())
-    }
-}
-
-fn next_entry<'j>(journal: &mut &'j [u8]) -> Option<Value<'j>> {
-    let (length, rest) = journal.split_first_chunk()?;
-    let (checksum, rest) = rest.split_first_chunk()?;
-    let (content, rest) = rest.split_at_checked(u32::from_le_bytes(*length) as usize)?;
-    let is_sound = crc32c::crc32c(content) == u32::from_le_bytes(*checksum);
-    let entry = msgpack::check(content).ok().filter(|_| is_sound)?;
-    *journal = rest;
-    Some(entry)
 }
 
 /// A [`Planned`] append as it was read back.

@@ -17,7 +17,7 @@ use std::time::SystemTime;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use self::append::Permissions;
+pub(super) use self::append::{Permissions, sync_folders_of};
 use self::parts::PartSettings;
 use self::path::PathTemplate;
 use self::sink::Files;

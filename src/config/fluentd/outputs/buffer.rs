@@ -66,6 +66,8 @@ pub struct Buffering {
     pub flush_interval: Option<Spanned<Duration>>,
     /// What the destination rejects is not for `<label @ERROR>`.
     pub keeps_rejects: bool,
+    /// The size of a chunk shows in what is written, so its limits hold however large they are.
+    pub chunk_is_batch: bool,
     pub threads: Option<Spanned<u64>>,
     is_file: bool,
     pub chunk_bytes: Option<Spanned<u64>>,
@@ -131,6 +133,7 @@ impl Buffering {
             zone,
             uses_utc,
             keeps_rejects: false,
+            chunk_is_batch: false,
             time_slice_format,
             path: section.text("path").filter(|_| is_file),
             flush_interval,
@@ -153,6 +156,7 @@ impl Buffering {
         Self {
             path: None,
             is_file: false,
+            chunk_is_batch: false,
             flush_interval: None,
             threads: None,
             total_bytes: None,
@@ -175,7 +179,7 @@ impl Buffering {
         // Larger chunks only suit Fluentd's own costs.
         let Pacing { max_bytes, max_records, .. } = Pacing::default();
         let below = |limit: &Option<Spanned<u64>>, usual: usize| {
-            limit.clone().filter(|it| it.value < usual as u64)
+            limit.clone().filter(|it| self.chunk_is_batch || it.value < usual as u64)
         };
         let batch = Map::at(&self.span)
             .maybe("max_wait", self.flush_interval.clone())

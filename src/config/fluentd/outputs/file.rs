@@ -107,11 +107,7 @@ fn files(section: &mut Section<'_>, path: Text, buffering: &Buffering, context: 
         .with("max_idle", slice.saturating_add(USUAL_TIMEKEY_WAIT))
         .filled()
         .filter(|_| path.value.contains("${part}"));
-    let [files, folders] = context.permissions.clone();
-    let mode =
-        |stated: Option<Text>, usual: &str| stated.unwrap_or(path.clone().map(|_| usual.into()));
-    let permissions =
-        section.map().with("files", mode(files, "644")).with("folders", mode(folders, "755"));
+    let permissions = permissions(section, &path, context);
     let times = if buffering.timekey.is_some() { buffering.time_settings() } else { section.map() };
     section
         .map()
@@ -120,4 +116,11 @@ fn files(section: &mut Section<'_>, path: Text, buffering: &Buffering, context: 
         .maybe("parts", parts)
         .maybe("compression", compression)
         .with("permissions", permissions)
+}
+
+pub fn permissions(section: &Section<'_>, path: &Text, context: &Context) -> Map {
+    let [files, folders] = context.permissions.clone();
+    let mode =
+        |stated: Option<Text>, usual: &str| stated.unwrap_or(path.clone().map(|_| usual.into()));
+    section.map().with("files", mode(files, "644")).with("folders", mode(folders, "755"))
 }

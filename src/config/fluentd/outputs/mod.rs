@@ -1,6 +1,7 @@
 //! The `<match>` sections, and the `<store>` and `<secondary>` sections within them.
 
 mod added;
+mod arrow_file;
 mod buffer;
 mod file;
 pub mod format;
@@ -45,6 +46,7 @@ enum Lower {
 }
 
 const PLUGINS: &[(&str, Lower)] = &[
+    ("arrow_file", Lower::Output("tag", arrow_file::lower)),
     ("copy", Lower::Copy),
     ("detect_exceptions", Lower::Steps(filters::detect_exceptions::lower_output)),
     ("label_router", Lower::Steps(label_router::lower)),

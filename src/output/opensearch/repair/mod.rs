@@ -113,7 +113,7 @@ impl Repair {
                     .filter(|(_, verdict)| **verdict == Verdict::Delivered);
                 delivered.for_each(|(item, _)| self.count(item));
             }
-            Answer::Failed(_) | Answer::Split(_) => {}
+            Answer::AllBut(_) | Answer::Failed(_) | Answer::Split(_) => {}
         }
         commit
     }
@@ -157,6 +157,10 @@ impl Repair {
                     verdicts[position] = match &answer {
                         Answer::Delivered => Verdict::Delivered,
                         Answer::Each(verdicts) => verdicts[nth].clone(),
+                        Answer::AllBut(others) => others
+                            .iter()
+                            .find(|(at, _)| *at == nth)
+                            .map_or(Verdict::Delivered, |(_, verdict)| verdict.clone()),
                         Answer::Split(verdict) => verdict.clone(),
                         Answer::Failed(cause) => Verdict::Retry(cause.clone()),
                     };
