@@ -106,9 +106,11 @@ fn fluentds_section_sets_the_batch_and_signals_flush_it() {
     let Some(python) = service("TEST_PYTHON") else { return };
     let text = "<source>\n@type forward\n@id forward\nbind 127.0.0.1\nport 0\n</source>
         <source>\n@type prometheus\nbind 127.0.0.1\nport 0\n</source>
-        <match **>\n@type arrow_file\npath a\nschema_defs \"n=Uint32\"\nfilesize_threshold 16
+        <match **>\n@type arrow_file\npath HERE/a\nschema_defs \"n=Uint32\"\nfilesize_threshold 16
         <buffer>\nflush_interval 1h\nchunk_limit_records 12000\n</buffer>\n</match>";
-    let mut server = Server::on_text(folder_with(&[]), text);
+    let folder = folder_with(&[]);
+    let text = text.replace("HERE", folder.path().to_str().unwrap());
+    let mut server = Server::on_text(folder, &text);
     server.send("app", &numbered(0..12_000));
     server.await_metric(DELIVERED, 12_000);
     server.send("app", &numbered(12_000..12_001));
@@ -121,4 +123,25 @@ fn fluentds_section_sets_the_batch_and_signals_flush_it() {
     let found = pyarrow(&python, "read", &server.path("a"));
     assert_eq!((&found["batches"], &found["types"]), (&json!(3), &json!(["uint32"])));
     assert_each_once(found["rows"].as_array().unwrap(), 0..12_002);
+}
+
+#[test]
+fn the_example_turns_an_access_log_into_rows() {
+    let Some(python) = service("TEST_PYTHON") else { return };
+    let line =
+        "192.0.2.1 - - [29/Feb/2024:09:00:00 +0900] \"GET /a HTTP/1.1\" 304 - \"-\" \"curl\"\n";
+    let example = std::fs::read_to_string(repository().join("config/apache-arrow.conf")).unwrap();
+    let folder = folder_with(&[("access.log", line)]);
+    let text =
+        example.replace("/apache2/", "/").replace("/var/log", folder.path().to_str().unwrap())
+            + "<source>\n@type prometheus\nbind 127.0.0.1\nport 0\n</source>";
+    let mut server = Server::on_text(folder, &text);
+    server.await_metric("logweir_output_received_records_total", 1);
+    server.stop();
+    let file = server.path("arrow").read_dir().unwrap().next().unwrap().unwrap().path();
+    let row = json!({
+        "ts": "2024-02-29 00:00:00", "host": "192.0.2.1", "method": "GET", "path": "/a",
+        "code": 304, "size": null, "referer": null, "agent": "curl",
+    });
+    assert_eq!(rows(&python, &file), [row]);
 }
