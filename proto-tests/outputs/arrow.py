@@ -33,7 +33,9 @@ def read(path: str) -> None:
 
 def write(path: str) -> None:
     table = pa.table({"n": [0]})
-    with pa.ipc.new_file(path, table.schema) as writer:
+    # The version that PG-Strom's own writer has.
+    options = pa.ipc.IpcWriteOptions(metadata_version=pa.ipc.MetadataVersion.V4)
+    with pa.ipc.new_file(path, table.schema, options=options) as writer:
         writer.write_table(table)
 
 

@@ -124,15 +124,15 @@ impl Encoded {
             ..Default::default()
         };
         let batch = ipc::RecordBatch::create(&mut builder, &batch).as_union_value();
-        let mark = [("logweir.append", format!("{:016x}", fastrand::u64(..)))].into();
         let content = ipc::MessageArgs {
             version,
             header_type: MessageHeader::RecordBatch,
             header: Some(batch),
             bodyLength: end as i64,
-            custom_metadata: Some(ipc::convert::metadata_to_fb(&mut builder, &mark)),
             ..Default::default()
         };
-        Self { header: message(builder, content, 0), buffers, body_length: end }
+        // It goes into the padding, since Arrow C++ refuses a V4 batch that has metadata.
+        let mark = fastrand::u64(..).to_le_bytes();
+        Self { header: message(builder, content, 0, &mark), buffers, body_length: end }
     }
 }

@@ -40,15 +40,16 @@ pub fn read_at(file: &File, start: u64, length: u64) -> io::Result<Vec<u8>> {
     file.read_exact_at(&mut bytes, start).map(|()| bytes)
 }
 
-/// A message without its body, padded to end well if it is put at `start`.
+/// A message without its body, padded to end well if it is put at `start`. Readers skip `mark`.
 pub fn message<'b>(
     mut builder: FlatBufferBuilder<'b>,
     content: ipc::MessageArgs<'b>,
     start: u64,
+    mark: &[u8],
 ) -> Vec<u8> {
     let root = ipc::Message::create(&mut builder, &content);
     builder.finish(root, None);
-    let content = builder.finished_data();
+    let content = &[builder.finished_data(), mark].concat()[..];
     let length = (start + 8 + content.len() as u64).next_multiple_of(ALIGNMENT) - start;
     let mut bytes = [&CONTINUATION, &(length as u32 - 8).to_le_bytes(), content].concat();
     bytes.resize(length as usize, 0);
@@ -88,7 +89,7 @@ pub fn blank_file(schema: Schema) -> Vec<u8> {
         ..Default::default()
     };
     let footer = Footer { version, schema, batches: Vec::new(), metadata: Metadata::default() };
-    [&START[..], &message(builder, content, START.len() as u64), &footer.ending()].concat()
+    [&START[..], &message(builder, content, START.len() as u64, &[]), &footer.ending()].concat()
 }
 
 impl Footer {
