@@ -15,7 +15,8 @@ def shown(value: Any) -> str:
 def read(path: str) -> None:
     with open(path, "rb") as file:
         fcntl.lockf(file, fcntl.LOCK_SH)
-        reader = pa.ipc.open_file(file)
+        # With a Python file, its threads may abort the interpreter as that exits.
+        reader = pa.ipc.open_file(pa.OSFile(path))
         table = reader.read_all()
     table.validate(full=True)
     report = {
