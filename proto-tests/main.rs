@@ -1,6 +1,7 @@
 //! Black-box tests of the binary, with real clients and services.
 //!
-//! `make test` provides `OPENSEARCH_URL`, `PROMETHEUS`, `CHROMIUM`, `PROMTOOL`, `TEST_PYTHON` and `NODE_PATH`.
+//! `make test` provides `OPENSEARCH_URL`, `PROMETHEUS`, `CHROMIUM`, `PROMTOOL`, `TEST_PYTHON`,
+//! `NODE_PATH`, `HAPROXY`, `KUBERNETES_BIN` and `TEST_KUBECONFIG`.
 //! A test that lacks one says that it is skipped, or fails if `CI=true`. `FLUENT_BIT` and `FLUENTD`
 //! may name those programs, and `LOGWEIR` another binary to test.
 
