@@ -9,7 +9,7 @@ use crate::config::{Config, Http};
 use crate::logging;
 use crate::metrics::Metrics;
 use crate::net::{Address, MaxAge};
-use crate::server::{Pipeline, Registry, Server, Successor};
+use crate::server::{Desk, Pipeline, Registry, Server, Successor};
 use crate::settings::{Files, Period, Size};
 
 /// For spooling, name lookups and scrapes.
@@ -105,19 +105,20 @@ fn serve(
         })
     };
     block_on(pipeline.workers(), async {
-        let mut server = Server::start(pipeline, &data_dir).await?;
+        let relay = |desk: Desk| {
+            tokio::spawn(async move {
+                while let Some(order) = signals.recv().await {
+                    desk.order(order);
+                }
+            });
+        };
+        let mut server = Server::start_with(pipeline, &data_dir, relay).await?;
         server.watch(files);
         if let Err(error) = ready() {
             return server.run(async {}).await.and(Err(error));
         }
-        let desk = server.desk().clone();
-        let relay = async {
-            while let Some(order) = signals.recv().await {
-                desk.order(order);
-            }
-        };
         let mut load = |running: &Pipeline| successor(running).map_err(|error| error.to_string());
-        server.run_with(&mut load, relay).await
+        server.run_with(&mut load, std::future::pending()).await
     })
 }
 

@@ -45,6 +45,11 @@ pub trait Input: Send + Sync {
         false
     }
 
+    /// In words, what it holds under this name that no other input may, apart from its address.
+    fn exclusive_claim(&self, _name: &str) -> Option<String> {
+        None
+    }
+
     /// `None` if any change of its settings must end its open connections.
     fn handover(&self) -> Option<Handover> {
         None

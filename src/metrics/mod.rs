@@ -7,7 +7,7 @@ mod share;
 mod streams;
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use parking_lot::{Mutex, RwLock};
 use prometheus::core::Collector;
@@ -63,6 +63,7 @@ type Reading = Box<dyn Fn() -> f64 + Send>;
 struct Registered {
     counters: BTreeMap<Key, Counter>,
     gauges: BTreeMap<Key, Gauge>,
+    held_gauges: BTreeMap<Key, Weak<Gauge>>,
     histograms: BTreeMap<Key, Histogram>,
     readings: BTreeMap<Key, (prometheus::Gauge, Reading)>,
 }
@@ -112,6 +113,18 @@ impl Metrics {
     pub fn gauge(&self, name: &'static str, help: &str, labels: Labels<'_>) -> Gauge {
         let make = || Gauge::with_opts(options(name, help, labels)).expect(WELL_FORMED);
         self.registered.lock().gauges.entry(key(name, labels)).or_insert_with(make).clone()
+    }
+
+    /// A gauge that goes with its last holder, so that no alert outlives what it is about.
+    pub fn held_gauge(&self, name: &'static str, help: &str, labels: Labels<'_>) -> Arc<Gauge> {
+        let held = &mut self.registered.lock().held_gauges;
+        held.retain(|_, gauge| gauge.strong_count() > 0);
+        let known = held.entry(key(name, labels)).or_default();
+        known.upgrade().unwrap_or_else(|| {
+            let gauge = Arc::new(Gauge::with_opts(options(name, help, labels)).expect(WELL_FORMED));
+            *known = Arc::downgrade(&gauge);
+            gauge
+        })
     }
 
     /// A histogram of seconds.
@@ -164,6 +177,8 @@ impl Metrics {
             let registered = self.registered.lock();
             registered.counters.values().for_each(|metric| merge(metric.collect()));
             registered.gauges.values().for_each(|metric| merge(metric.collect()));
+            let held = registered.held_gauges.values().filter_map(Weak::upgrade);
+            held.for_each(|metric| merge(metric.collect()));
             registered.histograms.values().for_each(|metric| merge(metric.collect()));
             for (gauge, read) in registered.readings.values() {
                 gauge.set(read());

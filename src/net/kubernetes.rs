@@ -2,17 +2,23 @@
 //! what the settings name, and never a file that happens to be in a home directory.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use hyper::header::{AUTHORIZATION, HeaderValue};
 use hyper::{Request, Uri};
 use kube::client::{Body, ClientBuilder};
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use kube::{Client, Config};
+use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use tower::filter::FilterLayer;
 
 use crate::settings::{FilePath, Spanned};
+
+/// Spares the files when many requests fail together.
+const SHORTEST_USE: Duration = Duration::from_secs(1);
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -102,8 +108,31 @@ fn parse_url(text: &str) -> Result<Uri, &'static str> {
 }
 
 impl ApiServer {
-    /// Reads the files, and needs a tokio runtime. Nothing is sent yet.
+    /// Reads the files, and needs a tokio runtime. Nothing is sent yet. They are read again after a
+    /// request has failed in a way that a replaced credential could mend.
     pub async fn client(&self) -> Result<Client, String> {
+        let first = self.fixed_client().await?;
+        let namespace = first.default_namespace().to_owned();
+        let shared = Arc::new((self.clone(), Mutex::new((first, Instant::now()))));
+        let send = move |request| {
+            let shared = shared.clone();
+            async move {
+                let (server, current) = &*shared;
+                let (client, made) = current.lock().clone();
+                let answer = client.send(request).await;
+                if answer.as_ref().map_or(true, |it| matches!(it.status().as_u16(), 401 | 403))
+                    && made.elapsed() >= SHORTEST_USE
+                {
+                    let next = server.fixed_client().await.unwrap_or(client);
+                    *current.lock() = (next, Instant::now());
+                }
+                answer
+            }
+        };
+        Ok(Client::new(tower::service_fn(send), namespace))
+    }
+
+    async fn fixed_client(&self) -> Result<Client, String> {
         let builder = ClientBuilder::try_from(self.config().await?).map_err(|e| e.to_string())?;
         let Some(file) = self.token_file.clone() else { return Ok(builder.build()) };
         bearer(&file)?;
@@ -172,7 +201,20 @@ async fn from_kubeconfig(path: &Path) -> Result<Config, String> {
         error => format!("cannot use {}: {error}", path.display()),
     };
     let file = Kubeconfig::read_from(path).map_err(unusable)?;
-    Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await.map_err(unusable)
+    let context = file.contexts.iter().find(|it| Some(&it.name) == file.current_context.as_ref());
+    let name = context.and_then(|it| Some(&it.context.as_ref()?.cluster));
+    let cluster = file.clusters.iter().find(|it| Some(&it.name) == name);
+    if cluster
+        .and_then(|it| it.cluster.as_ref()?.proxy_url.as_ref())
+        .is_some_and(|it| !it.is_empty())
+    {
+        return Err(format!("cannot use {}: `proxy-url` is not supported", path.display()));
+    }
+    let config = Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await;
+    let mut config = config.map_err(unusable)?;
+    // `kube` takes it from HTTPS_PROXY, and then refuses it in words that quote its password.
+    config.proxy_url = None;
+    Ok(config)
 }
 
 /// For a command's `--kubeconfig`.

@@ -36,6 +36,8 @@ pub struct Desk {
     /// One chore runs at a time, and no queue is closed under it.
     turn: Arc<Mutex<()>>,
     orders: mpsc::UnboundedSender<Order>,
+    /// Records are taken from then on.
+    pub(super) started: CancellationToken,
     /// Known at once, also while the server is busy with an earlier order.
     pub(super) stop_ordered: CancellationToken,
     pub(super) stop_repeated: CancellationToken,
@@ -44,9 +46,9 @@ pub struct Desk {
 impl Desk {
     pub(super) fn new(status: Status) -> (Self, mpsc::UnboundedReceiver<Order>) {
         let (orders, inbox) = mpsc::unbounded_channel();
-        let (status, (turn, stop_ordered, stop_repeated)) =
+        let (status, (turn, started, stop_ordered, stop_repeated)) =
             (watch::Sender::new(status.into()), Default::default());
-        (Self { status, turn, orders, stop_ordered, stop_repeated }, inbox)
+        (Self { status, turn, orders, started, stop_ordered, stop_repeated }, inbox)
     }
 
     pub(super) fn status(&self) -> Arc<Status> {

@@ -209,6 +209,9 @@ async fn respond(request: Request, site: Arc<Site>, desk: Desk) -> Response {
         "/readyz" if status.upkeep.stopping.is_cancelled() => {
             response(StatusCode::SERVICE_UNAVAILABLE, TEXT, "stopping\n")
         }
+        "/readyz" if !desk.started.is_cancelled() => {
+            response(StatusCode::SERVICE_UNAVAILABLE, TEXT, "starting\n")
+        }
         "/healthz" | "/readyz" | "/api/v1/health" | "/api/v2/health" => {
             response(StatusCode::OK, TEXT, "ok\n")
         }

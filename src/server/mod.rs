@@ -82,6 +82,15 @@ pub struct Server {
 impl Server {
     /// Recovers the data directory, and starts delivering and listening.
     pub async fn start(pipeline: Pipeline, data_dir: &Path) -> io::Result<Self> {
+        Self::start_with(pipeline, data_dir, drop).await
+    }
+
+    /// `connect` gets the desk before the stages are waited for, so that a stop can end that wait.
+    pub async fn start_with(
+        pipeline: Pipeline,
+        data_dir: &Path,
+        connect: impl FnOnce(Desk),
+    ) -> io::Result<Self> {
         let mut storage = Storage::open(data_dir, &pipeline)?;
         let dead_letters = storage.queue(DEAD_LETTERS)?;
         let limits =
@@ -112,6 +121,7 @@ impl Server {
             table: empty.table.clone(),
             monitor: empty.monitor.clone(),
         });
+        connect(desk.clone());
         let mut server = Self {
             pipeline: empty,
             max_memory: pipeline.max_memory,

@@ -256,6 +256,12 @@ fn compile_inputs(
                 .span
                 .error(format!("the input {:?} listens on the same address", other.name)));
         }
+        let claim = input.exclusive_claim(&named.name.value);
+        let rival = inputs.iter().find(|other| other.input.exclusive_claim(&other.name) == claim);
+        if let (Some(claim), Some(other)) = (&claim, rival) {
+            let cause = format!("the input {:?} has {claim} too; give each its own", other.name);
+            return Err(kind.span.error(cause));
+        }
         let route = names.entrance(named.value.options.route.as_ref(), &named.name.span)?;
         inputs.push(NamedInput { name: named.name.value.clone(), route, input, origin, terms });
     }

@@ -7,6 +7,8 @@ use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
+use futures_util::future::join_all;
+
 use super::storage::Division;
 use super::{Pipeline, Reloaded, Server, endpoints, inputs, outputs};
 use crate::buffer::{DEAD_LETTERS, HELD_PREFIX, Queue};
@@ -138,8 +140,14 @@ impl Server {
         let Prepared { division, outputs, held, inputs, endpoints } = prepared;
         // Meanwhile the old pipeline runs on, and new listeners leave connections in their queue.
         let starting = pipeline.table.stages().map(|(.., stage)| stage.factory.start());
-        for readiness in starting.collect::<io::Result<Vec<_>>>()?.into_iter().flatten() {
-            readiness.await;
+        let unready: Vec<_> = starting.filter_map(Result::transpose).collect::<io::Result<_>>()?;
+        let mut endpoints = Some(endpoints);
+        if !unready.is_empty() {
+            if let Some(plan) = endpoints.take_if(|_| !self.desk.started.is_cancelled()) {
+                tracing::info!("waiting for the stages to be ready");
+                self.endpoints.commit(plan, &self.desk);
+            }
+            self.desk.stop_ordered.run_until_cancelled(join_all(unready)).await;
         }
         self.inputs.make_way(&inputs, pipeline.shutdown_grace * 3 / 4).await;
         self.storage.divide(division);
@@ -161,7 +169,8 @@ impl Server {
         self.pipeline = pipeline;
         self.note_resources();
         self.inputs.commit(inputs);
-        self.endpoints.commit(endpoints, &self.desk);
+        self.desk.started.cancel();
+        endpoints.into_iter().for_each(|plan| self.endpoints.commit(plan, &self.desk));
         Ok(())
     }
 

@@ -1,5 +1,6 @@
 //! The input `kubernetes_events`, with the rights that the chart gives it.
 
+mod access;
 mod faults;
 mod fluent_bit;
 mod proxy;

@@ -1,7 +1,13 @@
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::relay::{Mode, Relay};
 use super::{Site, id};
+use crate::support::forward::{Frame, entry, event_time};
+use crate::support::http;
+use crate::support::net::ReservedPort;
+use crate::support::process::Process;
+use crate::support::records::merged;
 use crate::support::server::Server;
 use crate::support::wait::{assert_becomes, wait_until};
 
@@ -102,6 +108,10 @@ fn deleted_and_recreated_pods_stay_apart_through_an_outage_and_an_expired_watch(
     let before = missed(&server, "other_pod");
     assert_eq!(pod_id(&mut server, &tag("db-0", 'f')), Value::Null);
     assert_eq!(missed(&server, "other_pod"), before + 1);
+    // A restart that the kubelet has not reported yet.
+    let now = event_time(jiff::Timestamp::now().as_second() as u32, 0);
+    server.connect().send(&Frame::of_entries(&tag("db-0", 'f'), &[entry(now, &json!({}))]));
+    assert_eq!(server.printed()[0]["kubernetes"]["pod_id"], second);
 
     server.await_metric(PODS_UP, 1);
     relay.set(Mode::Cut);
@@ -150,6 +160,34 @@ fn a_silent_server_delays_the_start_only_so_long() {
 }
 
 #[test]
+fn a_start_that_waits_for_the_list_is_alive_but_not_ready_and_can_be_stopped() {
+    let Some(site) = Site::new() else { return };
+    let (relay, port) = (Relay::to(&site.cluster, &site.kubeconfig), ReservedPort::new());
+    let mut server = Server::start(json!({
+        "http": { "listen": port.address() },
+        "routes": { "main": route(&[json!({ "api": { "url": relay.url } })]) },
+    }));
+    server.stop();
+    let probe = |path| Some(http::get(&format!("{}{path}", port.url())).ok()?.text());
+    let start = || {
+        relay.set(Mode::Stalled);
+        let process = Process::spawn(&mut server.twin());
+        assert_becomes("liveness", Some("ok\n".into()), || probe("/healthz"));
+        assert_eq!(probe("/readyz").unwrap(), "starting\n");
+        process
+    };
+
+    let mut stopped = start();
+    stopped.signal(Signal::TERM);
+    assert_eq!(stopped.wait().code(), Some(0));
+    assert!(!stopped.stderr().contains("has not been listed yet"));
+
+    let _served = start();
+    relay.set(Mode::Open);
+    assert_becomes("readiness", Some("ok\n".into()), || probe("/readyz"));
+}
+
+#[test]
 fn pods_work_without_namespaces_until_the_token_is_replaced() {
     let Some(site) = Site::new() else { return };
     let (cluster, role) = (&site.cluster, &site.cluster.namespace);
@@ -164,12 +202,22 @@ fn pods_work_without_namespaces_until_the_token_is_replaced() {
     let narrow = cluster.token_for("default");
     std::fs::write(&token, &narrow).unwrap();
     let settings = json!({ "api": { "url": url, "token_file": token, "ca": ca } });
-    let mut server = Server::with_route(route(&[settings]));
+    let mut server = Server::with_route(route(std::slice::from_ref(&settings)));
     let found = metadata(&mut server, &tag, json!({}));
     assert_eq!((&found["pod_id"], &found["namespace_id"]), (&json!(uid), &Value::Null));
     assert_eq!(missed(&server, "unknown_namespace"), 1);
     wait_until("advice", || server.log().contains("rbac.metadata"));
     assert!(!server.log().contains(narrow.trim()));
+
+    // No alert stays for a watch that is given up.
+    let namespaces_up = |server: &Server| {
+        server.metrics().series(r#"logweir_kubernetes_watch_up{resource="namespaces"}"#).len()
+    };
+    assert_eq!(namespaces_up(&server), 1);
+    let only_pods = merged(settings.clone(), &json!({ "namespaces": false }));
+    server.reload_with(json!({ "routes": { "main": route(&[only_pods]) } }));
+    assert_becomes("the gauge to go", 0, || namespaces_up(&server));
+    server.reload_with(json!({ "routes": { "main": route(&[settings]) } }));
 
     site.access();
     wait_until("the namespace", || {

@@ -1,6 +1,7 @@
 //! What goes wrong, and how operators learn of it.
 
 use std::error::Error;
+use std::sync::Arc;
 use std::time::Duration;
 
 use crate::event::Time;
@@ -52,8 +53,8 @@ pub const LEASE_RIGHTS: &str = "let the service account get, create and update l
 
 pub struct Health {
     input: String,
-    pub leader: Gauge,
-    last_success: Gauge,
+    pub leader: Arc<Gauge>,
+    last_success: Arc<Gauge>,
     failures: Counter,
     gaps: Counter,
 }
@@ -63,12 +64,12 @@ impl Health {
         let (metrics, labels) = (port.metrics(), &[("input", port.name())]);
         Self {
             input: port.name().to_owned(),
-            leader: metrics.gauge(
+            leader: metrics.held_gauge(
                 "logweir_kubernetes_events_leader",
                 "1 while this replica is the one that reads events.",
                 labels,
             ),
-            last_success: metrics.gauge(
+            last_success: metrics.held_gauge(
                 "logweir_kubernetes_events_last_success_timestamp_seconds",
                 "When this replica last stored events, or found that there were no new ones.",
                 labels,

@@ -15,9 +15,9 @@ use kube::api::PostParams;
 use kube::{Api, Client, ResourceExt};
 use tokio::time::Instant;
 
+use super::Plan;
 use super::health::{Failure, within};
 use super::position::Positions;
-use super::{Plan, names};
 use crate::net::host_name;
 
 const POSITION: &str = "logweir/position";
@@ -40,7 +40,7 @@ impl Election {
         let namespace = plan.lease_namespace.as_deref().unwrap_or(client.default_namespace());
         Self {
             api: Api::namespaced(client.clone(), namespace),
-            name: plan.lease.clone().unwrap_or_else(|| names::default_lease(&host_name(), input)),
+            name: plan.lease_of(input),
             identity: format!("{}_{:016x}", host_name(), fastrand::u64(..)),
             duration: plan.lease_duration,
             seen: None,

@@ -26,6 +26,7 @@ use self::position::ALL_NAMESPACES;
 use super::{Input, Started};
 use crate::event::Tag;
 use crate::intake::Port;
+use crate::net::host_name;
 use crate::net::kubernetes::ApiServer;
 use crate::settings::{Error, Period, Result, Spanned};
 
@@ -43,7 +44,7 @@ pub struct Settings {
     namespaces: Option<Spanned<Vec<Spanned<String>>>>,
     /// Passes over events whose time is longer ago than this. Default: none is passed over.
     max_age: Option<Period>,
-    /// The name of the Lease. Inputs that share one take turns. Default: the name of the pod's
+    /// The name of the Lease. Each input needs its own. Default: the name of the pod's
     /// StatefulSet, Deployment or DaemonSet, a dash, and the input's name.
     lease: Option<Spanned<String>>,
     /// Where the Lease is. Default: the pod's or the kubeconfig's namespace, or `default` with `api.url`.
@@ -119,7 +120,20 @@ pub fn build(settings: Settings) -> Result<KubernetesEvents> {
     })))
 }
 
+impl Plan {
+    fn lease_of(&self, input: &str) -> String {
+        self.lease.clone().unwrap_or_else(|| names::default_lease(&host_name(), input))
+    }
+}
+
 impl Input for KubernetesEvents {
+    /// Only one of two would ever read.
+    fn exclusive_claim(&self, name: &str) -> Option<String> {
+        let namespace = self.0.lease_namespace.as_ref().map(|it| format!("{it}/"));
+        let (namespace, lease) = (namespace.unwrap_or_default(), self.0.lease_of(name));
+        Some(format!("the Lease {namespace}{lease} ({})", self.0.api))
+    }
+
     fn start(&self, port: Port, stop: CancellationToken) -> io::Result<Started> {
         Ok(Started { address: None, task: Box::pin(turns::run(self.0.clone(), port, stop)) })
     }

@@ -148,7 +148,6 @@ impl Reader<'_> {
             .watch(&WatchParams::default().timeout(WATCH_SECONDS), &position.version.to_string())
             .map_err(kube::Error::BuildRequest)?;
         let changes = within(PATIENCE, self.client.request_events::<Event>(request)).await?;
-        self.health.succeeded();
         let mut changes = pin!(changes.ready_chunks(PAGE_EVENTS as usize));
         while let Some(chunk) =
             timeout(PATIENCE, changes.next()).await.map_err(|_| Failure::Silence)?
@@ -156,9 +155,13 @@ impl Reader<'_> {
             let mut events = Vec::new();
             let outcome =
                 chunk.into_iter().try_for_each(|change| apply(change?, &mut position, &mut events));
-            self.store(scope, events, |stored| stored.clone_from(&position)).await?;
+            // A watch that gives only an error must not count as a success.
+            if outcome.is_ok() || !events.is_empty() {
+                self.store(scope, events, |stored| stored.clone_from(&position)).await?;
+            }
             outcome?;
         }
+        self.health.succeeded();
         Ok(())
     }
 

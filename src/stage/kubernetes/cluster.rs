@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use parking_lot::RwLock;
+use tokio::time::Instant;
 
 use super::object::Object;
 use super::place::Place;
@@ -72,11 +73,20 @@ impl Cluster {
     }
 
     pub async fn listed(&self) {
-        for supply in [&self.pods, &self.namespaces] {
-            if let Some(Supply::Watched(subscription)) = supply {
-                subscription.listed().await;
-            }
+        for subscription in self.subscriptions() {
+            subscription.listed().await;
         }
+    }
+
+    pub fn last_page(&self) -> Option<Instant> {
+        self.subscriptions().filter_map(Subscription::last_page).max()
+    }
+
+    fn subscriptions(&self) -> impl Iterator<Item = &Subscription> {
+        self.pods.iter().chain(&self.namespaces).filter_map(|supply| match supply {
+            Supply::Watched(subscription) => Some(subscription),
+            Supply::Given(_) => None,
+        })
     }
 }
 

@@ -77,7 +77,7 @@ struct Follower {
     last_heard: i64,
     has_complained: bool,
     backoff: Backoff,
-    up: Gauge,
+    up: Arc<Gauge>,
     lists: Counter,
     failures: Counter,
 }
@@ -87,7 +87,11 @@ pub fn run(board: Arc<Board>, metrics: &Metrics) -> impl Future<Output = ()> + u
     let labels = [("api", api.as_str()), ("resource", board.resource)];
     let counts = ["live", "deleted"].map(|state| {
         let labels = [labels[0], labels[1], ("state", state)];
-        metrics.gauge("logweir_kubernetes_objects", "Pods or namespaces that are known.", &labels)
+        metrics.held_gauge(
+            "logweir_kubernetes_objects",
+            "Pods or namespaces that are known.",
+            &labels,
+        )
     });
     let counter = |name, help| metrics.counter(name, help, &labels);
     let follower = Follower {
@@ -96,7 +100,7 @@ pub fn run(board: Arc<Board>, metrics: &Metrics) -> impl Future<Output = ()> + u
         last_heard: i64::MIN,
         has_complained: false,
         backoff: Backoff::new(Duration::from_millis(500), Duration::from_secs(15)),
-        up: metrics.gauge("logweir_kubernetes_watch_up", "1 while changes arrive.", &labels),
+        up: metrics.held_gauge("logweir_kubernetes_watch_up", "1 while changes arrive.", &labels),
         lists: counter("logweir_kubernetes_lists_total", "Whole lists that were read."),
         failures: counter("logweir_kubernetes_watch_failures_total", "Failed lists and watches."),
     };
@@ -105,7 +109,7 @@ pub fn run(board: Arc<Board>, metrics: &Metrics) -> impl Future<Output = ()> + u
     }
 }
 
-async fn tidy(board: &Board, gauges: [Gauge; 2]) {
+async fn tidy(board: &Board, gauges: [Arc<Gauge>; 2]) {
     for round in (1..=FREE_EVERY).cycle() {
         sleep(TIDY_EVERY).await;
         let keep = board.needs().iter().map(|needs| needs.keep_deleted).max().unwrap_or_default();
@@ -164,7 +168,6 @@ impl Follower {
     }
 
     async fn try_to_follow(&mut self, request: u64) -> Result<std::convert::Infallible, Fault> {
-        // Made anew after each fault, which may be that of a certificate that has been replaced.
         let client = self.board.api.client().await.map_err(Fault::Setup)?;
         let path = Request::new(format!("/api/v1/{}", self.board.resource));
         if self.version.is_none() {
@@ -186,6 +189,7 @@ impl Follower {
         loop {
             let request = path.list(&parameters).map_err(kube::Error::BuildRequest)?;
             let page: Page = in_time(client.request(request)).await?;
+            *self.board.last_page.lock() = Some(Instant::now());
             let keeps = keeper(self.board.needs());
             for described in page.items.unwrap_or_default() {
                 self.board.store.write().put(&described, &keeps, began);

@@ -9,6 +9,7 @@ mod fluent_bit;
 mod follower;
 mod layout;
 mod object;
+mod patience;
 mod place;
 mod settings;
 mod store;
@@ -105,7 +106,7 @@ pub fn build(settings: Settings, context: &StageContext<'_>) -> Result<Kubernete
             needs(uses_pods, Choice::new(&annotations, imitates)?),
             needs(settings.namespaces != Some(false), layout.namespace_annotations.clone()),
         ],
-        wait: settings.wait.unwrap_or(Period::seconds(10)).0,
+        wait: settings.wait.unwrap_or(Period::seconds(300)).0,
         cluster: OnceLock::new(),
         preloaded: settings.preload.as_ref().map(cluster::preload).transpose()?.unwrap_or_default(),
         sources,
@@ -129,18 +130,24 @@ impl StageFactory for Kubernetes {
             let new = |needs| Subscription::new(&step.api, resource, needs, &step.metrics);
             needs.clone().map(|needs| new(needs).map(Supply::Watched)).transpose()
         };
-        let [pods, namespaces] = &step.needs;
+        let ([pods, namespaces], began) = (&step.needs, tokio::time::Instant::now());
         let (pods, namespaces) = (subscribe(pods, "pods")?, subscribe(namespaces, "namespaces")?);
-        let deadline = tokio::time::Instant::now() + step.wait;
         _ = step.cluster.set(Cluster { pods, namespaces });
+        if step.needs.iter().all(Option::is_none) {
+            return Ok(None);
+        }
         Ok(Some(Box::pin(async move {
-            if tokio::time::timeout_at(deadline, step.cluster.wait().listed()).await.is_err() {
-                tracing::warn!(
-                    step = step.name,
-                    advice = "if the cluster is large, raise the step's `wait`",
-                    "Kubernetes has not been listed yet, and records go on with what their tag says"
-                );
-            }
+            let cluster = step.cluster.wait();
+            let advice = tokio::select! {
+                biased;
+                () = cluster.listed() => return,
+                advice = patience::runs_out(began, step.wait, || cluster.last_page()) => advice,
+            };
+            tracing::warn!(
+                step = step.name,
+                advice,
+                "Kubernetes has not been listed yet, and records go on with what their tag says"
+            );
         })))
     }
 

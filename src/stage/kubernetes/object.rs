@@ -71,8 +71,6 @@ pub enum Role {
 pub struct Container {
     pub name: Shared,
     pub role: Role,
-    /// It is about to start, or has had lives whose ids are not known.
-    pub may_have_other_ids: bool,
     /// The newest first. Never empty.
     runs: Box<[Run]>,
 }
@@ -188,13 +186,7 @@ impl Container {
             }
         }
         runs.truncate(MAX_RUNS);
-        let is_idle = status.state.waiting.is_some() || status.state.terminated.is_some();
-        Self {
-            name: pool.share(&status.name),
-            role,
-            may_have_other_ids: is_idle || now.id.is_empty() || runs.len() <= now.restart as usize,
-            runs: runs.into(),
-        }
+        Self { name: pool.share(&status.name), role, runs: runs.into() }
     }
 
     pub fn latest(&self) -> &Run {

@@ -37,7 +37,8 @@ pub struct Settings {
     pub(super) namespace_annotations: Vec<Spanned<String>>,
     /// How long a deleted pod or namespace stays known. Default: `1h`.
     pub(super) keep_deleted: Option<Period>,
-    /// How long a start or a reload waits for the first list. Default: `10s`.
+    /// The longest that a start or a reload [waits for the first list](kubernetes.md#the-watch).
+    /// Default: `5m`.
     pub(super) wait: Option<Period>,
     /// A folder with objects as JSON, in files named `NAMESPACE_POD.meta` and
     /// `NAMESPACE.namespace_meta`. They count before the server's, by their name alone.

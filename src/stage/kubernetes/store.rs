@@ -160,10 +160,10 @@ impl Store {
                 && life.object.container_with_id(place.container_id).is_some()
         };
         let life = if place.pod_id.is_empty() {
+            // A container logs before the kubelet reports its id, so an unknown id proves nothing.
             lives.clone().find(has_container).or_else(|| {
                 let life = lives.find(|life| life.object.has_random_name || life.began_by(time))?;
-                (life.object.has_random_name || self.may_have_logged(life, place, time))
-                    .then_some(life)
+                (life.object.has_random_name || self.lasted_until(life, time)).then_some(life)
             })
         } else {
             lives.find(|life| life.object.has_id(place.pod_id))
@@ -171,11 +171,8 @@ impl Store {
         life.map(|life| life.object.clone()).ok_or(self.miss(Miss::OtherPod))
     }
 
-    /// A container logs before the kubelet reports its id, so an unknown id is no proof against.
-    fn may_have_logged(&self, life: &Life, place: &Place, time: i64) -> bool {
-        let container = life.object.container(place.container);
-        life.ended.or(self.blind_since).is_none_or(|end| time <= end)
-            && (place.container_id.is_empty() || container.is_none_or(|it| it.may_have_other_ids))
+    fn lasted_until(&self, life: &Life, time: i64) -> bool {
+        life.ended.map_or(self.blind_since.is_none_or(|since| time < since), |end| time <= end)
     }
 
     /// The namespace in which `pod` was made. Without a pod, the one nearest to `time`.

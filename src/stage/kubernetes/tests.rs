@@ -65,7 +65,9 @@ fn pods_of_one_name_are_told_apart() {
     for (place, time, expected) in [
         (with_id("a"), 300, Ok("old")),
         (with_id("b"), 0, Ok("new")),
-        (with_id("c"), 300, Err(Miss::OtherPod)),
+        (with_id("c"), 300, Ok("new")),
+        (with_id("c"), 150, Ok("old")),
+        (with_id("c"), 99, Err(Miss::OtherPod)),
         (Place { pod_id: "old", ..with_id("b") }, 300, Ok("old")),
         (Place { pod_id: "other", ..DB }, 300, Err(Miss::OtherPod)),
         (DB, 99, Err(Miss::OtherPod)),

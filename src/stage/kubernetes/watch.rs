@@ -9,6 +9,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch;
+use tokio::time::Instant;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::annotations::Choice;
@@ -40,6 +41,8 @@ pub struct Board {
     pub asked: watch::Sender<u64>,
     /// The last of `asked` that is not worth waiting for: it was listed, or refused for good.
     pub answered: watch::Sender<u64>,
+    /// When a page of a list last came.
+    pub last_page: Mutex<Option<Instant>>,
 }
 
 impl Board {
@@ -50,7 +53,6 @@ impl Board {
 
 struct Watch {
     board: Arc<Board>,
-    metrics: Metrics,
     _stop: DropGuard,
 }
 
@@ -91,12 +93,13 @@ impl Subscription {
             needs: Mutex::new(vec![Arc::downgrade(&needs)]),
             asked: watch::Sender::new(1),
             answered: watch::Sender::new(0),
+            last_page: Mutex::default(),
         });
         let stop = CancellationToken::new();
         let work = stop.clone().run_until_cancelled_owned(follower::run(board.clone(), metrics));
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         crate::threads::spawn_essential("kubernetes", move || _ = runtime.block_on(work))?;
-        let watch = Arc::new(Watch { board, metrics: metrics.clone(), _stop: stop.drop_guard() });
+        let watch = Arc::new(Watch { board, _stop: stop.drop_guard() });
         watches.insert(key, Arc::downgrade(&watch));
         Ok(Self { watch, _needs: needs, awaits: 1 })
     }
@@ -105,20 +108,12 @@ impl Subscription {
         &self.watch.board.store
     }
 
+    pub fn last_page(&self) -> Option<Instant> {
+        *self.watch.board.last_page.lock()
+    }
+
     pub async fn listed(&self) {
         let mut answered = self.watch.board.answered.subscribe();
         _ = answered.wait_for(|&answered| answered >= self.awaits).await;
-    }
-}
-
-impl Drop for Watch {
-    fn drop(&mut self) {
-        let name = self.board.api.to_string();
-        let has_same_name = |((api, _), watch): (&(ApiServer, _), &Weak<Self>)| {
-            watch.strong_count() > 0 && api.to_string() == name
-        };
-        if !WATCHES.lock().iter().any(has_same_name) {
-            self.metrics.forget_gauges("api", &name);
-        }
     }
 }

@@ -52,14 +52,12 @@ pub struct ContainerStatus {
     #[serde(rename = "containerID")]
     pub container_id: String,
     pub restart_count: u32,
-    pub state: State,
     pub last_state: State,
 }
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
 pub struct State {
-    pub waiting: Option<serde::de::IgnoredAny>,
     pub terminated: Option<Terminated>,
 }
 
