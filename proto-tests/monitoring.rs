@@ -103,10 +103,11 @@ fn the_metrics_suit_promtool_and_hold_all_that_the_rules_name() {
 
     let rules = read("monitoring/rules.yml");
     for name in Regex::new(r"\b(logweir|http)_\w+_\w+").unwrap().find_iter(&rules) {
-        // kubernetes/scaling_down.rs looks for the sweeper's.
-        let is_sweepers = name.as_str().starts_with("logweir_sweep_");
+        // The tests in kubernetes/ look for these.
+        let needs_kubernetes =
+            ["_sweep_", "_kubernetes_"].iter().any(|it| name.as_str().contains(it));
         let is_served = !metrics.series(name.as_str()).is_empty();
-        assert!(is_served || is_sweepers, "{} is not served", name.as_str());
+        assert!(is_served || needs_kubernetes, "{} is not served", name.as_str());
     }
 }
 

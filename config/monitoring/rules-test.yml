@@ -236,6 +236,32 @@ tests:
               action: Rename or convert the field that the labels name, or map it in a template.
       - { alertname: LogweirRepairs, eval_time: 65m, exp_alerts: *repaired }
 
+  - name: the watch of pods and the reader of events
+    interval: 1m
+    input_series:
+      - { series: 'logweir_kubernetes_watch_up{job="w", instance="a", resource="pods"}', values: 1x9 0x30 }
+      - { series: 'logweir_kubernetes_watch_up{job="w", instance="b", resource="pods"}', values: 1x9 0x5 1x24 }
+      # b takes over from a, and stops after 20 minutes.
+      - { series: 'logweir_kubernetes_events_last_success_timestamp_seconds{job="w", instance="a", input="e"}', values: 0+60x5 300x34 }
+      - { series: 'logweir_kubernetes_events_last_success_timestamp_seconds{job="w", instance="b", input="e"}', values: 0x5 360+60x14 1200x19 }
+    alert_rule_test:
+      - { alertname: LogweirKubernetesWatchDown, eval_time: 15m, exp_alerts: [] }
+      - alertname: LogweirKubernetesWatchDown
+        eval_time: 21m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: w, instance: a, resource: pods }
+            exp_annotations:
+              summary: a cannot watch pods, so new ones' records lack metadata.
+              action: The log has the cause, under "Kubernetes cannot be watched".
+      - { alertname: LogweirEventsUnread, eval_time: 25m, exp_alerts: [] }
+      - alertname: LogweirEventsUnread
+        eval_time: 32m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: w, input: e }
+            exp_annotations:
+              summary: No replica reads the cluster's events for the input e.
+              action: The replicas' logs have the cause. Mend it before events expire, by default in an hour.
+
   - name: the volumes of removed replicas
     interval: 1m
     input_series:

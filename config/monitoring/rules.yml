@@ -220,6 +220,26 @@ groups:
           summary: "{{ $labels.instance }} has refused its new configuration, and runs the old one."
           action: Mend it before the next restart. `logweir reload` gives the cause.
 
+  - name: logweir-kubernetes
+    interval: 1m
+    rules:
+      - alert: LogweirKubernetesWatchDown
+        expr: logweir_kubernetes_watch_up == 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} cannot watch {{ $labels.resource }}, so new ones' records lack metadata."
+          action: The log has the cause, under "Kubernetes cannot be watched".
+
+      # The reader moves it every minute, also in a quiet cluster.
+      - alert: LogweirEventsUnread
+        expr: time() - max by (job, input) (logweir_kubernetes_events_last_success_timestamp_seconds) > 300
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: No replica reads the cluster's events for the input {{ $labels.input }}.
+          action: The replicas' logs have the cause. Mend it before events expire, by default in an hour.
+
   # From `logweir sweep`. Scrape it as a job of its own, or the rules above take it for a replica.
   - name: logweir-sweeper
     interval: 1m
