@@ -164,6 +164,18 @@ fn of_a_journal_whose_step_is_gone_only_what_is_unfinished_becomes_dead_letters(
 }
 
 #[test]
+fn a_drain_after_a_crash_waits_for_no_timeout() {
+    let index = MockBulk::start();
+    let mut server = indexing(java(json!({})), &index);
+    server.send("app", &lines(&["a.Error: 1", "\tat 2"]));
+    server.kill();
+    server.tool(&["drain", "-c", "logweir.yaml", "--expect-empty"]).expect_success();
+    server.restart();
+    assert_accounts(&server, 0);
+    assert_eq!(sorted_texts(&index.stored(), "log"), ["a.Error: 1\n\tat 2"]);
+}
+
+#[test]
 fn parts_do_not_come_back_after_a_join_and_a_crash() {
     let index = MockBulk::start();
     let mut server = indexing(java(json!({})), &index);

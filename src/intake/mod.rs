@@ -163,6 +163,11 @@ impl Intake {
         Replayer(self.hub.clone())
     }
 
+    /// Sends on what the stages hold, without waiting for their timeouts. No tick may run meanwhile.
+    pub async fn let_go_of_held(&self) {
+        self.hub.jobs.run(Worker::let_go_of_held).await;
+    }
+
     /// Ticks the stages, for as long as it is polled.
     pub fn ticks(&self) -> impl Future<Output = ()> + use<> {
         let jobs = self.hub.jobs.clone();

@@ -114,6 +114,17 @@ impl Worker {
     pub(super) fn close(&mut self, next: Option<&RouteTable>) {
         let goes_on = |stage: &_| next.is_some_and(|next| next.position_of(stage).is_some());
         self.router.close_unless(goes_on, &mut self.packer);
+        self.sync_everything();
+    }
+
+    pub(super) fn let_go_of_held(&mut self) {
+        self.packer.moving = true;
+        self.router.close_holders(|_| false, &mut self.packer);
+        self.sync_everything();
+    }
+
+    /// Also gives up all of the journals that is done with.
+    fn sync_everything(&mut self) {
         self.packer.finish();
         let shared = &self.packer.shared;
         shared.holds.values().for_each(|holds| holds.ticket(Haste::Now).wait());

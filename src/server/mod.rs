@@ -144,7 +144,10 @@ impl Server {
         server.commit(prepared, pipeline).await?;
         server.publish_status();
         server.note_configuration(true);
-        if !server.pipeline.inputs.is_empty() {
+        if server.pipeline.inputs.is_empty() {
+            // No sender can come back with the rest of a record.
+            server.intake.let_go_of_held().await;
+        } else {
             server.desk.status().upkeep.report_fluentd_chunks();
         }
         server.services.spawn(server.intake.ticks());

@@ -79,7 +79,7 @@ impl Router {
     }
 
     /// What one of them gives up may be held by another, also by one that was closed before it.
-    pub(super) fn close_holders(
+    pub fn close_holders(
         &mut self,
         goes_on: impl Fn(&StageStep) -> bool,
         destination: &mut dyn Destination,
