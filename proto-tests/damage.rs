@@ -67,6 +67,22 @@ fn a_flipped_bit_costs_one_frame_which_is_counted_and_set_aside() {
 }
 
 #[test]
+fn a_drain_that_meets_damage_does_not_call_the_directory_empty() {
+    let mut backlog = Backlog::new();
+    backlog.bytes[backlog.frame_ends[3] + 100] ^= 1;
+    std::fs::write(&backlog.path, &backlog.bytes).unwrap();
+    backlog.mock.recover();
+    let outcome = backlog.server.tool(&["drain", "-c", "logweir.yaml", "--expect-empty"]);
+    assert_eq!(outcome.code, Some(3));
+    assert!(
+        outcome.stderr.contains("0 dead letters and 1 files in damaged/"),
+        "{}",
+        outcome.stderr
+    );
+    assert_each_once(&backlog.mock.stored(), (0..10).filter(|n| *n != 4));
+}
+
+#[test]
 fn an_empty_torn_or_zero_filled_file_gives_its_whole_frames() {
     // The frames that stay whole, the bytes of the next that stay, and the zeros after those.
     for (frames, torn, zeros) in

@@ -34,7 +34,13 @@ impl Container {
         let volumes = || items(&pod["spec"]["volumes"]);
         let claim = volumes().find_map(|it| it["persistentVolumeClaim"]["claimName"].as_str());
         let root = cluster.folder().join(claim.unwrap_or(text(&pod["metadata"]["name"])));
-        let container = Self { spec: pod["spec"]["containers"][0].clone(), root };
+        let mut spec = pod["spec"]["containers"][0].clone();
+        for variable in spec["env"].as_array_mut().into_iter().flatten() {
+            if variable.pointer("/valueFrom/fieldRef/fieldPath") == Some(&"metadata.name".into()) {
+                variable["value"] = pod["metadata"]["name"].clone();
+            }
+        }
+        let container = Self { spec, root };
         for mount in items(&container.spec["volumeMounts"]) {
             assert!(mount.get("subPath").is_none(), "{mount} would never be renewed");
             let volume = volumes().find(|volume| volume["name"] == mount["name"]).unwrap();

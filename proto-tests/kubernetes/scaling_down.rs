@@ -21,6 +21,7 @@ fn values(index: &OpenSearch, replicas: u32) -> Value {
     json!({
         "replicas": replicas,
         "secrets": ["search"],
+        "env": [{ "name": "POD", "valueFrom": { "fieldRef": { "fieldPath": "metadata.name" } } }],
         "sweeper": { "every": "200ms", "patience": "2s" },
         "config": {
             "inputs": { "forward": { "forward": { "listen": "0.0.0.0:24224" } } },
@@ -95,6 +96,7 @@ fn run_drain_pod(cluster: &Kubernetes, ordinal: u32) -> Finished {
         })
     });
     assert_eq!(pod["spec"]["hostname"], format!("logweir-{ordinal}"));
+    assert_eq!(pod["spec"]["containers"][0]["env"][1]["value"], pod["spec"]["hostname"]);
     let outcome = run(&mut Container::of(cluster, &pod).command(), "");
     let code = outcome.code.unwrap();
     // Long ago, so that the Job's back-off is over.
@@ -137,7 +139,7 @@ fn what_removed_replicas_hold_in_an_outage_is_delivered_once() {
     cluster.deploy(&values(&index, 1));
     sweeper.expect(["draining", "stopping"]);
     let said = run_drain_pod(&cluster, 1).expect_failure();
-    assert!(said.contains("100 in output.logs") && said.contains("2 in held."), "{said}");
+    assert!(said.ends_with("buffer: 101 in output.logs\n"), "{said}");
     assert_eq!(cluster.list("jobs").len(), 1);
     finalizers(json!([]));
     sweeper.expect(["draining", "draining"]);

@@ -51,7 +51,7 @@ pub use writer::Writer;
 use crate::metrics::Metrics;
 
 const QUEUES: &str = "queues";
-const DAMAGED: &str = "damaged";
+pub const DAMAGED: &str = "damaged";
 
 /// The main, fresh and parked queue of an output.
 pub fn output_queue_names(output: &str) -> [String; 3] {

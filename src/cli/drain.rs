@@ -2,6 +2,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::{Place, Result, chores};
+use crate::buffer::DAMAGED;
 use crate::server::{Chore, Drained, Redirect, Registry};
 use crate::settings::Period;
 
@@ -13,7 +14,7 @@ pub struct Arguments {
     /// Deliver the records of an output that is no longer configured through another
     #[arg(long, value_name = "OLD=NEW")]
     redirect: Vec<Redirect>,
-    /// Exit 3 if dead letters, old or new, are all that stays; take a blank volume for an empty one
+    /// Exit 3 if dead letters or damaged frames, old or new, are all that stays; take a blank volume for an empty one
     #[arg(long)]
     expect_empty: bool,
     /// Print the result as JSON
@@ -22,12 +23,18 @@ pub struct Arguments {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("all queued records are delivered, and {0} dead letters stay")]
-pub struct OnlyDeadLetters(u64);
+#[error(
+    "all queued records are delivered, and {letters} dead letters and {damaged} files in damaged/ stay"
+)]
+pub struct OnlyUndeliverable {
+    letters: u64,
+    damaged: usize,
+}
 
 pub fn run(arguments: Arguments, place: &Place, registry: &Registry) -> Result {
     let chore = Chore::Drain { redirects: arguments.redirect, patience: arguments.patience.0 };
-    let drained = if arguments.expect_empty && is_on_blank_volume(&place.find_data_dir()?) {
+    let must_empty = arguments.expect_empty.then(|| place.find_data_dir()).transpose()?;
+    let drained = if must_empty.as_deref().is_some_and(is_on_blank_volume) {
         Drained::default()
     } else {
         chores::perform(chore, place, registry)?
@@ -40,11 +47,15 @@ pub fn run(arguments: Arguments, place: &Place, registry: &Registry) -> Result {
     if arguments.json {
         println!("{}", serde_json::to_string(&drained)?);
     }
+    if let Some(data_dir) = must_empty.filter(|_| left.is_empty()) {
+        // Nothing scrapes a drain, so its outcome is the only sign of damage that it has met.
+        let damaged = data_dir.join(DAMAGED).read_dir().map_or(0, Iterator::count);
+        if drained.dead_letters > 0 || damaged > 0 {
+            return Err(OnlyUndeliverable { letters: drained.dead_letters, damaged }.into());
+        }
+    }
     match (drained.new_dead_letters, drained.dead_letters) {
         (0, 0) => {}
-        (_, all) if arguments.expect_empty && left.is_empty() => {
-            return Err(OnlyDeadLetters(all).into());
-        }
         (0, older) => eprintln!("{older} dead letters from before stay in the data directory"),
         (new, all) => left.push(format!("{all} in dead-letters ({new} of them new)")),
     }

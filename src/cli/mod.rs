@@ -172,7 +172,7 @@ pub fn main(registry: &Registry) -> ExitCode {
     logging::finish(failure.as_ref().map(|error| error as _));
     match failure {
         None => ExitCode::SUCCESS,
-        Some(error) if error.is::<drain::OnlyDeadLetters>() => {
+        Some(error) if error.is::<drain::OnlyUndeliverable>() => {
             crate::sweep::ONLY_DEAD_LETTERS.into()
         }
         Some(_) => ExitCode::FAILURE,

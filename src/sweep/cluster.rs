@@ -6,7 +6,7 @@ use k8s_openapi::api::apps::v1::StatefulSet;
 use k8s_openapi::api::batch::v1::{
     Job, PodFailurePolicy, PodFailurePolicyOnExitCodesRequirement, PodFailurePolicyRule,
 };
-use k8s_openapi::api::core::v1::{PersistentVolumeClaimVolumeSource, Pod, Volume};
+use k8s_openapi::api::core::v1::{PersistentVolumeClaimVolumeSource, Pod, PodSpec, Volume};
 use kube::api::{DeleteParams, ListParams, Patch};
 use kube::core::Selector;
 use kube::{Api, Client, Resource, ResourceExt};
@@ -77,8 +77,9 @@ impl Cluster {
         let pod = spec.template.spec.as_mut();
         let pod = pod.ok_or_else(|| format!("{} has no spec.template.spec", file.display()))?;
         pod.restart_policy = Some("Never".to_owned());
-        // The replica's, since routes and outputs' names may be made from it.
-        pod.hostname = claim.strip_prefix(&format!("{}-", self.volume)).map(str::to_owned);
+        if let Some(replica) = claim.strip_prefix(&format!("{}-", self.volume)) {
+            pass_for(replica, pod);
+        }
         pod.volumes.get_or_insert_default().push(Volume {
             name: self.volume.clone(),
             persistent_volume_claim: Some(PersistentVolumeClaimVolumeSource {
@@ -103,5 +104,45 @@ impl Cluster {
         K: Resource<Scope = k8s_openapi::NamespaceResourceScope, DynamicType = ()>,
     {
         Api::default_namespaced(self.client.clone())
+    }
+}
+
+/// Gives the pod the replica's name and ordinal, since routes and outputs' names may be made from them.
+fn pass_for(replica: &str, pod: &mut PodSpec) {
+    pod.hostname = Some(replica.to_owned());
+    for variable in pod.containers.iter_mut().flat_map(|it| it.env.iter_mut().flatten()) {
+        let field = variable.value_from.as_ref().and_then(|source| source.field_ref.as_ref());
+        let value = match field.map(|field| &*field.field_path) {
+            Some("metadata.name" | "metadata.labels['statefulset.kubernetes.io/pod-name']") => {
+                Some(replica)
+            }
+            Some("metadata.labels['apps.kubernetes.io/pod-index']") => replica.rsplit('-').next(),
+            _ => continue,
+        };
+        (variable.value, variable.value_from) = (value.map(str::to_owned), None);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_draining_pod_has_its_replicas_name_and_ordinal() {
+        let field =
+            |path| json!({ "name": "V", "valueFrom": { "fieldRef": { "fieldPath": path } } });
+        let text = |value| json!({ "name": "V", "value": value });
+        for (given, expected) in [
+            (field("metadata.name"), text("a-b-12")),
+            (field("metadata.labels['statefulset.kubernetes.io/pod-name']"), text("a-b-12")),
+            (field("metadata.labels['apps.kubernetes.io/pod-index']"), text("12")),
+            (field("metadata.namespace"), field("metadata.namespace")),
+            (text("metadata.name"), text("metadata.name")),
+        ] {
+            let pod = json!({ "containers": [{ "name": "drain", "env": [given] }] });
+            let mut pod = serde_json::from_value(pod).unwrap();
+            pass_for("a-b-12", &mut pod);
+            assert_eq!(json!(pod)["containers"][0]["env"][0], expected);
+        }
     }
 }

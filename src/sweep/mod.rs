@@ -72,8 +72,8 @@ async fn round(cluster: &Cluster, findings: &Mutex<Findings>) -> Result<()> {
             State::Empty => tracing::info!(claim, "a removed replica's volume is empty"),
             State::DeadLetters => tracing::warn!(
                 claim,
-                advice = "scale up, and see `logweir dead-letters ls` in that replica",
-                "a removed replica's volume keeps dead letters"
+                advice = "see its Job's log; for dead letters, scale up and run `logweir dead-letters ls`",
+                "a removed replica's volume keeps dead letters or damaged frames"
             ),
         }
     }

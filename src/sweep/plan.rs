@@ -3,7 +3,8 @@
 //! A Job is the only memory: one that has completed says that its volume is empty. That holds while
 //! no replica can have had the volume since. Each change to a StatefulSet raises its generation by
 //! one, and bringing a replica back and removing it again takes two. So a Job bears the last
-//! generation that was seen without its replica, and counts for nothing after a gap.
+//! generation that was seen without its replica, and counts for nothing after a gap. Nor does one
+//! of an earlier StatefulSet of that name, whose generations were counted apart.
 
 use k8s_openapi::api::apps::v1::StatefulSet;
 use k8s_openapi::api::batch::v1::Job;
@@ -78,6 +79,10 @@ impl Sight {
             };
             plan.volumes.push((claim, state));
         }
+        // The garbage collector would delete each new Job at once.
+        if self.set.metadata.deletion_timestamp.is_some() {
+            plan.actions.retain(|action| !matches!(action, Action::Start { .. }));
+        }
         // Their pods would keep a returning replica from its volume, or a claim from being deleted.
         spare.retain(|job| job.metadata.deletion_timestamp.is_none());
         plan.actions.extend(spare.iter().map(|job| Action::Delete { job: job.name_any() }));
@@ -91,7 +96,10 @@ impl Sight {
         let prefix = format!("{}-{}-", self.volume, self.set.name_any());
         self.claims.iter().filter_map(move |claim| {
             let name = claim.name_any();
-            let ordinal = name.strip_prefix(&prefix)?.parse().ok()?;
+            let digits = name.strip_prefix(&prefix)?;
+            // Or `-01` would share the Job of `-1`.
+            let ordinal =
+                digits.parse().ok().filter(|it: &i32| *it >= 0 && it.to_string() == digits)?;
             let is_bound = claim.status.as_ref()?.phase.as_deref() == Some("Bound");
             let is_wanted = (first..first.saturating_add(replicas)).contains(&ordinal);
             (is_bound && !is_wanted && claim.metadata.deletion_timestamp.is_none())
@@ -105,6 +113,8 @@ impl Sight {
         }
         let again = (State::Draining, Some(Action::Delete { job: job.name_any() }));
         let seen = job.annotations().get(GENERATION).and_then(|text| text.parse::<i64>().ok());
+        let uid = self.set.metadata.uid.as_ref();
+        let seen = seen.filter(|_| job.owner_references().iter().any(|it| Some(&it.uid) == uid));
         let action = match seen.and_then(|seen| self.generation().checked_sub(seen)) {
             Some(0) => None,
             Some(1) => Some(Action::Confirm { job: job.name_any() }),
@@ -134,7 +144,7 @@ mod tests {
     }
 
     fn sight(spec: Value, claims: Vec<Value>, jobs: Value) -> Sight {
-        let set = json!({ "metadata": { "name": "w", "generation": 7 }, "spec": spec });
+        let set = json!({ "metadata": { "name": "w", "uid": "u", "generation": 7 }, "spec": spec });
         Sight {
             set: from_value(set).unwrap(),
             volume: "data".to_owned(),
@@ -148,12 +158,16 @@ mod tests {
     fn only_bound_volumes_of_replicas_that_are_gone_get_a_job() {
         let bound = ["data-w-0", "data-w-1", "data-w-3", "data-w-b-4", "other-w-4", "data-w-10"];
         let mut claims: Vec<_> = bound.iter().map(|name| claim(name, "Bound")).collect();
-        claims.push(claim("data-w-5", "Pending"));
+        claims.extend([claim("data-w-5", "Pending"), claim("data-w-010", "Bound")]);
         let spec = json!({ "replicas": 2, "ordinals": { "start": 1 } });
-        let plan = sight(spec, claims, json!([])).plan();
+        let mut sight = sight(spec, claims, json!([]));
+        let plan = sight.plan();
         let start = |n| Action::Start { job: format!("w-drain-{n}"), claim: format!("data-w-{n}") };
         assert_eq!(plan.actions, [start(0), start(10)]);
         assert_eq!(plan.volumes[1], ("data-w-3".to_owned(), State::Stopping));
+
+        sight.set.metadata.deletion_timestamp = from_value(json!("2026-01-01T00:00:00Z")).unwrap();
+        assert_eq!((sight.plan().actions, sight.plan().volumes), (Vec::new(), plan.volumes));
     }
 
     #[test]
@@ -171,14 +185,19 @@ mod tests {
             (1, "7", "Failed", "BackoffLimitExceeded", Some(State::Draining), Some(delete())),
             (2, "7", "Complete", "", None, Some(delete())),
         ] {
+            let owner = json!({ "apiVersion": "", "kind": "", "name": "w", "uid": "u" });
             let jobs = json!([{
-                "metadata": { "name": job(), "annotations": { GENERATION: seen } },
+                "metadata": { "name": job(), "annotations": { GENERATION: seen }, "ownerReferences": [owner] },
                 "status": { "conditions": [{ "type": end, "status": "True", "reason": reason }] },
             }]);
             let claims = vec![claim("data-w-1", "Bound")];
-            let plan = sight(json!({ "replicas": replicas }), claims, jobs).plan();
+            let mut sight = sight(json!({ "replicas": replicas }), claims, jobs);
+            let plan = sight.plan();
             assert_eq!(plan.volumes.first().map(|volume| volume.1), state, "{seen} {end}");
             assert_eq!(plan.actions, Vec::from_iter(action), "{seen} {end}");
+
+            sight.set.metadata.uid = Some("its successor's".to_owned());
+            assert_eq!(sight.plan().actions, [delete()], "{seen} {end}");
         }
     }
 }
