@@ -14,6 +14,10 @@ daemonSetVolumeMounts:
 
 tolerations: [{ operator: Exists }]
 
+# With SELinux, as on OpenShift, the agent may otherwise use neither folder:
+# securityContext: { runAsUser: 0, privileged: true }
+# openShift: { enabled: true }
+
 config:
   service: |
     [SERVICE]
@@ -32,6 +36,8 @@ config:
     [INPUT]
         Name             tail
         Path             /var/log/containers/*.log
+        # In an outage the agent logs each retry of each chunk, which would push the pods' lines out.
+        Exclude_Path     /var/log/containers/${HOSTNAME}_*.log
         Tag              kube.*
         multiline.parser cri, docker
         DB               /var/lib/fluent-bit/offsets.db
@@ -40,6 +46,10 @@ config:
         storage.type     filesystem
         # Or the first lines of a container that started before the agent would be left out.
         Read_from_Head   On
+        # By default it looks once a minute, and misses a pod that is deleted sooner.
+        Refresh_Interval 5
+        # Time to read the rest of a rotated file.
+        Rotate_Wait      30
         # Runtimes split lines at 16 KiB. One past this size would otherwise end its file's tailing.
         Buffer_Max_Size  1M
         Skip_Long_Lines  On
@@ -70,5 +80,6 @@ config:
         net.tcp_keepalive_time     30
         net.tcp_keepalive_interval 10
         net.tcp_keepalive_probes   3
-        # Past this the oldest chunks are DELETED, so that the node's disk does not fill.
+        # Past this the oldest chunks are DELETED, so that the node's disk does not fill. Fluent Bit
+        # cannot pause instead: storage.pause_on_chunks_overlimit does not count chunks on disk.
         storage.total_limit_size   10G

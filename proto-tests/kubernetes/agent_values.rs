@@ -24,7 +24,11 @@ fn the_agent_keeps_its_lines_over_an_outage_and_its_own_restart() {
     let lines = |words: &[&str]| -> String {
         words.iter().map(|word| format!("{TIMESTAMP} stdout {word}\n")).collect()
     };
-    let node = folder_with(&[(&log, &lines(&["F a", "P b", "F c"])), ("parsers.conf", "")]);
+    let node = folder_with(&[
+        (&log, &lines(&["F a", "P b", "F c"])),
+        (&log.replace("web-0", "agent-x"), &lines(&["F its own"])),
+        ("parsers.conf", ""),
+    ]);
     let here = node.path().display().to_string();
 
     let part = |name: &str| text(&values["config"][name]);
@@ -44,7 +48,7 @@ fn the_agent_keeps_its_lines_over_an_outage_and_its_own_restart() {
     fs::write(node.path().join("agent.conf"), config).unwrap();
     let start = || {
         let mut command = Command::new(&program);
-        command.current_dir(&node).env("LOGWEIR_HOST", "127.0.0.1");
+        command.current_dir(&node).env("LOGWEIR_HOST", "127.0.0.1").env("HOSTNAME", "agent-x");
         Process::spawn(command.args(["-c", "agent.conf"]))
     };
 
@@ -59,6 +63,7 @@ fn the_agent_keeps_its_lines_over_an_outage_and_its_own_restart() {
     let mut server = Server::with_input("forward", json!({ "listen": port.address() }));
     let documents = server.await_printed(3);
     assert_eq!(sorted_texts(&documents, "log"), ["a", "bc", "d"]);
+    assert_eq!(server.metric("logweir_input_records_total"), 3);
     assert_eq!(documents[0]["@timestamp"], TIMESTAMP);
     assert_eq!(documents[0]["kubernetes"]["namespace_name"], "shop");
     assert_eq!(server.metric("logweir_input_unacked_records_total"), 0);
