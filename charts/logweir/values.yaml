@@ -39,7 +39,7 @@ extraVolumes: []
 extraVolumeMounts: []
 
 # Where the configuration listens. Each has a `port`, and may have a `protocol` and another
-# `servicePort`. `null` removes one.
+# `servicePort`. `null` removes one. So does `false`, which also works in a parent chart's values.
 ports:
   forward: { port: 24224 }
   otlp: { port: 4318 }

@@ -294,8 +294,8 @@ tests:
         exp_alerts:
           - exp_labels: { severity: warning, job: s, claim: data-w-3 }
             exp_annotations:
-              summary: data-w-3 has lost its replica, and keeps dead letters.
-              action: Scale up, and replay or purge them in that replica.
+              summary: data-w-3 has lost its replica, and keeps dead letters or damaged frames.
+              action: Its drain Job's log says which. Scale up to replay dead letters, or delete the claim.
       - { alertname: LogweirSweeperFailing, eval_time: 29m, exp_alerts: [] }
       - alertname: LogweirSweeperFailing
         eval_time: 50m

@@ -1,5 +1,7 @@
 //! What the chart installs, in a namespace at the `restricted` level of Pod Security.
 
+use std::process::Command;
+
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
@@ -11,7 +13,7 @@ use crate::support::kubernetes::Kubernetes;
 use crate::support::opensearch::OpenSearch;
 use crate::support::process::run;
 use crate::support::records::{assert_each_once, numbered};
-use crate::support::server::repository;
+use crate::support::server::{folder_with, repository};
 
 fn drain_job(cluster: &Kubernetes, sweeper: &str) -> Value {
     let file = &cluster.get(&format!("configmap/{sweeper}"))["data"]["job.json"];
@@ -39,7 +41,9 @@ fn a_url_is_enough_for_a_replica_that_delivers_and_is_closed_to_the_outside() {
     assert_eq!(pod["spec"]["enableServiceLinks"], false);
     assert!(items(&pod["spec"]["volumes"]).all(|volume| volume.get("projected").is_none()));
     assert!(cluster.list("services").iter().all(|it| it["spec"]["type"] == "ClusterIP"));
-    assert!(cluster.get("pvc/data-logweir-1")["metadata"].get("ownerReferences").is_none());
+    let claim = cluster.get("pvc/data-logweir-1")["metadata"].take();
+    assert!(claim.get("ownerReferences").is_none());
+    assert_eq!(claim["annotations"]["argocd.argoproj.io/sync-options"], "Prune=false,Delete=false");
     assert!(!may(&cluster, "logweir", "list pods"));
 
     let container = Container::of(&cluster, &pod);
@@ -108,6 +112,7 @@ fn what_is_missing_or_mistyped_is_named() {
         (json!({}), "Set opensearch.url"),
         (with_url(json!({ "image": {} })), "Set image.repository"),
         (with_url(json!({ "replicaCount": 3 })), "replicaCount"),
+        (with_url(json!({ "enabled": false })), "enabled is only for"),
         (with_url(json!({ "sweeper": { "enable": false } })), "'enable'"),
         (with_url(json!({ "ports": { "forward": { "protocl": "UDP" } } })), "protocl"),
         (with_url(json!({ "ports": { "syslog": { "port": 5140 } } })), "no input for ports.syslog"),
@@ -119,6 +124,48 @@ fn what_is_missing_or_mistyped_is_named() {
         let said = cluster.helm(&["template", "logweir"], &values).expect_failure();
         assert!(said.contains(cause), "{values}: {said}");
     }
+}
+
+#[test]
+fn a_patch_that_would_mistake_ports_of_one_number_is_refused() {
+    let Some(cluster) = Kubernetes::find() else { return };
+    let plain = json!({ "config": "x" });
+    let twins = json!({ "config": "x", "ports": { "beat": { "port": 24224, "protocol": "UDP" } } });
+    let as_helm_3 =
+        |values| cluster.helm(&["upgrade", "--install", "--server-side=false", "logweir"], values);
+    let ports = || items(&cluster.get("service/logweir")["spec"]["ports"]).count();
+    as_helm_3(&plain).expect_success();
+    let said = as_helm_3(&twins).expect_failure();
+    for advice in said.lines().filter_map(|line| line.strip_prefix("kubectl ")) {
+        cluster.kubectl(&advice.split(' ').collect::<Vec<_>>());
+    }
+    as_helm_3(&twins).expect_success();
+    as_helm_3(&twins).expect_success();
+    assert!(as_helm_3(&plain).expect_failure().contains("share a number"));
+    assert_eq!(ports(), 3);
+
+    cluster.uninstall();
+    cluster.deploy(&twins);
+    cluster.deploy(&plain);
+    assert_eq!(ports(), 2);
+}
+
+#[test]
+fn another_chart_can_depend_on_it_under_a_condition() {
+    let Some(cluster) = Kubernetes::find() else { return };
+    let needs = json!([{ "name": "logweir", "version": "*", "condition": "logweir.enabled" }]);
+    let about =
+        json!({ "apiVersion": "v2", "name": "all", "version": "1.0.0", "dependencies": needs });
+    let (image, ports) = (json!({ "repository": "logweir" }), json!({ "otlp": false }));
+    let values = with_url(json!({ "enabled": true, "image": image, "ports": ports }));
+    let parent = folder_with(&[
+        ("Chart.yaml", &about.to_string()),
+        ("values.yaml", &json!({ "logweir": values }).to_string()),
+    ]);
+    std::fs::create_dir(parent.path().join("charts")).unwrap();
+    std::os::unix::fs::symlink(chart(), parent.path().join("charts/logweir")).unwrap();
+    run(cluster.command("helm").args(["install", "all"]).arg(parent.path()), "").expect_success();
+    assert_eq!(items(&cluster.get("service/all-logweir")["spec"]["ports"]).count(), 1);
 }
 
 /// Prometheus Operator's kinds, with any content.
@@ -166,8 +213,10 @@ fn an_upgrade_to_a_packaged_version_turns_everything_on() {
     define_monitoring_kinds(&cluster);
     cluster.deploy(&with_url(json!({ "replicas": 3 })));
     cluster.admitted("pod/logweir-2");
+    // The chart needs nothing outside its folder.
+    run(Command::new("cp").arg("-RP").arg(chart()).arg(cluster.folder()), "").expect_success();
     let mut package = cluster.command("helm");
-    package.args(["package", "--version=99.0.0", "--app-version=99.0.0"]).arg(chart());
+    package.args(["package", "--version=99.0.0", "--app-version=99.0.0", "logweir"]);
     run(package.current_dir(cluster.folder()), "").expect_success();
     let upgrade = || {
         let mut helm = cluster.command("helm");

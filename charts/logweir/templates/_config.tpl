@@ -3,6 +3,9 @@
 {{- $faults := list -}}
 {{- with .Values -}}
 {{- $isOwn := or .config .existingConfigMap -}}
+{{- if and $.Chart.IsRoot (hasKey . "enabled") -}}
+{{- $faults = append $faults "enabled is only for the condition of a chart that depends on this one." -}}
+{{- end -}}
 {{- if not .image.repository -}}
 {{- $faults = append $faults "Set image.repository. No image is published: build the Dockerfile, and push it to your registry." -}}
 {{- end -}}

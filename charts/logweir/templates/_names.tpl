@@ -46,15 +46,3 @@ metadata:
 {{- define "logweir.anyAddress" -}}
 {{- ternary "[::]" "0.0.0.0" .Values.ipv6 -}}
 {{- end -}}
-
-{{/* `ports` without the removed ones, and with their defaults. */}}
-{{- define "logweir.ports" -}}
-{{- range $name, $it := .Values.ports }}
-{{- if $it }}
-- name: {{ quote $name }}
-  port: {{ int $it.port }}
-  servicePort: {{ $it.servicePort | default $it.port | int }}
-  protocol: {{ $it.protocol | default "TCP" }}
-{{- end }}
-{{- end }}
-{{- end -}}

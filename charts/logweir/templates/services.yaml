@@ -1,3 +1,4 @@
+{{- include "logweir.validateTwinPorts" . }}
 {{- $ports := include "logweir.ports" . | fromYamlArray }}
 apiVersion: v1
 kind: Service

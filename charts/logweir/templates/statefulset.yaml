@@ -88,7 +88,10 @@ spec:
   volumeClaimTemplates:
     - apiVersion: v1
       kind: PersistentVolumeClaim
-      metadata: { name: data }
+      metadata:
+        name: data
+        # A claim gets the selector's labels, by which Argo CD may take it for a stray object of its own.
+        annotations: { argocd.argoproj.io/sync-options: "Prune=false,Delete=false" }
       spec:
         {{- with .Values.persistence }}
         accessModes: [{{ .accessMode }}]
