@@ -11,6 +11,7 @@ use super::unrecognisable;
 use crate::support::forward::{Sender, ack, message};
 use crate::support::http::Client;
 use crate::support::mock_bulk::MockBulk;
+use crate::support::msgpack::pack;
 use crate::support::records::{assert_each_once, numbered, padded};
 use crate::support::server::{ANY_PORT, Server, folder_with};
 use crate::support::tls::Pki;
@@ -64,23 +65,29 @@ fn a_frame_that_can_get_no_ack_is_left_to_its_resend_and_the_connection_is_close
 }
 
 #[test]
-fn a_sender_that_never_rests_has_exactly_its_acked_frames_stored() {
+fn a_sender_that_writes_ahead_of_its_acks_has_every_frame_stored() {
     let mut server = ageing("forward");
-    let (mut sender, mut in_flight) = (server.connect(), std::collections::VecDeque::new());
-    let mut acked = 0;
-    for n in 0.. {
-        let frame = unrecognisable(n..n + 1);
-        sender.write(&frame.bytes);
-        in_flight.push_back(frame);
-        if in_flight.len() == 8 {
-            let Some(answer) = sender.read() else { break };
-            assert_eq!(answer, ack(&in_flight.pop_front().unwrap().chunk));
-            acked += 1;
-        }
+    let mut sender = server.connect();
+    let frames = |numbers: std::ops::Range<u64>| -> Vec<_> {
+        numbers.flat_map(|n| unrecognisable(n..n + 1).bytes).collect()
+    };
+    let (mut sent, mut acked) = (8, 0);
+    sender.write(&frames(0..sent));
+    while sender.read().is_some() {
+        sender.write(&frames(sent..sent + 1));
+        (sent, acked) = (sent + 1, acked + 1);
     }
+    sender.write(&frames(sent..sent + 1));
+    // logweir's own output writes ahead too, and sends such a frame again.
+    let options = json!({ "chunk": "AAAAAAAAAAAAAAAAAAAAAA==\n" });
+    sender.write(&pack(&json!(["app", 1, { "n": 0 }, options])));
     drop(sender);
     server.await_metric("logweir_input_connections", 0);
-    assert_each_once(&server.printed(), 0..acked);
+    assert_each_once(&server.await_printed(sent as usize + 1), 0..sent + 1);
+    let late =
+        |fate| server.metric(&format!(r#"logweir_input_late_frames_total{{fate="{fate}"}}"#));
+    assert_eq!([late("stored"), late("left")], [sent + 1 - acked, 1]);
+    assert_eq!(server.metric("logweir_input_records_total"), sent + 1);
 }
 
 #[test]

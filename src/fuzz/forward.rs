@@ -112,13 +112,7 @@ impl Connection {
                     break;
                 }
                 let source = source(stream, start..start + len, was_spooled);
-                connection.decode(Job {
-                    source,
-                    frames,
-                    encoding,
-                    limits: LIMITS,
-                    cannot_ack: false,
-                });
+                connection.decode(Job { source, frames, encoding, limits: LIMITS, late: None });
                 start += len;
             }
             if spools {

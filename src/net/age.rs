@@ -51,8 +51,9 @@ impl Expiry {
         Instant::now() >= self.due + (self.overdue - self.due) / 2
     }
 
-    pub fn is_overdue(self) -> bool {
-        Instant::now() >= self.overdue
+    /// It is not before it has been due for `patience`.
+    pub fn is_overdue(self, patience: Duration) -> bool {
+        Instant::now() >= self.overdue.max(self.due + patience)
     }
 }
 

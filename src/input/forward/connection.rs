@@ -4,8 +4,10 @@
 //! what is in it. A connection therefore ends by sending the acks that it owes, half-closing, and
 //! storing whatever still arrives without asking for one.
 //!
-//! - A frame that asks for an ack is stored only if it can get one. Its sender sends it again
-//!   otherwise, and not every resend can be recognised.
+//! - A sender that waits for each ack, as Fluent Bit and Fluentd do, sends a frame again if it gets
+//!   none. Its frame is stored only if it can get one, since not every resend can be recognised.
+//! - One that writes ahead of its acks, as Node's logger does, may send nothing again. Its late
+//!   frames are stored.
 //! - Only a sender whose frames have all asked for acks is closed for its age or for being idle. It
 //!   must be, since Fluentd keeps using a half-closed connection.
 
@@ -19,7 +21,7 @@ use tokio_util::sync::CancellationToken;
 use super::Protocol;
 use super::acks::{Acks, Ledger};
 use super::arrival::Amending;
-use super::decode::{self, Job, Outcome};
+use super::decode::{self, Job, Late, Outcome};
 use super::opening::open;
 use crate::codec::forward::{Encoding, FrameError, Framer, Layout};
 use crate::input::Gauges;
@@ -39,6 +41,9 @@ const SILENCE_IN_FRAME: Duration = Duration::from_secs(3);
 
 /// A sender that has all its acks and is silent for this long is unlikely to cross a half-close.
 const LULL: Duration = Duration::from_millis(20);
+/// However short the age, a sender that writes ahead gets this long to have all its acks for once.
+/// Ending it sooner would leave the frames of a whole sync without theirs.
+const CATCHING_UP: Duration = Duration::from_secs(2);
 /// How long a sender that keeps writing gets to read its last acks, which a reset could discard.
 const LINGER: Duration = Duration::from_secs(5);
 
@@ -74,6 +79,7 @@ pub async fn serve(
                 expiry: None,
                 closing_since: None,
                 always_asks: None,
+                writes_ahead: false,
                 sender_fields: None,
                 protocol: &protocol,
                 port: &port,
@@ -121,6 +127,8 @@ struct Reader<'c> {
     closing_since: Option<Instant>,
     /// Whether all its frames have asked for acks, once there is one.
     always_asks: Option<bool>,
+    /// Whether it has ever sent a frame while an ack was owed.
+    writes_ahead: bool,
     /// Looked up at its first frame, which spares probes the wait.
     sender_fields: Option<Arc<[u8]>>,
     protocol: &'c Protocol,
@@ -152,8 +160,10 @@ impl Reader<'_> {
                 return self.port.report_refusal(error.reason(), self.peer, error);
             }
         };
-        if self.is_in_frame() && self.closing_since.is_none() {
-            self.port.report_refusal(reason, self.peer, cause);
+        match (self.is_in_frame(), self.closing_since) {
+            (true, None) => self.port.report_refusal(reason, self.peer, cause),
+            (true, Some(_)) => self.count_late(Late::Left, 1),
+            (false, _) => {}
         }
     }
 
@@ -306,6 +316,9 @@ impl Reader<'_> {
     }
 
     async fn submit(&mut self, frames: Vec<Layout>, len: usize) -> Result<(), FrameError> {
+        self.writes_ahead |= !self.ledger.is_settled();
+        let fate = if self.writes_ahead { Late::Stored } else { Late::Left };
+        let late = self.owed.is_none().then_some(fate);
         let encoding =
             self.framing.as_ref().map_or(Encoding::MessagePack, |(encoding, _)| *encoding);
         self.usual_size = frames.last().map_or(0, |frame| frame.len);
@@ -321,7 +334,7 @@ impl Reader<'_> {
             frames,
             encoding,
             limits: self.protocol.limits,
-            cannot_ack: self.owed.is_none(),
+            late,
         };
         let (outcome, receipt) = self
             .port
@@ -336,9 +349,15 @@ impl Reader<'_> {
             .await
             .ok_or(FrameError::Malformed("decoding it did not finish"))?;
         self.report(&outcome);
+        if late.is_some() {
+            self.count_late(Late::Left, outcome.left);
+            self.count_late(Late::Stored, outcome.asking - outcome.left);
+        } else {
+            self.writes_ahead |= outcome.asking > 1;
+        }
         if outcome.has_unasked {
             self.always_asks = Some(false);
-        } else if !outcome.acks.is_empty() || outcome.too_late > 0 {
+        } else if outcome.asking > 0 {
             self.always_asks.get_or_insert(true);
         }
         match &self.owed {
@@ -351,7 +370,8 @@ impl Reader<'_> {
             }
             _ => {}
         }
-        if self.expiry.is_some_and(Expiry::is_overdue) && !self.stop.is_cancelled() {
+        let patience = if self.writes_ahead { CATCHING_UP } else { Duration::ZERO };
+        if self.expiry.is_some_and(|it| it.is_overdue(patience)) && !self.stop.is_cancelled() {
             self.half_close();
         }
         self.owed.take_if(|_| !self.protocol.keepalive);
@@ -370,13 +390,17 @@ impl Reader<'_> {
             let cause = "the frame is over drop_frames_over; it is left out, and gets no ack";
             self.port.report_refusal("too_large", self.peer, cause);
         }
-        if outcome.too_late > 0 {
+    }
+
+    fn count_late(&self, fate: Late, frames: usize) {
+        if frames > 0 {
+            let fate = if fate == Late::Stored { "stored" } else { "left" };
             let late = self.port.metrics().counter(
                 "logweir_input_late_frames_total",
-                "Frames that asked for an ack after a half-close, and were left to be sent again.",
-                &[("input", self.port.name())],
+                "Frames that asked for an ack after a half-close: stored, or left to be sent again.",
+                &[("input", self.port.name()), ("fate", fate)],
             );
-            late.inc_by(outcome.too_late as u64);
+            late.inc_by(frames as u64);
         }
     }
 

@@ -35,8 +35,17 @@ pub struct Job {
     pub frames: Vec<Layout>,
     pub encoding: Encoding,
     pub limits: Limits,
-    /// After a half-close. A frame that asks for an ack is then left to be sent again.
-    pub cannot_ack: bool,
+    /// Set after a half-close.
+    pub late: Option<Late>,
+}
+
+/// What becomes of a frame that asks for an ack, when none can be sent.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Late {
+    /// To be sent again.
+    Left,
+    /// Unless it has a chunk id of Fluentd's kind, whose senders all send it again.
+    Stored,
 }
 
 #[derive(Default)]
@@ -45,8 +54,10 @@ pub struct Outcome {
     pub acks: Vec<u8>,
     pub not_logs: usize,
     pub too_large: usize,
-    /// Frames that were left out because of [`Job::cannot_ack`].
-    pub too_late: usize,
+    /// Frames that asked for an ack.
+    pub asking: usize,
+    /// Those of them that were [`Late::Left`].
+    pub left: usize,
     /// Whether any frame asked for no ack.
     pub has_unasked: bool,
     pub error: Option<FrameError>,
@@ -57,7 +68,7 @@ pub fn run(job: Job, feed: &mut impl Consumer) -> Outcome {
         feed,
         encoding: job.encoding,
         limits: job.limits,
-        cannot_ack: job.cannot_ack,
+        late: job.late,
         fresh: None,
         is_acked: false,
         outcome: Outcome::default(),
@@ -73,10 +84,10 @@ struct Decoder<'d, C> {
     feed: &'d mut C,
     encoding: Encoding,
     limits: Limits,
-    cannot_ack: bool,
+    late: Option<Late>,
     /// The next of the job's fresh ids.
     fresh: Option<RecordId>,
-    /// Whether the last frame asked for an ack.
+    /// Whether the last frame gets an ack.
     is_acked: bool,
     outcome: Outcome,
 }
@@ -188,14 +199,17 @@ impl<C: Consumer> Decoder<'_, C> {
             .as_deref()
             .map_or(Ok(Options::default()), |options| Options::read(Value::trusted(options)))?;
         self.outcome.has_unasked |= options.chunk.is_none();
-        if self.cannot_ack && options.chunk.is_some() {
-            self.outcome.too_late += 1;
+        self.outcome.asking += usize::from(options.chunk.is_some());
+        let is_left = self.late.is_some_and(|late| late == Late::Left || options.chunk_is_random());
+        if is_left && options.chunk.is_some() {
+            self.outcome.left += 1;
             return Ok(());
         }
-        if options.chunk.is_some() != self.is_acked {
+        let ack = options.chunk.filter(|_| self.late.is_none());
+        if ack.is_some() != self.is_acked {
             // The feed counts the two kinds apart, so they share no batch.
             self.flush(source, lists);
-            self.is_acked = options.chunk.is_some();
+            self.is_acked = ack.is_some();
             if self.is_acked { self.feed.sender_waits() } else { self.feed.no_ack_follows() }
         }
 
@@ -240,7 +254,7 @@ impl<C: Consumer> Decoder<'_, C> {
                 )?;
             }
         }
-        if let Some(chunk) = options.chunk {
+        if let Some(chunk) = ack {
             forward::write_ack(&mut self.outcome.acks, self.encoding, chunk);
         }
         Ok(())
