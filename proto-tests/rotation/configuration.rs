@@ -61,6 +61,20 @@ fn modules_follow_a_swap_whenever_they_are_required() {
     }
 }
 
+#[test]
+fn a_file_that_a_script_runs_follows_a_swap() {
+    for call in ["dofile(FILE)", "loadfile(FILE)()"] {
+        let mut volume = Volume::new(&[("v.lua", "return 1")]);
+        let call = call.replace("FILE", &json!(volume.path("v.lua")).to_string());
+        let script = format!("local v = {call}\n{}", setting("v", "v"));
+        let step = json!({ "lua": { "code": script, "call": "f", "sandbox": false } });
+        let mut server = watching(Server::with_route(json!([step, { "to": "out" }])));
+        assert_eq!(sample(&mut server)["v"], 1);
+        volume.swap(&[("v.lua", "return 2")]);
+        await_field(&mut server, "v", 2);
+    }
+}
+
 const FLUENTD: &str = "
 <source>\n@type forward\n@id forward\nbind 127.0.0.1\nport 0\n</source>
 <source>\n@type prometheus\nbind 127.0.0.1\nport 0\n</source>

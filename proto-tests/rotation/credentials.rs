@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::{APPLIED, CURRENT, REFUSED, Volume, watching, write};
 use crate::support::forward::{Frame, Login, Sender};
+use crate::support::http::Client;
 use crate::support::mock_bulk::{MockBulk, Reply, read_http};
 use crate::support::records::{assert_each_once, numbered};
 use crate::support::server::{ANY_PORT, Server, folder_with};
@@ -110,6 +111,28 @@ fn a_shared_key_is_swapped_under_open_connections() {
     server.connect().shake_hands(Login::with_key("new")).unwrap();
     sender.send(&Frame::new("app", &numbered(1..2)));
     assert_each_once(&server.printed(), 0..2);
+}
+
+#[test]
+fn a_swapped_token_also_shuts_out_connections_that_were_open() {
+    let mut volume = Volume::new(&[("token", "old\n")]);
+    let token = json!({ "file": volume.path("token") });
+    let input = |kind: &str| json!({ kind: { "listen": ANY_PORT, "bearer_token": token } });
+    let inputs = json!({ "otlp": input("otlp"), "http": input("http") });
+    let server = watching(Server::start(json!({ "inputs": inputs })));
+    let client = Client::plain();
+    let answers = |token: &str| {
+        let bearer = format!("Bearer {token}");
+        let headers = [("content-type", "application/json"), ("authorization", &bearer)];
+        ["otlp", "http"].map(|input| {
+            let url = format!("http://{}/v1/logs", server.address(input));
+            client.request("POST", &url, &headers, b"{}").unwrap().status
+        })
+    };
+    assert_eq!([answers("old"), answers("new")], [[200; 2], [401; 2]]);
+    volume.swap(&[("token", "new\n")]);
+    server.await_metric(APPLIED, 1);
+    assert_eq!([answers("old"), answers("new")], [[401; 2], [200; 2]]);
 }
 
 fn demand_key(mock: &MockBulk, key: &'static str) {

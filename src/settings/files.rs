@@ -225,6 +225,10 @@ impl LateReader {
         ask(&traces, &source, Role::Configuration).content.ok()
     }
 
+    pub fn is_loading(&self) -> bool {
+        self.load.iter().any(|trace| trace.strong_count() > 0)
+    }
+
     pub fn files(&self) -> Files {
         self.found.noted.lock().clone()
     }

@@ -204,6 +204,8 @@ const MAY_MATCH_PATTERNS: [&str; 8] =
 /// Outside the sandbox. Nobody knows which files these read.
 const MAY_READ_FILES: [&str; 5] = ["open", "lines", "popen", "dofile", "loadfile"];
 
+const MAY_WRITE_FILES: [&str; 3] = ["write", "popen", "execute"];
+
 fn mentions(source: &[u8], words: &[&str]) -> bool {
     source
         .split(|byte| !byte.is_ascii_alphanumeric() && *byte != b'_')

@@ -11,6 +11,7 @@ use super::excerpt::Excerpt;
 use super::modules::{self, Current};
 use super::search::Search;
 use super::watchdog::Watch;
+use crate::settings::LateReader;
 use crate::settings::{Error, Result};
 
 /// Top-level code may take this many times as long as a call.
@@ -177,6 +178,10 @@ fn prepare(lua: &Lua, script: &Arc<Script>, current: &Arc<Current>) -> mlua::Res
         let onlooker = "local note, package = ..., package
             table.insert(package.loaders, 2, function(name) note(name, package.path) end)";
         lua.load(onlooker).set_name("=require").call::<()>(note_module)?;
+        // One that saves its state as Lua would otherwise reload the server each time.
+        if !super::mentions(&script.source, &super::MAY_WRITE_FILES) {
+            note_chunks(lua, script.modules.clone())?;
+        }
     }
     globals.set(
         "FLB_ENV",
@@ -189,6 +194,20 @@ fn prepare(lua: &Lua, script: &Arc<Script>, current: &Arc<Current>) -> mlua::Res
     }
     lua.set_memory_limit(script.max_memory)?;
     Ok(parameters)
+}
+
+/// Has the files watched that `dofile` and `loadfile` read while the script is being loaded.
+fn note_chunks(lua: &Lua, reader: LateReader) -> mlua::Result<()> {
+    let note = lua.create_function(move |_, file: Value| {
+        if let Some(file) = file.as_string().filter(|_| reader.is_loading()) {
+            reader.read(file.to_string_lossy().as_ref());
+        }
+        Ok(())
+    })?;
+    let wrap = "local note, run, compile = ..., dofile, loadfile
+        function dofile(...) note((...)) return run(...) end
+        function loadfile(...) note((...)) return compile(...) end";
+    lua.load(wrap).set_name("=dofile").call(note)
 }
 
 /// The error's own text, which names script and line, without the stack.
