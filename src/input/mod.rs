@@ -1,5 +1,6 @@
 //! The contract of an input, and the built-in ones.
 
+mod body;
 mod consumer;
 mod door;
 pub mod forward;
@@ -15,6 +16,7 @@ mod records;
 pub mod request;
 mod sender;
 
+use std::num::NonZeroUsize;
 use std::pin::Pin;
 
 pub(crate) use consumer::Consumer;
@@ -25,13 +27,21 @@ use tokio_util::sync::CancellationToken;
 
 use crate::intake::{InputSettings, Port};
 use crate::net::Address;
+use crate::resources::Resources;
 use crate::settings::Size;
 
 /// Above this a record becomes a dead letter. OpenSearch's smallest hosted sizes take 10 MB.
 const DEFAULT_MAX_RECORD_SIZE: Size = Size::mib(8);
-const DEFAULT_MAX_CONNECTIONS: usize = 10_000;
+/// What a busy connection with TLS takes, in KiB.
+const STREAM_CONNECTION: usize = 32;
+const HTTP_CONNECTION: usize = 160;
 /// Large frames and requests are routed in slices of this size.
 const SLICE_BYTES: usize = 1 << 20;
+
+/// The setting `max_connections`, for connections of this size.
+fn max_connections(given: Option<NonZeroUsize>, kib: usize) -> usize {
+    given.map_or_else(|| Resources::of_this_process().connections(kib), NonZeroUsize::get)
+}
 
 /// An input as it was configured. It opens nothing until [`Input::start`].
 pub trait Input: Send + Sync {

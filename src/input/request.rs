@@ -1,7 +1,6 @@
 //! What the HTTP inputs share: connections, the token, admission, and reading a body within limits.
 
-use std::borrow::Cow;
-use std::io::{self, Read};
+use std::io;
 use std::num::NonZeroUsize;
 use std::pin::Pin;
 use std::sync::Arc;
@@ -16,11 +15,12 @@ use subtle::ConstantTimeEq;
 use tokio_util::io::StreamReader;
 use tokio_util::sync::CancellationToken;
 
-use super::{DEFAULT_MAX_CONNECTIONS, Door, Input, Started};
+use super::{Door, HTTP_CONNECTION, Input, Started};
 use crate::codec::Compression;
 use crate::intake::{Arrival, Port, Source};
 use crate::net::http::{self, Request, Response};
 use crate::net::{Address, LooseQuery, Peer, ServerTls, ServerTlsSettings};
+use crate::resources::Resources;
 use crate::settings::{self, Error, Period, Secret, Size};
 
 const BODY_TIMEOUT: Duration = Duration::from_secs(60);
@@ -99,7 +99,7 @@ impl Service {
         Ok(Self {
             listen,
             tls: tls.map(|tls| ServerTls::new(tls, true)).transpose()?,
-            max_connections: max_connections.map_or(DEFAULT_MAX_CONNECTIONS, NonZeroUsize::get),
+            max_connections: super::max_connections(max_connections, HTTP_CONNECTION),
             idle_timeout: idle_timeout.map_or(http::USUAL_IDLE_TIMEOUT, |time| time.0),
             door,
             respond: Arc::new(move |request, peer, port| Box::pin(respond(request, peer, port))),
@@ -165,7 +165,10 @@ impl Input for Service {
 }
 
 /// The setting `max_request_size`, in bytes.
-pub fn size_limit(size: Size) -> settings::Result<usize> {
+pub fn size_limit(given: Option<Size>, usual: Size) -> settings::Result<usize> {
+    let Some(size) = given else {
+        return Ok(Resources::of_this_process().request_body(usual.bytes()));
+    };
     if size.0 > Size::mib(1024).0 {
         return Err(Error::new("max_request_size can be 1GiB at most"));
     }
@@ -239,22 +242,4 @@ pub async fn discard(mut body: Incoming, headers: &HeaderMap, max_bytes: usize) 
         let rest = async { while let Some(Ok(_)) = body.frame().await {} };
         let _ = tokio::time::timeout(DISCARD_TIME, rest).await;
     }
-}
-
-/// The whole body, on a worker.
-pub fn unpack(
-    source: &Source,
-    compression: Compression,
-    max_bytes: usize,
-) -> Result<Cow<'_, [u8]>, Fault> {
-    let body = source.view(source.all()).map_err(|_| Fault::Unavailable)?;
-    if compression == Compression::None || body.is_empty() {
-        return Ok(body);
-    }
-    let mut plain = Vec::new();
-    compression
-        .decoder(&*body)
-        .and_then(|decoder| decoder.take(max_bytes as u64 + 1).read_to_end(&mut plain))
-        .map_err(Fault::Unpacking)?;
-    if plain.len() > max_bytes { Err(Fault::TooLarge(max_bytes)) } else { Ok(plain.into()) }
 }

@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 use std::pin::pin;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -10,12 +11,15 @@ use hyper::header::{CONNECTION, CONTENT_TYPE, HeaderValue};
 use hyper::{StatusCode, Version};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto::Builder;
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
+use tokio_util::either::Either;
 use tokio_util::sync::CancellationToken;
 
 use super::Expiry;
 use super::listener::Duplex;
+use super::small_reads::SmallReads;
 use crate::metrics::Counter;
+use crate::resources::Resources;
 
 pub type Request = hyper::Request<hyper::body::Incoming>;
 pub type Response = hyper::Response<Full<Bytes>>;
@@ -28,6 +32,13 @@ const FAREWELL: Duration = Duration::from_secs(3);
 /// that they have used before.
 pub const FIRST_REQUEST: Duration = Duration::from_secs(1);
 const READ_BUFFER_BYTES: usize = 128 << 10;
+/// What HTTP/2 lets a client send before it has heard of any other window.
+const SMALL_WINDOW: u32 = 65_535;
+
+/// A few connections may fill that buffer, and have `hyper`'s window of 1 MiB. Where there are
+/// more, none needs to be that fast.
+static ROOMY: LazyLock<Semaphore> =
+    LazyLock::new(|| Semaphore::new(Resources::of_this_process().roomy_connections()));
 
 pub fn response(
     status: StatusCode,
@@ -101,7 +112,18 @@ where
     });
     let mut builder = Builder::new(TokioExecutor::new());
     builder.http1().max_buf_size(READ_BUFFER_BYTES).half_close(true);
+    let room = ROOMY.try_acquire().ok();
+    let stream = if room.is_some() {
+        Either::Left(stream)
+    } else {
+        builder
+            .http2()
+            .initial_connection_window_size(SMALL_WINDOW)
+            .initial_stream_window_size(SMALL_WINDOW);
+        Either::Right(SmallReads(stream))
+    };
     async move {
+        let _room = room;
         // A broken connection is the client's to retry, and there is nobody to tell.
         let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
         tokio::select! {

@@ -13,6 +13,7 @@ mod listener;
 mod loose_query;
 mod proxy;
 mod renewing;
+mod small_reads;
 mod sockets;
 mod tls;
 mod tls_client;

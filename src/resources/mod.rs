@@ -59,6 +59,27 @@ impl Resources {
         (self.memory() / 4 / (2 * in_flight * outputs).max(1)).max(MIB / 4).min(usual)
     }
 
+    /// Of one input, at `kib` for each.
+    pub fn connections(self, kib: usize) -> usize {
+        (self.memory() / 2 / (kib << 10)).clamp(256, 10_000)
+    }
+
+    /// HTTP connections that get large buffers, of about 1 MiB.
+    pub fn roomy_connections(self) -> usize {
+        (self.memory() / 16 / MIB).clamp(4, 64)
+    }
+
+    /// The largest request that an input takes, where `usual` is too much. Decoding one can take
+    /// four times its size.
+    pub fn request_body(self, usual: usize) -> usize {
+        (self.memory() / 8).max(4 * MIB).min(usual)
+    }
+
+    /// How many workers may decode a large request at once.
+    pub fn large_bodies(self) -> usize {
+        (self.memory() / (512 * MIB)).clamp(1, 256)
+    }
+
     /// A script that keeps growing is to meet its own limit before the process is killed.
     pub fn lua_vm(self) -> usize {
         (self.memory() / 4).clamp(16 * MIB, 128 * MIB)
@@ -90,5 +111,25 @@ mod tests {
         assert_eq!(chosen(96, None, Some(128)), [4, 1, 16, 1, 32]);
         assert_eq!(chosen(1, Some(0.1), Some(16)), [1, 1, 4, 0, 16]);
         assert_eq!(chosen(24, Some(24.5), Some(8192)), [24, 24, 96, 2, 128]);
+    }
+
+    #[test]
+    fn so_does_what_senders_may_take() {
+        let chosen = |mib: Option<u64>| {
+            let it =
+                Resources { cores: 8, cpu_limit: None, memory_limit: mib.map(|mib| mib << 20) };
+            let body = it.request_body(64 * MIB) / MIB;
+            [
+                it.connections(32),
+                it.connections(160),
+                it.roomy_connections(),
+                body,
+                it.large_bodies(),
+            ]
+        };
+        assert_eq!(chosen(None), [10_000, 10_000, 64, 64, 256]);
+        assert_eq!(chosen(Some(1024)), [10_000, 3276, 64, 64, 2]);
+        assert_eq!(chosen(Some(256)), [4096, 819, 16, 32, 1]);
+        assert_eq!(chosen(Some(16)), [256, 256, 4, 4, 1]);
     }
 }

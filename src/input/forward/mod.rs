@@ -23,7 +23,8 @@ use self::arrival::Amendments;
 use self::security::{Client, Security, User};
 use super::sender::SenderKeys;
 use super::{
-    DEFAULT_MAX_CONNECTIONS, DEFAULT_MAX_RECORD_SIZE, Door, Gauges, Handover, Input, Started,
+    DEFAULT_MAX_RECORD_SIZE, Door, Gauges, Handover, Input, STREAM_CONNECTION, Started,
+    max_connections,
 };
 use crate::event::Tag;
 use crate::intake::Port;
@@ -84,8 +85,8 @@ pub struct Settings {
     warn_of_frames_over: Option<Size>,
     /// A larger record becomes a dead letter. Default: `8MiB`.
     max_record_size: Option<Size>,
-    /// Further connections wait to be accepted. Default: 10,000, and at most 3/8 of the descriptor
-    /// limit.
+    /// Further connections wait to be accepted. [A container](operations.md#in-a-container) can
+    /// lower the default. Default: 10,000, and at most 3/8 of the descriptor limit.
     max_connections: Option<NonZeroUsize>,
     /// Ends a connection that sends nothing. Waiting for room in the buffer does not count.
     /// Default: `1h`.
@@ -141,9 +142,7 @@ pub fn build(mut settings: Settings) -> Result<Forward> {
     };
     Ok(Forward {
         listen: settings.listen.take().unwrap_or(Address::loopback(24224)),
-        max_connections: settings
-            .max_connections
-            .map_or(DEFAULT_MAX_CONNECTIONS, NonZeroUsize::get),
+        max_connections: max_connections(settings.max_connections, STREAM_CONNECTION),
         protocol: Arc::new(Protocol {
             tls: settings.tls.as_ref().map(|tls| ServerTls::new(tls, false)).transpose()?,
             limits: Limits {

@@ -79,12 +79,12 @@ pub struct Settings {
     /// Imported files set it, for that tool's tags, times and statuses.
     quirks: Option<Quirks>,
     /// Before and after decompression. The fields that are added may come to 16 times as much.
-    /// Default: `32MiB`.
+    /// [A container](operations.md#in-a-container) can lower the default. Default: `32MiB`.
     max_request_size: Option<Size>,
     /// A larger record becomes a dead letter. Default: `8MiB`.
     max_record_size: Option<Size>,
-    /// Further connections wait to be accepted. Default: 10,000, and at most 3/8 of the descriptor
-    /// limit.
+    /// Further connections wait to be accepted. [A container](operations.md#in-a-container) can
+    /// lower the default. Default: 10,000, and at most 3/8 of the descriptor limit.
     max_connections: Option<NonZeroUsize>,
     /// Ends a connection that sends no request. Waiting for room in the buffer does not count.
     /// Default: `150s`.
@@ -151,7 +151,7 @@ pub fn build(settings: Settings) -> Result<Service> {
         time,
         tag_field: settings.tag_field,
         quirks,
-        max_request_bytes: request::size_limit(settings.max_request_size.unwrap_or(Size::mib(32)))?,
+        max_request_bytes: request::size_limit(settings.max_request_size, Size::mib(32))?,
         max_record_bytes: settings.max_record_size.unwrap_or(DEFAULT_MAX_RECORD_SIZE).bytes(),
     };
     let endpoint = Arc::new(Endpoint {
@@ -257,12 +257,8 @@ async fn store(
     let (endpoint, gate) = (endpoint.clone(), port.under_pressure().then(|| port.clone()));
     let job = port.submit(peer, move |feed| {
         let admits = gate.as_ref().map(|port| |tag: &str| port.admits(peer, tag));
-        endpoint.decoder.run(
-            &envelope,
-            &request::unpack(&source, compression, limit)?,
-            admits,
-            feed,
-        )
+        let (_turn, body) = super::body::unpack(&source, compression, limit)?;
+        endpoint.decoder.run(&envelope, &body, admits, feed)
     });
     let (decoded, receipt) = job.await.ok_or(Fault::Unavailable)?;
     decoded?;

@@ -19,7 +19,8 @@ use self::decode::{Decoder, Priorities, Unmatched};
 use super::networks::Network;
 use super::sender::SenderKeys;
 use super::{
-    DEFAULT_MAX_CONNECTIONS, DEFAULT_MAX_RECORD_SIZE, Door, Gauges, Handover, Input, Started,
+    DEFAULT_MAX_RECORD_SIZE, Door, Gauges, Handover, Input, STREAM_CONNECTION, Started,
+    max_connections,
 };
 use crate::codec::lines::Framing;
 use crate::codec::text::{ParserSettings, Parsers};
@@ -94,8 +95,8 @@ pub struct Settings {
     receive_buffer: Option<Size>,
     /// A larger record becomes a dead letter. Default: `8MiB`.
     max_record_size: Option<Size>,
-    /// Further connections wait to be accepted. Default: 10,000, and at most 3/8 of the descriptor
-    /// limit.
+    /// Further connections wait to be accepted. [A container](operations.md#in-a-container) can
+    /// lower the default. Default: 10,000, and at most 3/8 of the descriptor limit.
     max_connections: Option<NonZeroUsize>,
     /// Ends a connection that sends nothing, but only while the input is at `max_connections`.
     /// Default: `1h`.
@@ -186,9 +187,7 @@ fn build_with(
         protocol,
         socket_mode: settings.socket_mode.map(|mode| mode.0),
         receive_buffer: settings.receive_buffer.unwrap_or(DEFAULT_RECEIVE_BUFFER).bytes(),
-        max_connections: settings
-            .max_connections
-            .map_or(DEFAULT_MAX_CONNECTIONS, NonZeroUsize::get),
+        max_connections: max_connections(settings.max_connections, STREAM_CONNECTION),
         receiver: Arc::new(Receiver {
             decoder: Decoder {
                 tag,

@@ -8,7 +8,7 @@ use super::reply::{Format, Refusal};
 use crate::codec::Compression;
 use crate::codec::otlp::{self, DecodeError, Group, LogRecord, Visitor};
 use crate::event::{Batch, Entry, MAX_GROUP_BYTES, RecordId, Slice, Store, Time};
-use crate::input::{Consumer, SLICE_BYTES, request};
+use crate::input::{Consumer, SLICE_BYTES, body};
 use crate::intake::Source;
 
 /// Counts the records that became dead letters.
@@ -19,7 +19,7 @@ pub fn run(
     endpoint: &Endpoint,
     feed: &mut impl Consumer,
 ) -> Result<u64, Refusal> {
-    let mut request = request::unpack(source, compression, endpoint.max_request_bytes)?;
+    let (_turn, mut request) = body::unpack(source, compression, endpoint.max_request_bytes)?;
     feed.sender_waits();
     let mut rejected = 0;
     if format == Format::Json && !request.is_empty() {

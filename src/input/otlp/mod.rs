@@ -42,12 +42,12 @@ pub struct Settings {
     #[serde(default)]
     wrap_maps: bool,
     /// Before and after decompression. A worker holds the whole request, and about four times as
-    /// much for JSON. Default: `64MiB`.
+    /// much for JSON. [A container](operations.md#in-a-container) can lower the default. Default: `64MiB`.
     max_request_size: Option<Size>,
     /// A larger record becomes a dead letter. Default: `8MiB`.
     max_record_size: Option<Size>,
-    /// Further connections wait to be accepted. Default: 10,000, and at most 3/8 of the descriptor
-    /// limit.
+    /// Further connections wait to be accepted. [A container](operations.md#in-a-container) can
+    /// lower the default. Default: 10,000, and at most 3/8 of the descriptor limit.
     max_connections: Option<NonZeroUsize>,
     /// Ends a connection that sends no request. Waiting for room in the buffer does not count.
     /// Default: `150s`.
@@ -76,7 +76,7 @@ pub fn build(settings: Settings) -> Result<Service> {
         tag: settings.tag.map_or_else(|| Tag::new("otlp"), Ok).map_err(Error::new)?,
         wrap_maps: settings.wrap_maps,
         body_key: settings.body_key.unwrap_or_else(|| "log".to_owned()),
-        max_request_bytes: request::size_limit(settings.max_request_size.unwrap_or(Size::mib(64)))?,
+        max_request_bytes: request::size_limit(settings.max_request_size, Size::mib(64))?,
         max_record_bytes: settings.max_record_size.unwrap_or(DEFAULT_MAX_RECORD_SIZE).bytes(),
     });
     let answer = move |request, peer, port| respond(request, peer, endpoint.clone(), port);
