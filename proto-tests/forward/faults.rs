@@ -6,6 +6,7 @@ use crate::support::forward::{Frame, entries, entry, usual_time};
 use crate::support::msgpack::{Packed, array, bin, map, pack, str, str32};
 use crate::support::records::{gzip, numbered, numbers, padded, zstd};
 use crate::support::server::Server;
+use crate::support::wait::assert_becomes;
 
 fn between_good_entries(middle: Packed) -> [Packed; 3] {
     [entry(usual_time(), &json!({ "n": 0 })), middle, entry(usual_time(), &json!({ "n": 2 }))]
@@ -164,8 +165,8 @@ fn a_message_with_text_for_its_time_is_one_dead_letter_with_its_record() {
     let server = Server::start(json!({}));
     let frame = array(&[str("app"), str("2026-01-01T00:00:00Z"), pack(&json!({ "log": "kept" }))]);
     server.connect().write(&frame);
-    server.await_metric("logweir_dead_letters_total", 1);
-    server.send("app", &[json!("forces the sync")]);
+    // Without an ack it reaches the disk within a second.
+    assert_becomes("the count of dead letters", 1, || server.dead_letters().len());
     assert_eq!(server.dead_letters()[0]["record"]["entry"][2], json!({ "log": "kept" }));
 }
 
