@@ -83,6 +83,15 @@ pub struct Server {
 impl Server {
     /// Recovers the data directory, and starts delivering and listening.
     pub async fn start(pipeline: Pipeline, data_dir: &Path) -> io::Result<Self> {
+        Self::start_with(pipeline, data_dir, drop).await
+    }
+
+    /// `connect` gets the desk before the stages are waited for, so that a stop can end that wait.
+    pub async fn start_with(
+        pipeline: Pipeline,
+        data_dir: &Path,
+        connect: impl FnOnce(Desk),
+    ) -> io::Result<Self> {
         let mut storage = Storage::open(data_dir, &pipeline)?;
         let dead_letters = storage.queue(DEAD_LETTERS)?;
         let limits =
@@ -113,6 +122,7 @@ impl Server {
             table: empty.table.clone(),
             monitor: empty.monitor.clone(),
         });
+        connect(desk.clone());
         let mut server = Self {
             pipeline: empty,
             max_memory: pipeline.max_memory,
@@ -135,7 +145,10 @@ impl Server {
         server.commit(prepared, pipeline).await?;
         server.publish_status();
         server.note_configuration(true);
-        if !server.pipeline.inputs.is_empty() {
+        if server.pipeline.inputs.is_empty() {
+            // No sender can come back with the rest of a record.
+            server.intake.let_go_of_held().await;
+        } else {
             server.desk.status().upkeep.report_fluentd_chunks();
         }
         server.services.spawn(server.intake.ticks());
