@@ -23,7 +23,9 @@ def read(path: str) -> None:
         "batches": reader.num_record_batches,
         "types": [str(field.type) for field in reader.schema],
         "metadata": {
-            field.name: {key.decode(): text.decode() for key, text in field.metadata.items()}
+            field.name: {
+                key.decode(): text.decode() for key, text in field.metadata.items()
+            }
             for field in reader.schema
             if field.metadata
         },

@@ -126,6 +126,31 @@ fn fluentds_section_sets_the_batch_and_signals_flush_it() {
 }
 
 #[test]
+fn what_the_plugin_takes_is_taken() {
+    let Some(python) = service("TEST_PYTHON") else { return };
+    for inject in [
+        "<inject>\ntag_key from\ntime_key at\ntime_type unixtime\n</inject>",
+        "tag_key from\ntime_key at\ntime_as_epoch true",
+    ] {
+        let folder = folder_with(&[]);
+        let text = format!(
+            "<source>\n@type forward\n@id forward\nbind 127.0.0.1\nport 0\n</source>
+            <source>\n@type prometheus\nbind 127.0.0.1\nport 0\n</source>
+            <match **>\n@type arrow_file\npath {}/a%q\ntag_column absent\n{inject}
+            schema_defs \"from=Utf8;stat_enabled,at=Int64,b=Bool;stat_enabled\"\n</match>",
+            folder.path().display()
+        );
+        let mut server = Server::on_text(folder, &text);
+        let entries = [entry(event_time(60, 5000), &json!({ "from": "old", "b": true }))];
+        server.connect().send(&Frame::of_entries("app", &entries));
+        server.stop();
+        let found = pyarrow(&python, "read", &server.path("a0"));
+        assert_eq!(found["rows"], json!([{ "from": "app", "at": 60, "b": true }]));
+        assert_eq!(found["metadata"], json!({ "b": { "min_values": "1", "max_values": "1" } }));
+    }
+}
+
+#[test]
 fn the_example_turns_an_access_log_into_rows() {
     let Some(python) = service("TEST_PYTHON") else { return };
     let line =

@@ -141,8 +141,8 @@ impl GuardedSink {
         self.failure.take().map_or(Ok(()), Err)?;
         let commit = self.call(|sink| sink.commit()).map_err(answer_to)?;
         let fault = match (&commit.answer, &commit.checkpoint) {
-            (Answer::Each(verdicts), _) if verdicts.len() != records => {
-                format!("the output gave {} verdicts for {records} records", verdicts.len())
+            (answer, _) if !answer.fits(records) => {
+                format!("the output's verdicts do not match its {records} records")
             }
             (_, Some(checkpoint)) if checkpoint.len() > MAX_CHECKPOINT_BYTES => {
                 format!("the output's checkpoint is over {MAX_CHECKPOINT_BYTES} bytes")

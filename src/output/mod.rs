@@ -147,6 +147,18 @@ pub enum Answer {
 }
 
 impl Answer {
+    /// Whether it can be the answer to a commit of this many records.
+    fn fits(&self, records: usize) -> bool {
+        match self {
+            Self::Each(verdicts) => verdicts.len() == records,
+            Self::AllBut(others) => {
+                others.is_sorted_by(|a, b| a.0 < b.0)
+                    && others.last().is_none_or(|(last, _)| *last < records)
+            }
+            _ => true,
+        }
+    }
+
     /// From the verdicts on runs of records. If all are to be sent again, the commit has failed.
     pub(crate) fn of_runs<'v>(runs: impl Iterator<Item = (&'v Verdict, usize)> + Clone) -> Self {
         let mut verdicts = runs.clone().map(|(verdict, _)| verdict);

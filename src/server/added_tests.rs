@@ -38,6 +38,9 @@ impl Sink for Faulty {
     }
     fn commit(&mut self) -> Commit {
         assert_ne!(self.tag, "commit");
+        if self.tag == "positions" {
+            return Answer::AllBut(vec![(2, Verdict::Delivered)]).into();
+        }
         let verdicts = vec![Verdict::Delivered; if self.tag == "verdicts" { 1 } else { 2 }];
         let checkpoint = if self.tag == "checkpoint" { vec![0; 4001] } else { b"good".to_vec() };
         Commit { checkpoint: Some(checkpoint), ..Answer::Each(verdicts).into() }
@@ -56,7 +59,8 @@ async fn after_a_bug_the_records_are_kept_and_a_new_sink_goes_on() {
         ("write", "halve: the output's code panicked"),
         ("commit", "halve: the output's code panicked"),
         ("keys", "halve: the output did not give each record one partition"),
-        ("verdicts", "again: the output gave 1 verdicts for 2 records"),
+        ("verdicts", "again: the output's verdicts do not match its 2 records"),
+        ("positions", "again: the output's verdicts do not match its 2 records"),
         ("checkpoint", "again: the output's checkpoint is over 4000 bytes"),
     ] {
         let faulty = Faulty::default();

@@ -41,12 +41,21 @@ impl Cells {
         }
     }
 
+    /// Offsets into a column's text have 31 bits.
+    pub fn is_overfull(&self) -> bool {
+        self.width == 0 && self.values.len() > i32::MAX as usize
+    }
+
     pub fn truncate(&mut self, rows: usize) {
         self.valid.truncate(rows);
         if self.width > 0 {
             return self.values.truncate(rows * self.width);
         }
         self.offsets.truncate(4 * (rows + 1));
+        // Its offsets may have wrapped around, and cutting there would hide that.
+        if self.is_overfull() {
+            return;
+        }
         let end = self.offsets.last_chunk().map_or(0, |end| u32::from_le_bytes(*end));
         self.values.truncate(end as usize);
     }
@@ -72,7 +81,7 @@ impl Cells {
         let is_float = self.kind.is_floating();
         let order =
             |a: &i128, b: &i128| if is_float { float(*a).total_cmp(&float(*b)) } else { a.cmp(b) };
-        let rows = self.kind.is_primitive().then(|| self.values.chunks_exact(self.width))?;
+        let rows = has_bounds(&self.kind).then(|| self.values.chunks_exact(self.width))?;
         let valid = rows.enumerate().filter(|(row, _)| self.valid.is_valid(*row));
         valid.map(|(_, bytes)| [number(bytes); 2]).reduce(|[least, most], [next, _]| {
             [std::cmp::min_by(least, next, order), std::cmp::max_by(most, next, order)]
@@ -93,6 +102,11 @@ impl Cells {
         }
         (valid.map_or(0, |valid| valid.null_count()), buffers)
     }
+}
+
+/// Those of a text or an address are no numbers, and PG-Strom would not use them.
+pub fn has_bounds(kind: &DataType) -> bool {
+    kind.is_primitive() || *kind == DataType::Boolean
 }
 
 /// A record batch as a message.

@@ -29,6 +29,7 @@ use self::path::PathPattern;
 use self::schema::{Column, Source};
 use self::sink::Table;
 use super::file::Permissions;
+use super::lines::added::{Added, Additions};
 use super::{Output, OutputContext, Pacing, Sink};
 use crate::event::Zone;
 use crate::settings::{Result, Spanned};
@@ -38,7 +39,7 @@ use crate::settings::{Result, Spanned};
 #[serde(deny_unknown_fields)]
 pub struct Settings {
     /// The file. `%Y %y %m %d %H %M %S` are from the clock at each flush, and `%p` is the process
-    /// id. Missing folders are made.
+    /// id. With `%q`, each batch gets a file of its own, under the next free number from 0. Missing folders are made.
     path: Spanned<String>,
     /// The [columns](arrow.md#columns), as `name=Type` or `name=Type;stat_enabled`, with commas
     /// between them.
@@ -47,6 +48,8 @@ pub struct Settings {
     ts_column: Option<Spanned<String>>,
     /// The column that takes the record's tag.
     tag_column: Option<Spanned<String>>,
+    /// Fields to set first, each with a template or a map. Columns take them like the record's own.
+    add: Option<Additions>,
     /// A file of this many MiB is renamed, and a new one begun. Default: 10000.
     filesize_threshold: Option<NonZeroU32>,
     /// For the time in `path`. Default: `UTC`.
@@ -61,6 +64,7 @@ struct Shared {
     name: String,
     path: PathPattern,
     columns: Vec<Column>,
+    added: Vec<Added>,
     largest_file: u64,
     permissions: Permissions,
 }
@@ -79,6 +83,7 @@ pub fn build(settings: Settings, context: &OutputContext<'_>) -> Result<ArrowFil
         name: context.name.to_owned(),
         path: PathPattern::new(&path, settings.time_zone)?,
         columns,
+        added: Added::all(settings.add)?,
         largest_file: u64::from(settings.filesize_threshold.map_or(10_000, NonZeroU32::get)) << 20,
         permissions: settings.permissions,
     })))

@@ -51,9 +51,13 @@ pub fn parse(definitions: &str) -> Result<Vec<Column>, String> {
 }
 
 /// As in the plugin, the name may be in another letter case.
-pub fn assign(columns: &mut [Column], name: &str, source: Source) -> Result<(), String> {
+pub fn position(columns: &[Column], name: &str) -> Option<usize> {
     let exact = columns.iter().position(|column| column.name == name);
-    let found = exact.or_else(|| columns.iter().position(|it| it.name.eq_ignore_ascii_case(name)));
+    exact.or_else(|| columns.iter().position(|it| it.name.eq_ignore_ascii_case(name)))
+}
+
+pub fn assign(columns: &mut [Column], name: &str, source: Source) -> Result<(), String> {
+    let found = position(columns, name);
     let column = &mut columns[found.ok_or(format!("`schema_defs` has no column {name:?}"))?];
     if column.source != Source::Field {
         return Err(format!("the column {name:?} cannot take both the time and the tag"));
@@ -78,9 +82,7 @@ fn column(definition: &str) -> Result<Column, String> {
             _ => return Err(format!("the column {name:?} has {word:?}; write stat_enabled")),
         }
     }
-    if has_statistics && !kind.is_primitive() {
-        return Err(format!("only numbers and times have statistics; remove them from {name:?}"));
-    }
+    has_statistics &= super::columns::has_bounds(&kind);
     let (name, kind_name) = (name.to_owned(), kind_name.to_owned());
     Ok(Column { name, kind, kind_name, has_statistics, source: Source::Field })
 }

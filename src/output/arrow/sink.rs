@@ -16,13 +16,11 @@ use super::store::Store;
 use super::values::Converter;
 use crate::event::msgpack::{Token, Value};
 use crate::event::{Batch, Record};
+use crate::output::lines::added::Adder;
 use crate::output::{Answer, Cause, Commit, Sink, Verdict};
 
 /// Any checkpoint makes the queue sync its cursor, without which the journal could not be emptied.
 const CHECKPOINT: &[u8] = b"arrow";
-
-/// Offsets into a column's text have 31 bits.
-const MOST_TEXT: usize = i32::MAX as usize;
 
 /// What the delivery loop holds for a rejected record, beside a copy of it.
 const COST_OF_REJECTING: usize = 512;
@@ -72,11 +70,12 @@ impl Table {
     #[inline]
     fn add_row<'r>(
         &mut self,
-        record: Record<'r>,
+        record: Record<'_>,
+        body: Value<'r>,
         found: &mut [Option<Value<'r>>],
     ) -> Result<(), Cause> {
         let (columns, mut next) = (&self.shared.columns, 0);
-        for (key, value) in record.body().members() {
+        for (key, value) in body.members() {
             // Fields tend to come in the order of the columns.
             let at = match columns.get(next) {
                 Some(column) if key.is_key(column.name.as_bytes()) => Some(next),
@@ -125,7 +124,7 @@ impl Table {
             let detail = "the last append was whole after all; its rows are passed over";
             return Err(Answer::Failed(Cause::new("write", detail)));
         }
-        if gathered.columns.iter().any(|cells| cells.values.len() > MOST_TEXT) {
+        if gathered.columns.iter().any(Cells::is_overfull) {
             let cause = Cause::new("too_large", "a column takes 2 GiB in one batch");
             return Err(Answer::Split(Verdict::Reject(cause)));
         }
@@ -143,12 +142,22 @@ impl Sink for Table {
     }
 
     fn write(&mut self, _: &str, batch: &Batch, records: Range<usize>) {
-        let mut found = vec![None; self.shared.columns.len()];
+        let shared = self.shared.clone();
+        let (mut adder, mut found) = (Adder::new(&shared.added), vec![None; shared.columns.len()]);
         for record in records.map(|index| batch.record(index)) {
             let id = record.entry.id;
             if !self.store.written.is_empty() && self.store.written.take(id) {
                 self.gathered.repeated.push(id);
-            } else if let Err(cause) = self.add_row(record, &mut found) {
+                self.gathered.records += 1;
+                continue;
+            }
+            let row = if shared.added.is_empty() {
+                self.add_row(record, record.body(), &mut found)
+            } else {
+                let body = adder.add_to(record.body(), record);
+                self.add_row(record, body, &mut vec![None; found.len()])
+            };
+            if let Err(cause) = row {
                 self.gathered.rejected.push((self.gathered.records, Verdict::Reject(cause)));
                 self.gathered.rejected_bytes += record.size() + COST_OF_REJECTING;
             } else {

@@ -29,12 +29,24 @@ pub struct Store {
     unsettled: Option<(Plan, Ids)>,
     /// The file whose folders were synced last, and its inode.
     reachable: (PathBuf, u64),
+    /// For `%q`.
+    number: u64,
+    /// The next try keeps the number, or each would leave a file without rows.
+    has_failed: bool,
 }
 
 impl Store {
     pub fn new(shared: Arc<Shared>) -> Self {
         let (written, reachable) = Default::default();
-        Self { shared, journal: None, written, unsettled: None, reachable }
+        Self {
+            shared,
+            journal: None,
+            written,
+            unsettled: None,
+            reachable,
+            number: 0,
+            has_failed: false,
+        }
     }
 
     pub fn resume(&mut self, folder: &Path) -> io::Result<()> {
@@ -67,13 +79,19 @@ impl Store {
     }
 
     pub fn append(&mut self, columns: Vec<Cells>, rows: usize, ids: Ids) -> io::Result<()> {
-        let path = self.shared.path.at(jiff::Timestamp::now());
+        let now = jiff::Timestamp::now();
+        if !self.has_failed {
+            self.number = self.shared.path.free_number(now, self.number);
+        }
+        let path = self.shared.path.at(now, self.number);
         let appended = self.prepare(&path, columns, rows, ids).and_then(|(locked, plan, batch)| {
             plan.steps(&batch).iter().try_for_each(|step| step.take(&locked.file)).inspect_err(
                 // Nobody else is to find it broken. The next commit learns what came of it.
                 |_| drop(plan.settle(&locked.file, false)),
             )
         });
+        self.has_failed = appended.is_err();
+        self.number += u64::from(appended.is_ok());
         appended.map(|()| self.conclude(true)).map_err(|error| naming(&path, &error))
     }
 

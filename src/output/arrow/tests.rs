@@ -159,6 +159,16 @@ fn a_full_file_is_renamed_and_its_rows_are_still_known() {
 }
 
 #[test]
+fn each_batch_gets_the_next_free_number() {
+    let rig = Rig::new();
+    fs::write(rig.path("f1"), "taken").unwrap();
+    let mut sink = rig.open("f%q", "queue");
+    (0..2).for_each(|n| commit(&mut sink, n..n + 1));
+    commit(&mut rig.open("f%q", "queue"), 0..4);
+    assert_eq!(["f0", "f2", "f3"].map(|name| rig.numbers(name)), [&[0][..], &[1], &[2, 3]]);
+}
+
+#[test]
 fn other_files_are_left_alone_and_failing_doubles_nothing() {
     let other = |it| footer::blank_file(schema::for_new_file(&schema::parse(it).unwrap()));
     for content in [b"text".into(), b"ARROW1\0\0".into(), other("n=Int64,s=Utf8"), other("n=Int32")]
@@ -199,6 +209,9 @@ fn a_value_is_stored_as_it_is_or_not_at_all() {
         ("Timestamp[ms]", r#""1970-01-01T09:00:01.5+09:00""#, 1500),
         ("Timestamp[sec]", r#""1970-01-01 09:00:01 JST""#, 1),
         ("Timestamp[sec]", r#""02/Jan/1970 00:00:00""#, 86_400),
+        ("Timestamp[sec]", r#""02/Jan/1970:01:00:00 +0100""#, 86_400),
+        ("Timestamp[ms]", r#""1700000000.123""#, 1_700_000_000_123),
+        ("Date", r#""19700103""#, 2),
         ("Time[ms]", r#""00:01:02.003""#, 62_003),
         ("Date", r#""1970-01-03""#, 2),
         ("Date[ms]", "-1", -86_400_000),
@@ -227,7 +240,7 @@ fn a_value_is_stored_as_it_is_or_not_at_all() {
 
 #[test]
 fn wrong_columns_are_refused() {
-    for wrong in ["", "a", "a=Int7", "a=Utf8,a=Bool", "a=Decimal(2,3)", "a=Utf8;stat_enabled"] {
+    for wrong in ["", "a", "a=Int7", "a=Utf8,a=Bool", "a=Decimal(2,3)", "a=Utf8;stat"] {
         assert!(schema::parse(wrong).is_err(), "{wrong}");
     }
 }

@@ -24,6 +24,8 @@ const SECONDS: std::ops::RangeInclusive<i64> = -62_135_596_800..=253_402_300_799
 
 pub struct Converter {
     iso_8601: TimeParser,
+    access_log: TimeParser,
+    seconds: TimeParser,
     any_time: TimeParser,
     json: Encoder,
     scratch: String,
@@ -35,6 +37,8 @@ impl Default for Converter {
         let parser = |format| TimeParser::new(format, rules()).expect("a constant");
         Self {
             iso_8601: parser("iso8601"),
+            access_log: parser("%d/%b/%Y:%T %z"),
+            seconds: parser("unix"),
             any_time: parser("auto"),
             json: Encoder::default(),
             scratch: String::new(),
@@ -156,7 +160,13 @@ impl Converter {
             }
             _ => {
                 let text = token.bytes()?;
-                self.iso_8601.parse(text, Time::EPOCH).or_else(|| self.guess_time(kind, text))
+                // With another count of digits, a number is more likely a date than seconds.
+                let parser = match text.iter().take_while(|it| it.is_ascii_digit()).count() {
+                    9 | 10 => &self.seconds,
+                    1 | 2 => &self.access_log,
+                    _ => &self.iso_8601,
+                };
+                parser.parse(text, Time::EPOCH).or_else(|| self.guess_time(kind, text))
             }
         }
     }

@@ -20,19 +20,12 @@ impl Outcome {
             Answer::Delivered => {
                 Self::Judged(written.iter().map(|run| (run.clone(), Verdict::Delivered)).collect())
             }
-            Answer::Each(verdicts) if verdicts.len() == records => {
-                Self::Judged(by_verdict(written, &verdicts))
-            }
-            Answer::AllBut(others)
-                if others.is_sorted_by(|a, b| a.0 < b.0)
-                    && others.last().is_none_or(|(last, _)| *last < records) =>
-            {
-                Self::Judged(around(written, others))
-            }
-            Answer::Each(_) | Answer::AllBut(_) => Self::Failed(Cause::new(
+            _ if !answer.fits(records) => Self::Failed(Cause::new(
                 "unknown_reply",
                 "the answer does not have one verdict for each record",
             )),
+            Answer::Each(verdicts) => Self::Judged(by_verdict(written, &verdicts)),
+            Answer::AllBut(others) => Self::Judged(around(written, others)),
             Answer::Split(verdict) if records == 1 => {
                 Self::RefusedAlone(written[0].clone(), verdict)
             }

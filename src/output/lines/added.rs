@@ -1,4 +1,4 @@
-//! The fields that a format sets in each record before it is written.
+//! The fields that an output sets in each record before it is written.
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -6,7 +6,9 @@ use serde::Deserialize;
 use crate::codec::scalar::{Scalar, Target, exactly};
 use crate::event::msgpack::{Value, write};
 use crate::event::{Features, Record, Renderer, Template, TimePrinter, Zone};
-use crate::settings::{Result, Spanned, TextOr};
+use crate::settings::{Pairs, Result, Spanned, TextOr};
+
+pub type Additions = Pairs<String, Spanned<TextOr<AddedSettings>>>;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -36,7 +38,11 @@ enum Source<T> {
 }
 
 impl Added {
-    pub fn new(key: String, settings: Spanned<TextOr<AddedSettings>>) -> Result<Self> {
+    pub fn all(settings: Option<Additions>) -> Result<Vec<Self>> {
+        settings.into_iter().flat_map(|pairs| pairs.0).map(|(key, it)| Self::new(key, it)).collect()
+    }
+
+    fn new(key: String, settings: Spanned<TextOr<AddedSettings>>) -> Result<Self> {
         let template = |text: &str| Template::parse(text, &Features::default()).map(Source::Text);
         let source = match &settings.value {
             TextOr::Text(text) => template(text),

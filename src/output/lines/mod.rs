@@ -1,6 +1,6 @@
 //! Records as lines of text, for every output that writes some. docs/lines.md has the settings.
 
-mod added;
+pub(super) mod added;
 mod body;
 #[cfg(test)]
 mod tests;
@@ -10,11 +10,11 @@ use std::io::Write;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use self::added::{Added, AddedSettings, Adder};
+use self::added::{Added, Adder, Additions};
 use self::body::{Body, BodyWriter, Encoding, SingleField, Values};
 use crate::event::msgpack::Value;
 use crate::event::{Features, FieldPath, Record, Renderer, Template, TimePrinter, Zone};
-use crate::settings::{Pairs, Result, Span, Spanned, TextOr};
+use crate::settings::{Result, Span, Spanned, TextOr};
 
 const RFC_3339: &str = "%Y-%m-%dT%H:%M:%S.%N%:z";
 
@@ -41,7 +41,7 @@ pub struct Settings {
     time_zone: Zone,
     /// Fields to set first, each with a template or a map. A field that the record has keeps its
     /// place.
-    add: Option<Pairs<String, Spanned<TextOr<AddedSettings>>>>,
+    add: Option<Additions>,
     /// The [encoding](lines.md#encodings) of `${record}`.
     record: Encoding,
     /// For `csv` and `text`: the columns. Default: all of the record's values.
@@ -111,11 +111,10 @@ impl LineFormat {
         };
         let time = TimePrinter::new(format, settings.time_zone.rules().clone())
             .map_err(|cause| place.error(cause))?;
-        let added = settings.add.take().map_or_else(Vec::new, |pairs| pairs.0).into_iter();
         Ok(Self {
             parts,
             time,
-            added: added.map(|(key, value)| Added::new(key, value)).collect::<Result<_>>()?,
+            added: Added::all(settings.add.take())?,
             trim_newline: settings.trim_newline,
             body: Body::new(settings).map_err(|cause| span.error(cause))?,
         })

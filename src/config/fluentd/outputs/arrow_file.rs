@@ -1,12 +1,10 @@
 //! The output `arrow_file`, of PG-Strom's fluent-plugin-arrow-file.
 
-use super::{Buffering, Lowered, file};
+use super::{Buffering, Lowered, file, format};
 use crate::config::build;
 use crate::config::fluentd::context::Context;
 use crate::config::fluentd::section::Section;
-
-const INSTEAD_OF_INJECTING: &str =
-    "use `ts_column` and `tag_column`, or add the field with a `record_transformer` filter";
+use crate::output::arrow::schema;
 
 pub fn lower(
     section: &mut Section<'_>,
@@ -23,17 +21,23 @@ pub fn lower(
     }
     // The plugin compresses only Parquet.
     section.ignore(&["compression"]);
-    if let Some(inject) = section.child("inject") {
-        let message = format!("<inject> is not supported here: {INSTEAD_OF_INJECTING}");
-        section.report.error(&inject.section.span, message);
-    }
-    let injecting = ["include_time_key", "time_key", "include_tag_key", "tag_key", "time_as_epoch"];
-    section.refuse(&injecting, INSTEAD_OF_INJECTING);
-    section.ignore(&["time_format", "timezone", "localtime", "utc"]);
+    let added = format::injected(section, &section.clone());
+    section.ignore(&["time_as_epoch"]);
+    let known = columns.as_ref().and_then(|columns| schema::parse(&columns.value).ok());
+    let [ts_column, tag_column] = ["ts_column", "tag_column"].map(|key| {
+        let name = section.text(key)?;
+        if known.as_ref().is_some_and(|known| schema::position(known, &name.value).is_none()) {
+            let warning = "`schema_defs` has no such column, so as in the plugin this does nothing";
+            section.report.warning(&name.span, warning);
+            return None;
+        }
+        Some(name)
+    });
     let settings = section
         .map()
-        .maybe("ts_column", section.text("ts_column"))
-        .maybe("tag_column", section.text("tag_column"))
+        .maybe("ts_column", ts_column)
+        .maybe("tag_column", tag_column)
+        .maybe("add", added)
         .maybe("filesize_threshold", section.integer("filesize_threshold"));
 
     let path = build::from_working_directory(path?);

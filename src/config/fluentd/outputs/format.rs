@@ -8,6 +8,8 @@ const FORMATS: &[&str] =
     &["stdout", "out_file", "json", "ltsv", "csv", "tsv", "single_value", "hash", "msgpack"];
 
 const ZONE_KEYS: [&str; 3] = ["localtime", "utc", "timezone"];
+/// These count for both of the old forms.
+const SHARED_KEYS: &[&str] = &["localtime", "utc", "timezone", "time_as_epoch"];
 
 /// Besides `format` and those of the zone.
 const OLD_FORMAT_KEYS: &[&str] = &[
@@ -37,36 +39,39 @@ pub enum Purpose {
 
 /// Gives the output's `format`.
 pub fn lower(plugin: &mut Section<'_>, purpose: Purpose) -> Map {
-    // These keys count for both of the old forms.
     let shared = plugin.clone();
-    let mut is_old = false;
-    let mut old_form = |plugin: &mut Section<'_>, own_keys: &[&str]| {
-        let found = own_keys.iter().chain(&ZONE_KEYS).any(|key| plugin.peek(key).is_some());
-        is_old |= found;
-        found
-    };
-    let by_epoch = shared.clone().is_on("time_as_epoch");
     let format = match plugin.child("format") {
         Some(child) => Some(child.section),
-        None => old_form(plugin, &[OLD_FORMAT_KEYS, &["format"]].concat()).then(|| {
+        None => has_old_form(plugin, &[OLD_FORMAT_KEYS, &["format"]].concat()).then(|| {
             let mut section = split_off(plugin, &shared, OLD_FORMAT_KEYS);
             plugin.text("format").into_iter().for_each(|it| section.default_to("@type", &it.value));
-            if by_epoch {
+            if shared.clone().is_on("time_as_epoch") {
                 section.default_to("time_type", "unixtime");
             }
+            plugin.nodes(SHARED_KEYS);
             section
         }),
     };
-    let inject = match plugin.child("inject") {
-        Some(child) => Some(child.section),
-        None => old_form(plugin, OLD_INJECT_KEYS)
-            .then(|| old_inject(split_off(plugin, &shared, OLD_INJECT_KEYS), by_epoch)),
-    };
-    if is_old {
-        plugin.nodes(&[&ZONE_KEYS[..], &["time_as_epoch"]].concat());
-    }
+    let added = injected(plugin, &shared);
     let format = format.unwrap_or_else(|| plugin.split_off(&[]));
-    line_format(format, purpose).maybe("add", inject.and_then(added_fields))
+    line_format(format, purpose).maybe("add", added)
+}
+
+/// Gives the setting `add`. `shared` is the plugin's section with all its keys.
+pub fn injected<'d>(plugin: &mut Section<'d>, shared: &Section<'d>) -> Option<Map> {
+    added_fields(match plugin.child("inject") {
+        Some(child) => child.section,
+        None if has_old_form(shared, OLD_INJECT_KEYS) => {
+            let section = split_off(plugin, shared, OLD_INJECT_KEYS);
+            plugin.nodes(SHARED_KEYS);
+            old_inject(section, shared.clone().is_on("time_as_epoch"))
+        }
+        None => return None,
+    })
+}
+
+fn has_old_form(plugin: &Section<'_>, own_keys: &[&str]) -> bool {
+    own_keys.iter().chain(&ZONE_KEYS).any(|key| plugin.peek(key).is_some())
 }
 
 fn split_off<'d>(plugin: &mut Section<'d>, shared: &Section<'d>, keys: &[&str]) -> Section<'d> {
