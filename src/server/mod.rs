@@ -60,6 +60,8 @@ use crate::stage::quota::Quota;
 
 /// However short the grace period, the last sync gets this long.
 const LAST_SYNC: Duration = Duration::from_secs(5);
+/// After the grace period, for the requests that are in flight.
+const LAST_REPLY: Duration = Duration::from_secs(2);
 /// An outage that is older than this and the grace period is unlikely to end within the latter.
 const SHORT_OUTAGE: Duration = Duration::from_secs(60);
 const SEE_OFF_EVERY: Duration = Duration::from_millis(50);
@@ -307,6 +309,7 @@ impl Server {
         let rest = self.outputs.deliver_the_rest(persists.then_some(grace.max(SHORT_OUTAGE)));
         let _ =
             timeout_at(started + grace, self.desk.stop_repeated.run_until_cancelled(rest)).await;
+        let _ = tokio::time::timeout(LAST_REPLY, self.outputs.dismiss()).await;
         for queue in self.storage.queues().iter().filter(|queue| queue.records() > 0) {
             tracing::info!(
                 queue = queue.name(),

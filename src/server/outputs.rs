@@ -190,6 +190,15 @@ impl Outputs {
         let each = self.deliveries().map(|delivery| deliver_the_rest(delivery, short_outage));
         futures_util::future::join_all(each).await;
     }
+
+    /// Waits for the workers to end their leases. A lease that is cut off stays in its queue whole,
+    /// with the records that were delivered or parked, and the next start would double those.
+    pub async fn dismiss(&self) {
+        self.deliveries().for_each(|delivery| delivery.dismiss());
+        while !self.deliveries().all(|delivery| delivery.has_ended()) {
+            tokio::time::sleep(LOOK_EVERY).await;
+        }
+    }
 }
 
 async fn deliver_the_rest(delivery: &Arc<Delivery>, short_outage: Option<Duration>) {

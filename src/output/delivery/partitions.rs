@@ -90,10 +90,12 @@ impl PartitionHealth {
 
     /// Why some records of the partition should be parked unsent. One index without a primary
     /// would otherwise hold up every request that it is in.
-    pub fn block(&self, partition: &str, now: Time) -> Option<Cause> {
+    ///
+    /// One that hangs is probed only by records that `are_parked`, since the others would wait.
+    pub fn block(&self, partition: &str, are_parked: bool, now: Time) -> Option<Cause> {
         let mut partitions = self.partitions.lock();
         let (tried, reason) = partitions.get_mut(partition)?.block.as_mut()?;
-        if now.since(*tried) < PROBE_EVERY {
+        if now.since(*tried) < PROBE_EVERY || (*reason == Cause::TIMEOUT && !are_parked) {
             return Some(Cause::new(reason, ""));
         }
         *tried = now;
@@ -111,14 +113,23 @@ mod tests {
         let park = |partition| (Run::of_partition(partition), Verdict::Park(Cause::new("red", "")));
         let take = |partition| (Run::of_partition(partition), Verdict::Delivered);
         health.review(&mut [park("a"), park("b"), take("b"), take("c"), park("c")], false, at(0));
-        let blocked =
-            |second| ["a", "b", "c"].map(|partition| health.block(partition, at(second)).is_some());
+        let blocked = |second| {
+            ["a", "b", "c"].map(|partition| health.block(partition, false, at(second)).is_some())
+        };
         assert_eq!(
             [1, 2, 2].map(blocked),
             [[true, false, false], [false; 3], [true, false, false]]
         );
         health.review(&mut [take("a")], false, at(2));
         assert_eq!(blocked(2), [false; 3]);
+    }
+
+    #[test]
+    fn only_parked_records_probe_a_partition_that_hangs() {
+        let (health, hangs) = (PartitionHealth::default(), Cause::new(Cause::TIMEOUT, ""));
+        health.review(&mut [(Run::of_partition("a"), Verdict::Park(hangs))], false, Time::EPOCH);
+        let probes = |are_parked| health.block("a", are_parked, Time::new(60, 0)).is_none();
+        assert_eq!([false, true].map(probes), [false, true]);
     }
 
     #[test]

@@ -119,9 +119,10 @@ impl Worker {
                 continue;
             }
             let now = Time::now();
-            let halving = progress.halving;
-            let block =
-                |partition: &str| delivery.health.block(partition, now).filter(|_| !halving);
+            let (halving, are_parked) = (progress.halving, self.lane == Lane::Parked);
+            let block = |partition: &str| {
+                delivery.health.block(partition, are_parked, now).filter(|_| !halving)
+            };
             let mut load = Load {
                 output: &*delivery.output,
                 max_bytes: delivery.pacing.max_bytes,
