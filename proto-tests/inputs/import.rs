@@ -255,6 +255,40 @@ fn the_text_that_a_file_output_had_buffered_reaches_its_file_unchanged() {
 }
 
 #[test]
+fn the_text_that_an_http_output_had_buffered_is_read_back() {
+    let (folder, down) = (folder_with(&[]), ReservedPort::new());
+    let mut config = SOURCE.to_owned();
+    for (name, lines, text) in [
+        ("a", "", "{\"n\":0}\n"),
+        ("b", "json_array true", "{\"n\":1}\n,{\"n\":2}\n,"),
+        ("c", "<format>\n@type single_value\n</format>", ",plain\n"),
+    ] {
+        config += &format!(
+            "<match {name}>\n@type http\nendpoint http://{}/\n{lines}\n<buffer>\n@type file\npath old/{name}\n</buffer>\n</match>\n",
+            down.address()
+        );
+        chunk(
+            &folder.path().join("old").join(name),
+            "buffer",
+            name,
+            text.matches('\n').count(),
+            text.as_bytes(),
+        );
+    }
+    std::fs::write(folder.path().join("fluent.conf"), config).unwrap();
+    let tool = |words: &[&str]| {
+        let mut command = logweir();
+        command.current_dir(&folder).args(["-c", "fluent.conf", "buffer"]).args(words);
+        run(&mut command, "").expect_success()
+    };
+    tool(&["import", "old"]);
+    let records = from_json_lines(&tool(&["cat", "--tag", "**"]));
+    let mut bodies: Vec<_> = records.iter().map(|it| it["record"].to_string()).collect();
+    bodies.sort();
+    assert_eq!(bodies, [r#"{"message":",plain"}"#, r#"{"n":0}"#, r#"{"n":1}"#, r#"{"n":2}"#]);
+}
+
+#[test]
 fn the_only_output_does_not_get_the_chunks_of_a_removed_one_beside_its_own() {
     let config = "<match **>\n@type file\npath out\nappend true\n<buffer>\npath old/own\n</buffer>\n</match>";
     let folder = folder_with(&[("fluent.conf", &[SOURCE, config].concat())]);

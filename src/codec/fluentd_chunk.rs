@@ -122,7 +122,8 @@ impl LineReader {
             [Some(time), Some(tag), Some(object)] => {
                 (Some(tag), Some(self.times.parse(time, Time::EPOCH)?), object)
             }
-            _ => (None, None, line),
+            // An `http` output with `json_array` has a comma after each line break.
+            _ => (None, None, line.strip_prefix(b",").unwrap_or(line)),
         };
         json::to_msgpack(&lossy(object), &mut self.body).ok()?;
         let body = msgpack::check(&self.body).ok().filter(|body| body.is_map())?;

@@ -13,9 +13,10 @@ pub struct Leftovers {
 }
 
 impl Leftovers {
-    /// Only looks at the section. A `file` output's chunks hold its text, beside its files.
+    /// Only looks at the section. These outputs' chunks hold their text; those of `file` lie beside
+    /// its files.
     pub fn of(kind: &str, section: &Section<'_>) -> Self {
-        if kind != "file" {
+        if !["file", "http"].contains(&kind) {
             return Self::default();
         }
         let (format, kind) = match section.clone().children("format").pop() {

@@ -126,6 +126,7 @@ impl<'s> Slices<'s> {
             match (used, read) {
                 (Err(cause), _) => return Ok(Some(self.damage(cause))),
                 (_, Err(error)) => return Ok(Some(self.damage(error))),
+                (Ok(used), _) if is_end && self.ends_array(&bytes[used..]) => return Ok(None),
                 (Ok(used), _) if is_end || scan.position - used > MAX_ENTRY_BYTES => {
                     return Ok(Some(self.damage("the next is cut short")));
                 }
@@ -136,6 +137,11 @@ impl<'s> Slices<'s> {
             }
             take(self.cut())?;
         }
+    }
+
+    /// With `json_array`, a comma follows even the last line.
+    fn ends_array(&self, rest: &[u8]) -> bool {
+        rest == b"," && self.records > 0 && self.chunk.heir.buffer.line_field.is_none()
     }
 
     fn damage(&self, cause: impl std::fmt::Display) -> String {
