@@ -147,6 +147,24 @@ fn failing_urls_hold_up_no_others_and_double_nothing() {
 }
 
 #[test]
+fn a_stop_doubles_nothing_of_a_batch_that_was_partly_delivered() {
+    let mock = MockHttp::start(|request| match request.text() {
+        text if text.lines().count() > 4 => "413 Large",
+        text if text.contains(r#""n":7"#) => "503 Down",
+        _ => OK,
+    });
+    let mut server = sending_to(&mock, "/", json!({}));
+    server.reload_with(json!({ "shutdown_grace": "200ms" }));
+    server.send("app", &numbered(0..8));
+    server.await_at_least("logweir_output_failed_requests_total", 1);
+    server.stop();
+    mock.answer(|_| OK);
+    server.restart();
+    server.drain();
+    assert_each_once(&mock.documents(), 0..8);
+}
+
+#[test]
 fn a_record_that_breaks_the_script_harms_only_itself() {
     let mock = MockHttp::start(|_| OK);
     let code = r#"function build(entries)
@@ -222,10 +240,19 @@ fn convert_prints_no_secret_of_a_url_or_header() {
         <auth>\nusername a\npassword sesame\n</auth>\n</match>\n";
     let fluent_bit = "[INPUT]\n  name forward\n[OUTPUT]\n  name http\n  match *\n  \
         uri /in?key=sesame\n  header X-Key sesame\n  proxy http://a:sesame@b.test\n";
-    for text in [fluentd, fluent_bit] {
+    let fluentd_variables = "<source>\n@type forward\n</source>\n<match **>\n@type http\n\
+        endpoint \"https://a.test/#{ENV['KEY']}/${tag}\"\n<buffer tag>\n</buffer>\n\
+        headers_from_placeholders \"x-key:${tag}%#{ENV['KEY']}\"\n</match>\n";
+    let fluentd_words = "<source>\n@type forward\n</source>\n<match **>\n@type http\n\
+        endpoint https://a.test/sesame1\n<buffer tag>\n</buffer>\n\
+        headers_from_placeholders x-key:sesame-${tag}\n</match>\n";
+    let fluent_bit_variables = "[INPUT]\n  name forward\n[OUTPUT]\n  name http\n  match *\n  \
+        uri /in/${KEY}\n  header X-Key ${KEY}\n";
+    for text in [fluentd, fluent_bit, fluentd_variables, fluentd_words, fluent_bit_variables] {
         let folder = folder_with(&[("c.conf", text)]);
+        let file = folder.path().join("c.conf");
         let yaml =
-            run(logweir().arg("convert").arg(folder.path().join("c.conf")), "").expect_success();
+            run(logweir().env("KEY", "sesame").arg("convert").arg(file), "").expect_success();
         assert!(yaml.contains("x-key") && !yaml.contains("sesame"), "{yaml}");
     }
 }

@@ -26,6 +26,21 @@ fn case_file(name: &str) -> PathBuf {
     repository().join("proto-tests/outputs/cases").join(name)
 }
 
+/// What `convert` leaves out of the `http` cases.
+fn secrets(http: &MockHttp) -> [(&'static str, String); 9] {
+    [
+        ("URL_10", http.url("/usual?a=%20$b")),
+        ("URL_14", http.url("/${tag[1]:-}/%Y/%m%d?level=${$['level']:-}")),
+        ("X_A_16", "100% $x ${tag}".into()),
+        ("USERNAME_23", "ann".into()),
+        ("PASSWORD_24", "sesame".into()),
+        ("URL_12", http.url("/parsed/lines?a=%20")),
+        ("X_B_17", "two $words".into()),
+        ("HTTP_USER_18", "ann".into()),
+        ("HTTP_PASSWD_19", "sesame".into()),
+    ]
+}
+
 /// All that the program left behind once it was stopped, in sorted lines.
 fn results(case: &str, mut program: Command, converts: bool) -> Vec<String> {
     let (folder, input, loki) =
@@ -39,11 +54,15 @@ fn results(case: &str, mut program: Command, converts: bool) -> Vec<String> {
     let mut file = folder.path().join("case.conf");
     std::fs::copy(case_file(&format!("{case}.conf")), &file).unwrap();
     if converts {
+        // A URL with a variable would count as a secret.
+        let text = std::fs::read_to_string(&file).unwrap();
+        std::fs::write(&file, text.replace("#{ENV['HTTP_PORT']}", &http.port.to_string())).unwrap();
         let mut convert = logweir();
         prepare(&mut convert);
         let yaml = run(convert.arg("convert").arg(&file), "").expect_success();
         file.set_extension("yaml");
         std::fs::write(&file, yaml).unwrap();
+        program.envs(secrets(&http));
     }
     prepare(&mut program);
     let mut process = Process::spawn(program.arg("-c").arg(&file));
@@ -86,10 +105,7 @@ fn check(case: &str, tool: &str, flags: &[&str]) {
         compare(tool, found);
     }
     compare("logweir", results(case, logweir(), false));
-    // `convert` leaves out the secrets that these cases have.
-    if !case.ends_with("-http") {
-        compare("logweir after convert", results(case, logweir(), true));
-    }
+    compare("logweir after convert", results(case, logweir(), true));
 }
 
 const FLUENTD_FLAGS: &[&str] = &["--no-supervisor", "-q"];

@@ -13,6 +13,8 @@ use crate::settings::{Content, Error, Node, Result, Span, Spanned, near_miss, su
 
 pub type Text = Spanned<String>;
 
+const VARIABLE_IS_PRINTED: &str = "the value of a variable in this line is printed";
+
 /// A section as it was written.
 #[derive(Clone)]
 pub struct Block {
@@ -151,7 +153,7 @@ impl<'d, D: Dialect> Section<'d, D> {
         let mut unset =
             |name| self.report.notice(&node.span, format!("the variable {name:?} is not set"));
         if self.report.purpose == Purpose::Print && self.report.document.has_variables(&text) {
-            self.report.notice(&node.span, "the value of a variable in this line is printed");
+            self.report.notice(&node.span, VARIABLE_IS_PRINTED);
         }
         Some(Spanned {
             value: self.report.document.expand_value(&text, &mut unset),
@@ -178,6 +180,11 @@ impl<'d, D: Dialect> Section<'d, D> {
     /// The value as it is written. The key stays to be taken.
     pub fn peek(&self, key: &str) -> Option<Text> {
         self.left.iter().find(|(known, _)| known.value == key)?.1.parse().ok()
+    }
+
+    /// Whether the value of a key that is not taken yet has variables.
+    pub fn has_variables(&self, key: &str) -> bool {
+        self.peek(key).is_some_and(|written| self.report.document.has_variables(&written))
     }
 
     /// Gives a key this value if it has none.
@@ -291,9 +298,15 @@ impl<'d, D: Dialect> Section<'d, D> {
         let plain = |name: &str| name.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
         let name = plain(&free_name(&wanted, |name| names.contains(&plain(name))));
         names.insert(name.clone());
-        self.report
-            .notice(&span, format!("a secret is not printed; set the variable {name} to it"));
+        self.withhold(&span, format!("set the variable {name} to it"));
         Map::at(&span).with("env", name).into_node(&span)
+    }
+
+    /// Says that a secret in this line is not printed, and what to do.
+    pub fn withhold(&self, span: &Span, advice: impl Display) {
+        let untrue = span.error(VARIABLE_IS_PRINTED).to_string();
+        self.report.notices.borrow_mut().retain(|notice| notice.to_string() != untrue);
+        self.report.notice(span, format!("a secret is not printed; {advice}"));
     }
 
     /// Accepts keys that only tune the other tool. One that ends in `*` stands for all with that start.

@@ -11,10 +11,11 @@ const BY_SCRIPT: &str = "run `logweir convert`, and build the body with the outp
 
 pub fn lower(section: &mut Section<'_>, context: &mut Context<'_>) -> Option<Lowered> {
     let tls = connector_tls(section, context);
+    let has_variables = section.has_variables("uri");
     let (scheme, uri) = (if tls.is_some() { "https" } else { "http" }, section.text_or("uri", "/"));
     let path = uri.value.strip_prefix('/').unwrap_or(&uri.value).replace("${", "$%7B");
-    let url = address(section, ["host", "port"], "127.0.0.1", "80")
-        .map(|address| format!("{scheme}://{address}/{path}"));
+    let address = address(section, ["host", "port"], "127.0.0.1", "80").value;
+    let url = uri.map(|_| format!("{scheme}://{address}/{path}"));
     let destination = url.value.clone();
 
     section.refuse(&["body_key", "headers_key"], BY_SCRIPT);
@@ -26,7 +27,7 @@ pub fn lower(section: &mut Section<'_>, context: &mut Context<'_>) -> Option<Low
     let timeout = seconds(section, "http.response_timeout");
     let settings = section
         .map()
-        .with("url", url_node(section, "uri", url))
+        .with("url", url_node(section, url, has_variables))
         .maybe("method", section.choice("http_method", &["post", "put"]))
         .maybe("headers", headers(section))
         .and(body(section))

@@ -2,16 +2,18 @@
 
 use super::format::{self, Purpose};
 use super::{Buffering, Lowered};
-use crate::config::build::{self, IntoNode, Map};
+use crate::config::build::{self, Map};
 use crate::config::fluentd::context::Context;
 use crate::config::fluentd::section::{Child, Section, Text};
-use crate::config::http_output::{fixed_header, url_node, without_user};
+use crate::config::http_output::{fixed_header, url_node, varying_header, without_user};
 
 pub fn lower(
     section: &mut Section<'_>,
     buffering: &mut Buffering,
     context: &mut Context,
 ) -> Option<Lowered> {
+    let [url_has_variables, headers_have_variables] =
+        ["endpoint", "headers_from_placeholders"].map(|key| section.has_variables(key));
     let endpoint = section.required("endpoint")?;
     let varying = section.hash("headers_from_placeholders").unwrap_or_default();
     let has_percent = |text: &Text| text.value.contains('%');
@@ -35,7 +37,7 @@ pub fn lower(
     }
     for (name, value) in varying {
         let node = match template(section, &value) {
-            Some(template) => template.into_node(&section.span),
+            Some(template) => varying_header(section, template, headers_have_variables),
             None => fixed_header(section, &name.value, value, has_time),
         };
         headers.set(&name.value.to_lowercase(), node);
@@ -54,7 +56,7 @@ pub fn lower(
     let settings = section
         .map()
         .maybe("allowed_hosts", domain(section, &url).map(|pattern| vec![pattern]))
-        .with("url", url_node(section, "endpoint", url))
+        .with("url", url_node(section, url, url_has_variables))
         .maybe("method", section.choice("http_method", &["post", "put"]))
         .with("headers", headers)
         .and(if has_time { buffering.time_settings() } else { section.map() })
