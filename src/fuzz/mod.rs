@@ -39,6 +39,7 @@ pub static CHECKS: &[Check] = &[
     text_inputs::SYSLOG,
     text_inputs::HTTP,
     tail::FILE,
+    tail::DATABASE,
     proxy::HEADER,
     certificate::PARTS,
     patterns::TAG_PATTERN,

@@ -1,10 +1,11 @@
-//! The cutting of a file into records.
+//! The cutting of a file into records, and the reading of Fluent Bit's positions.
 
 use std::sync::LazyLock;
 
 use super::{Check, texts};
 use crate::event::Regex;
 use crate::input::tail::cut::{Kind, Rules, Sequel};
+use crate::input::tail::sqlite;
 
 pub const FILE: Check = Check {
     name: "tail",
@@ -30,4 +31,10 @@ pub const FILE: Check = Check {
         })
     },
     seeds: || texts(&["a\r\nS b\n c\n\nS d\n e", "\0\0a\n", "\u{feff}S\nS\n"]),
+};
+
+pub const DATABASE: Check = Check {
+    name: "sqlite",
+    run: |bytes| sqlite::rows::<4>(bytes, bytes, "in_tail_files").is_some(),
+    seeds: || vec![include_bytes!("../input/tail/sqlite/sample.db").to_vec()],
 };

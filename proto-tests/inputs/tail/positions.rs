@@ -1,14 +1,18 @@
 use std::collections::BTreeSet;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
+use std::process::Command;
 
 use serde_json::json;
 
 use super::{UNREAD, append, inputs, messages, tailing};
 use crate::inputs::queued;
+use crate::support::environment::peer;
 use crate::support::net::ReservedPort;
+use crate::support::process::Process;
 use crate::support::records::merged;
 use crate::support::server::{Server, eager_output, folder_with};
+use crate::support::wait::wait_until;
 
 #[test]
 fn a_reread_repeats_ids_and_times_and_equal_lines_elsewhere_do_not() {
@@ -78,4 +82,29 @@ fn fluentds_positions_are_taken_over_once_and_drain_reads_nothing() {
     assert!(!drained.contains("message"), "{drained}");
     server.restart();
     assert_eq!(messages(&mut server, 1), ["4"]);
+}
+
+#[test]
+fn fluent_bits_positions_are_taken_over() {
+    let Some(program) = peer("FLUENT_BIT") else { return };
+    let folder = folder_with(&[("a.log", "sent\n"), ("b.log", "sent\n")]);
+    let root = folder.path().display().to_string();
+    let input =
+        format!("[INPUT]\n name tail\n path {root}/*.log\n db {root}/db\n key message\n tag t\n");
+    let own = format!(" read_from_head on\n[OUTPUT]\n name file\n match t\n path {root}\n");
+    append(format!("{root}/own.conf"), input.clone() + &own);
+    let tool = Process::spawn(Command::new(program).args(["-c", &format!("{root}/own.conf")]));
+    wait_until("it to send both lines", || {
+        fs::read_to_string(format!("{root}/t")).is_ok_and(|sent| sent.lines().count() == 2)
+    });
+    drop(tool);
+    append(format!("{root}/a.log"), "1\n");
+    fs::rename(format!("{root}/a.log"), format!("{root}/a.log.1")).unwrap();
+    append(format!("{root}/a.log"), "2\n");
+    append(format!("{root}/b.log"), "3\n");
+    let rest = "[OUTPUT]\n name stdout\n match t\n format json_lines
+[SERVICE]\n http_server on\n http_listen 127.0.0.1\n http_port 0\n";
+    let mut first = messages(&mut Server::on_text(folder, &(input + rest)), 3);
+    first.sort();
+    assert_eq!(first, ["1", "2", "3"]);
 }

@@ -76,3 +76,23 @@ fn a_full_buffer_pauses_reading_and_loses_no_file_that_is_deleted_meanwhile() {
     assert_becomes("the documents", 30_000, || index.stored().len());
     server.await_metric("logweir_tail_files", 1);
 }
+
+#[test]
+fn a_stop_finishes_the_files_that_the_next_start_would_not_find() {
+    let index = MockBulk::down();
+    let output = merged(index.output(json!({})), &json!({ "max_size": "64KiB" }));
+    let line = |_| format!("{:x} {:x}\n", fastrand::u128(..), fastrand::u128(..));
+    let config = merged(inputs(json!({})), &json!({ "outputs": { "out": output } }));
+    let first = String::from_iter((0..5000).map(line));
+    let mut server = Server::start_in(folder_with(&[("a.log", &first), ("b.log", "")]), config);
+    server.await_metric("logweir_input_records_total", 5000);
+    append(server.path("a.log"), "moved\n");
+    append(server.path("b.log"), "deleted\n");
+    fs::create_dir(server.path("old")).unwrap();
+    rename(&server, "a.log", "old/a.log");
+    fs::remove_file(server.path("b.log")).unwrap();
+    server.stop();
+    index.recover();
+    server.restart();
+    assert_becomes("the documents", 5002, || index.stored().len());
+}

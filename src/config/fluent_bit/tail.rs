@@ -33,10 +33,6 @@ pub fn lower(section: &mut Section<'_>, context: &Context<'_>, number: usize) ->
     let positions = positions(section, context, number);
     refuse_others(section);
     section.ignore(TUNING);
-    if let Some(db) = section.text("db") {
-        let text = "this file is not read: the first start follows `read_from_head`, and then positions are kept in the data directory";
-        section.report.warning(&db.span, text);
-    }
     let patterns = |list: &Text| {
         Vec::from_iter(tail::split(list, ",").flat_map(|path| tail::patterns(&path, false)))
     };
@@ -44,18 +40,12 @@ pub fn lower(section: &mut Section<'_>, context: &Context<'_>, number: usize) ->
     let (path_key, offset_key) = (section.text("path_key"), section.text("offset_key"));
     let lists = section.all("multiline.parser");
     let stream_key = path_key.clone().unwrap_or_else(|| key.clone().map(|_| STREAM_KEY.to_owned()));
-    let mut steps = filters::join_lines(&lists, &key, &stream_key, section, context);
+    let kept = Vec::from_iter(path_key.iter().chain(&offset_key).cloned());
+    let mut steps = filters::join_lines(&lists, &key, &stream_key, kept, section, context);
     let joins = !steps.is_empty();
     if joins && path_key.is_none() {
         let rule = section.map().with("remove", vec![STREAM_KEY]);
         steps.push(section.map().with("rules", vec![rule]).under("modify"));
-    }
-    let is_runtime = |name: Text| ["cri", "docker"].contains(&&*name.value.to_lowercase());
-    if let Some(key) = path_key.as_ref().or(offset_key.as_ref())
-        && lists.iter().flat_map(|list| tail::split(list, ",")).any(is_runtime)
-    {
-        let text = "this key is not supported with the multiline parsers `cri` and `docker`; put a `*` into the tag, which then has the path";
-        section.report.error(&key.span, text);
     }
     // With a multiline parser, Fluent Bit does not use this one.
     let parser = section.text("parser").filter(|_| !joins);
@@ -77,6 +67,7 @@ pub fn lower(section: &mut Section<'_>, context: &Context<'_>, number: usize) ->
         .maybe("offset_key", offset_key)
         .maybe("rotate_wait", period(section, "rotate_wait"))
         .with("positions", positions)
+        .maybe("fluent_bit_db", section.text("db").map(|db| context.file(db)))
         .with("quirks", "fluent_bit");
     (settings.under("tail"), steps)
 }

@@ -40,6 +40,8 @@ pub struct Followed {
     modified: Option<SystemTime>,
     pub changed: Instant,
     is_deleted: bool,
+    /// Known at a stop: the next start would not find it.
+    is_out_of_reach: bool,
     is_compressed: bool,
     /// With this size and sequel, there was no whole record.
     starved: Option<(u64, Sequel)>,
@@ -72,6 +74,7 @@ impl Followed {
             modified: None,
             changed: now,
             is_deleted: false,
+            is_out_of_reach: false,
             is_compressed: false,
             starved: None,
             pending: None,
@@ -140,10 +143,15 @@ impl Followed {
         }
     }
 
+    pub fn prepare_for_stop(&mut self) {
+        self.is_out_of_reach =
+            self.has_left && self.unread() > 0 && rotated::renamed(&self.mark).is_none();
+    }
+
     /// The end of what may be read, and what follows it. `None` if that has no whole record.
     pub fn readable(&self, plan: &Plan, now: Instant, is_stopping: bool) -> Option<(u64, Sequel)> {
         let quiet = now.duration_since(self.changed);
-        let readable = if self.unread() == 0 || is_stopping && !self.is_deleted {
+        let readable = if self.unread() == 0 || is_stopping && !self.is_out_of_reach {
             return None;
         } else if self.mark.seam.end > self.mark.offset {
             (self.mark.seam.end, Sequel::Nothing)
@@ -183,8 +191,7 @@ impl Followed {
             let (bytes, is_all) = (mark::read(file, offset, len)?, offset + len == end);
             // Checked after the read, which a truncation may have overtaken.
             let found = file.metadata()?;
-            let has_woken = sequel != Sequel::Unknown && !is_repeat && found.len() != end;
-            if has_woken || bytes.len() as u64 != len || !self.mark.fits(file, &found)? {
+            if bytes.len() as u64 != len || !self.mark.fits(file, &found)? {
                 (self.modified, self.due) = (None, Instant::now());
                 return Ok(None);
             }
@@ -192,7 +199,11 @@ impl Followed {
                 self.is_compressed = true;
                 return Err(io::Error::other("it is compressed"));
             }
-            let sequel = if is_all { sequel } else { Sequel::Unknown };
+            let has_woken = !is_repeat && found.len() != end;
+            if has_woken {
+                self.due = Instant::now();
+            }
+            let sequel = if is_all && !has_woken { sequel } else { Sequel::Unknown };
             match plan.rules.cut(&bytes, self.mark.in_long_line, sequel) {
                 None if !is_all => window *= 2,
                 cut => break (bytes, cut),

@@ -10,9 +10,6 @@ use serde::{Deserialize, Serialize};
 use super::mark::Mark;
 use crate::buffer::fs::{Access, Disk, FileSystem};
 
-/// What Fluentd writes for a file that it has stopped watching.
-const UNWATCHED: u64 = u64::MAX;
-
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Line {
@@ -22,7 +19,6 @@ pub enum Line {
     Gone(u128),
 }
 
-#[derive(Default)]
 pub struct Memory {
     /// `None` if they are lost.
     pub paths: Option<Vec<String>>,
@@ -40,22 +36,18 @@ impl Journal {
         Self { path, size: None }
     }
 
-    pub fn load(&self, fluentd_pos_file: Option<&Path>) -> io::Result<Memory> {
-        let Some(text) = read_if_there(&self.path)? else {
-            let text = fluentd_pos_file.map(read_if_there).transpose()?.flatten();
-            let text = text.unwrap_or_default();
-            let marks = text.lines().rev().filter_map(from_fluentd).collect();
-            return Ok(Memory { paths: Some(Vec::new()), marks });
-        };
+    /// `None` at the first start.
+    pub fn load(&self) -> io::Result<Option<Memory>> {
+        let Some(text) = read_if_there(&self.path)? else { return Ok(None) };
         let (mut paths, mut marks) = (None, BTreeMap::new());
-        for line in text.lines().flat_map(serde_json::from_str) {
+        for line in String::from_utf8_lossy(&text).lines().flat_map(serde_json::from_str) {
             match line {
                 Line::Paths(all) => paths = Some(all),
                 Line::File(mark) => drop(marks.insert(mark.generation, mark)),
                 Line::Gone(generation) => drop(marks.remove(&generation)),
             }
         }
-        Ok(Memory { paths, marks: marks.into_values().collect() })
+        Ok(Some(Memory { paths, marks: marks.into_values().collect() }))
     }
 
     /// Whether the next write must have everything.
@@ -87,18 +79,10 @@ impl Journal {
     }
 }
 
-fn read_if_there(path: &Path) -> io::Result<Option<String>> {
+pub fn read_if_there(path: &Path) -> io::Result<Option<Vec<u8>>> {
     match fs::read(path) {
-        Ok(bytes) => Ok(Some(String::from_utf8_lossy(&bytes).into_owned())),
+        Ok(bytes) => Ok(Some(bytes)),
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         Err(error) => Err(io::Error::new(error.kind(), format!("{}: {error}", path.display()))),
     }
-}
-
-/// A line has a path, a position and an inode. An entry that was never used has the inode zero.
-fn from_fluentd(line: &str) -> Option<Mark> {
-    let (mut fields, number) = (line.split('\t'), |text| u64::from_str_radix(text, 16).ok());
-    let path: PathBuf = std::path::absolute(fields.next()?).ok()?.components().collect();
-    let (offset, inode) = (number(fields.next()?)?, number(fields.next()?)?);
-    (offset != UNWATCHED && inode != 0).then(|| Mark::new(&path.to_string_lossy(), inode, offset))
 }

@@ -19,6 +19,8 @@ mod naming;
 mod patterns;
 mod rotated;
 mod run;
+pub(crate) mod sqlite;
+mod takeover;
 
 use std::io;
 use std::num::NonZeroUsize;
@@ -97,6 +99,8 @@ pub struct Settings {
     positions: Option<String>,
     /// Fluentd's `pos_file`, which gives the positions at the first start. It is never written.
     fluentd_pos_file: Option<FilePath>,
+    /// The same for Fluent Bit's `db`.
+    fluent_bit_db: Option<FilePath>,
     /// Gives the tags and records of another tool's input.
     quirks: Option<Quirks>,
 }
@@ -135,6 +139,7 @@ struct Plan {
     max_open_files: usize,
     positions: Option<String>,
     fluentd_pos_file: Option<PathBuf>,
+    fluent_bit_db: Option<PathBuf>,
     quirks: Option<Quirks>,
 }
 
@@ -167,6 +172,7 @@ pub fn build(settings: Settings) -> Result<Tail> {
         max_open_files: max_open_files.min(descriptors.unwrap_or(1 << 20) as usize / 8),
         positions: settings.positions,
         fluentd_pos_file: settings.fluentd_pos_file.map(|file| file.path),
+        fluent_bit_db: settings.fluent_bit_db.map(|file| file.path),
         quirks,
     })))
 }

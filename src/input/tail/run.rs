@@ -85,5 +85,5 @@ async fn follow(
 }
 
 fn report(port: &Port, error: &io::Error) {
-    tracing::error!(input = port.name(), %error, advice = "check the data directory's disk, and that logweir's user can read Fluentd's pos_file", "files are not read while their positions cannot be kept");
+    tracing::error!(input = port.name(), %error, advice = "check the data directory's disk, and that logweir's user can read Fluentd's pos_file or Fluent Bit's db", "files are not read while their positions cannot be kept");
 }

@@ -26,13 +26,19 @@ fn text_of<'a>(body: Value<'a>, key: &str) -> Option<&'a [u8]> {
 
 impl Runtime {
     /// `None` if the runtime did not write it.
-    pub fn read<'a>(self, line: Line<'a>, scratch: &'a mut Vec<u8>) -> Option<Line<'a>> {
+    pub fn read<'a>(
+        self,
+        line: Line<'a>,
+        keep: &[String],
+        scratch: &'a mut Vec<u8>,
+    ) -> Option<Line<'a>> {
         scratch.clear();
         match self {
             Self::Cri => cri(line),
             Self::Docker => Some(docker(line)),
             Self::CriFile => {
                 split_cri(line.text.bytes, scratch)?;
+                carry_over(line.body, keep, scratch);
                 cri(unwrapped(scratch, line)?)
             }
             Self::DockerFile => {
@@ -40,6 +46,7 @@ impl Runtime {
                 text.trim_start().starts_with('{').then_some(())?;
                 json::to_msgpack(&text, scratch).ok()?;
                 msgpack::check(scratch).ok()?;
+                carry_over(line.body, keep, scratch);
                 Some(docker(unwrapped(scratch, line)?))
             }
             Self::DockerDriver => docker_driver(line, scratch),
@@ -75,6 +82,24 @@ fn split_cri(text: &[u8], body: &mut Vec<u8>) -> Option<()> {
             write::str(body, value);
         }
     })
+}
+
+/// Adds those of `keys` to the map `body` that it lacks.
+fn carry_over(from: Value<'_>, keys: &[String], body: &mut Vec<u8>) {
+    for key in keys {
+        let (own, key) = (Value::trusted(body), key.as_bytes());
+        let Some(value) = from.get(key).filter(|_| own.get(key).is_none()) else { continue };
+        let (count, size) = own.members().fold((0, 0), |(count, size), (key, value)| {
+            (count + 1, size + key.encoded().len() + value.encoded().len())
+        });
+        // The new map is written behind the old, whose header may be shorter.
+        let end = body.len();
+        write::map(body, count + 1);
+        body.extend_from_within(end - size..end);
+        write::str(body, key);
+        body.extend_from_slice(value.encoded());
+        body.drain(..end);
+    }
 }
 
 /// The record that a line of a runtime's file stands for.

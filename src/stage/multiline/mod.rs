@@ -57,6 +57,9 @@ pub struct Settings {
     /// Fields that tell streams apart, besides the tag. Lines are joined only within a stream.
     #[serde(default)]
     stream: Vec<FieldPath>,
+    /// Top-level keys that stay when `cri_file` or `docker_file` replaces the record.
+    #[serde(default)]
+    keep: Vec<String>,
     /// A record goes on when it has had no line for this long, and after 30 times as long in any
     /// case. Default: `2s`.
     timeout: Option<Spanned<Period>>,
@@ -88,6 +91,7 @@ struct Plan {
     glue: Option<Glue>,
     closing: Closing,
     stream: Vec<FieldPath>,
+    keep: Vec<String>,
     timeout: Duration,
     across_frames: bool,
     max_lines: usize,
@@ -160,6 +164,7 @@ pub fn build(settings: Settings, context: &StageContext<'_>) -> Result<Multiline
         glue,
         closing: settings.closing_line,
         stream,
+        keep: settings.keep,
         timeout: timeout.map_or(Period::seconds(2), |timeout| timeout.value).0,
         across_frames,
         max_lines: max_lines.map_or(10_000, |lines| lines.value),
@@ -273,7 +278,7 @@ impl Plan {
         let others = (0..self.parsers.len()).filter(|&other| other != recent);
         for number in std::iter::once(recent).chain(others) {
             let parser = &self.parsers[number];
-            let Some(line) = parser.read(record, text, scratch) else { continue };
+            let Some(line) = parser.read(record, text, &self.keep, scratch) else { continue };
             let (state, mut open) = stream.standing(number, line.lane);
             if let Some(full) =
                 open.take_if(|it| parser.starts_afresh() && !it.has_room_for(&line, self))

@@ -207,13 +207,14 @@ impl Parser {
         &self,
         record: Record<'a>,
         text: Option<Text<'a>>,
+        keep: &[String],
         scratch: &'a mut Vec<u8>,
     ) -> Option<Line<'a>> {
         let text_in = |field: &FieldPath| field.find(record.body()).and_then(Text::of);
         let mut line = Line::new(record, self.field.as_ref().map_or(text, text_in)?);
         line.lane = self.per.as_ref().and_then(text_in).map_or(&[], |per| per.bytes);
         match &self.form {
-            Form::Container(runtime) => return runtime.read(line, scratch),
+            Form::Container(runtime) => return runtime.read(line, keep, scratch),
             Form::Until(until) => {
                 line.mark = until.field.as_ref().map_or(Some(line.text), text_in)?.bytes;
             }

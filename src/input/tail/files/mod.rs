@@ -12,9 +12,9 @@ use foldhash::HashSet;
 
 use super::decode::Piece;
 use super::file::{Followed, OpenFiles, State};
-use super::journal::{Journal, Line};
+use super::journal::{Journal, Line, Memory};
 use super::mark::{Key, Mark, key_of};
-use super::{Plan, rotated};
+use super::{Plan, rotated, takeover};
 use crate::intake::Port;
 use crate::metrics::Gauge;
 use crate::net::Peer;
@@ -46,12 +46,16 @@ pub struct Files {
     /// The paths that were warned of, and have not been read since.
     reported: HashSet<String>,
     gauges: [Gauge; 2],
+    is_stopping: bool,
 }
 
 impl Files {
     pub fn open(plan: Arc<Plan>, port: Port, journal: PathBuf) -> io::Result<Self> {
         let journal = Journal::at(journal);
-        let memory = journal.load(plan.fluentd_pos_file.as_deref())?;
+        let memory = match journal.load()? {
+            Some(memory) => memory,
+            None => Memory { paths: Some(Vec::new()), marks: takeover::marks(&plan)? },
+        };
         let gauges = [
             ("logweir_tail_files", "Files that are followed."),
             ("logweir_tail_unread_bytes", "Bytes in those files that are not stored yet."),
@@ -70,17 +74,23 @@ impl Files {
             cursor: 0,
             under_way: Vec::new(),
             reported: HashSet::default(),
+            is_stopping: false,
         };
         files.resume(memory);
         Ok(files)
     }
 
-    /// Gives the next pieces, which the journal knows of. At a stop only deleted files are read, since
-    /// the others can wait.
+    /// Gives the next pieces, which the journal knows of. At a stop only those files are read that the
+    /// next start would not find, and only as far as they went then, so that no writer holds it up.
     pub fn round(&mut self, is_stopping: bool) -> io::Result<Vec<Piece>> {
-        self.look(is_stopping);
-        if !is_stopping && Instant::now() >= self.next_search {
-            self.search(|_| false);
+        if !is_stopping {
+            self.look(false);
+            if Instant::now() >= self.next_search {
+                self.search(|_| false);
+            }
+        } else if !std::mem::replace(&mut self.is_stopping, true) {
+            self.look(true);
+            self.all.iter_mut().for_each(Followed::prepare_for_stop);
         }
         let pieces = self.read(is_stopping);
         self.save().map(|()| pieces)

@@ -73,6 +73,7 @@ pub fn join_lines(
     lists: &[Text],
     key: &Text,
     stream_key: &Text,
+    kept: Vec<Text>,
     section: &Section<'_>,
     context: &Context<'_>,
 ) -> Vec<Map> {
@@ -98,6 +99,7 @@ pub fn join_lines(
         .with("field", top_level(key.clone()))
         .with("parsers", parsers)
         .with("stream", vec![top_level(stream_key.clone())])
+        .maybe("keep", Some(kept).filter(|keys| !keys.is_empty()))
         .maybe("max_size", size_limit(context));
     [settings.under("multiline")].into_iter().chain(ending).collect()
 }
