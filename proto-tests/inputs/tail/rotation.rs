@@ -1,4 +1,5 @@
 use std::fs;
+use std::process::Command;
 
 use serde_json::json;
 
@@ -95,4 +96,41 @@ fn a_stop_finishes_the_files_that_the_next_start_would_not_find() {
     index.recover();
     server.restart();
     assert_becomes("the documents", 5002, || index.stored().len());
+}
+
+#[test]
+fn the_rest_of_a_file_is_read_from_its_compressed_form() {
+    let gzip = |server: &Server, name: &str| {
+        assert!(Command::new("gzip").arg(server.path(name)).status().unwrap().success());
+    };
+    let mut server = tailing(&[("a.log", &"read\n".repeat(1000))], json!({}));
+    assert_eq!(messages(&mut server, 1000).len(), 1000);
+    server.stop();
+    append(server.path("a.log"), "1\n");
+    fs::copy(server.path("a.log"), server.path("a.log.1")).unwrap();
+    fs::write(server.path("a.log"), "2\n").unwrap();
+    gzip(&server, "a.log.1");
+    server.restart();
+    assert_eq!(messages(&mut server, 2), ["1", "2"]);
+    server.stop();
+    append(server.path("a.log"), "3\n");
+    rename(&server, "a.log", "a.log.2");
+    append(server.path("a.log"), "4\n");
+    gzip(&server, "a.log.2");
+    server.restart();
+    assert_eq!(messages(&mut server, 2), ["3", "4"]);
+}
+
+#[test]
+fn a_copy_that_has_the_inode_of_an_earlier_one_is_not_taken_for_it() {
+    let mut server = tailing(&[("a.log", "1\n")], json!({ "paths": ["a.log*"] }));
+    assert_eq!(messages(&mut server, 1), ["1"]);
+    for (rest, next) in [("2", "3"), ("4", "5")] {
+        server.stop();
+        append(server.path("a.log"), format!("{rest}\n"));
+        fs::copy(server.path("a.log"), server.path("a.log.1")).unwrap();
+        fs::write(server.path("a.log"), format!("{next}\n")).unwrap();
+        server.restart();
+        assert_eq!(messages(&mut server, 2), [rest, next]);
+    }
 }

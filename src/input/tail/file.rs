@@ -81,6 +81,13 @@ impl Followed {
         }
     }
 
+    /// What goes on in `rest`, which has no name, and no inode that the next start could look for.
+    pub fn moved_to(&self, rest: File, open: &OpenFiles) -> io::Result<Self> {
+        let mark = Mark { inode: 0, born: None, ..self.mark.clone() };
+        let new = Self::new(mark, key_of(&rest.metadata()?), &self.name, self.tag.clone());
+        Ok(Self { handle: Some((rest, open.clone())), ..new })
+    }
+
     pub fn unread(&self) -> u64 {
         if self.is_compressed { 0 } else { self.size.saturating_sub(self.mark.offset) }
     }
@@ -251,6 +258,10 @@ pub fn last_line_start(file: &File, size: u64) -> io::Result<u64> {
 pub fn locate(mark: &Mark) -> Option<(Option<String>, Metadata)> {
     match fs::metadata(&mark.path) {
         Ok(found) if found.is_file() && found.ino() == mark.inode => Some((None, found)),
-        _ => rotated::renamed(mark).map(|(place, found)| (Some(place), found)),
+        _ => {
+            let (place, found) = rotated::renamed(mark)?;
+            let fits = mark::open(&place).and_then(|(file, found)| mark.fits(&file, &found));
+            fits.unwrap_or(true).then_some((Some(place), found))
+        }
     }
 }

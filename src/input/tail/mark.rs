@@ -12,7 +12,7 @@ use twox_hash::XxHash3_64;
 
 use crate::event::{RecordId, Time};
 
-const SAMPLE_BYTES: u64 = 1024;
+pub const SAMPLE_BYTES: u64 = 1024;
 
 /// The device and the inode. The device's number may change at a boot, so it is not stored.
 pub type Key = (u64, u64);
@@ -90,9 +90,14 @@ impl Mark {
         }
     }
 
+    /// False for a later file that has got its inode.
+    pub fn may_be_of(&self, found: &Metadata) -> bool {
+        self.born.zip(birth(found)).is_none_or(|(own, other)| own == other)
+    }
+
     /// Whether the file still has what was seen in it.
     pub fn fits(&self, file: &File, found: &Metadata) -> io::Result<bool> {
-        Ok(self.born.zip(birth(found)).is_none_or(|(own, other)| own == other)
+        Ok(self.may_be_of(found)
             && found.len() >= self.seam.end
             && self.head.is_in(file)?
             && self.seam.is_in(file)?)

@@ -21,6 +21,7 @@ mod rotated;
 mod run;
 pub(crate) mod sqlite;
 mod takeover;
+mod unpack;
 
 use std::io;
 use std::num::NonZeroUsize;

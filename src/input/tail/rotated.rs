@@ -14,7 +14,7 @@ pub fn stem(place: &str) -> &str {
 }
 
 /// The files whose paths have this start, and no letter or digit next.
-fn neighbours(place: &str, start: &str) -> impl Iterator<Item = (String, Metadata)> {
+pub fn neighbours(place: &str, start: &str) -> impl Iterator<Item = (String, Metadata)> {
     let fits = move |path: &&str| {
         let goes_on = |rest: &str| !start.is_empty() && rest.starts_with(char::is_alphanumeric);
         path.strip_prefix(start).is_some_and(|rest| !goes_on(rest))
@@ -28,7 +28,8 @@ fn neighbours(place: &str, start: &str) -> impl Iterator<Item = (String, Metadat
 
 /// The file with the mark's inode. Only samples can vouch for one with quite another name.
 pub fn renamed(mark: &Mark) -> Option<(String, Metadata)> {
-    let is_it = |found: &Metadata| found.is_file() && found.ino() == mark.inode;
+    let is_it =
+        |found: &Metadata| found.is_file() && found.ino() == mark.inode && mark.may_be_of(found);
     let start = if mark.head.is_empty() { stem(&mark.place) } else { "" };
     let unmoved = fs::metadata(&mark.place).ok().filter(is_it).map(|it| (mark.place.clone(), it));
     unmoved.or_else(|| neighbours(&mark.place, start).find(|(_, found)| is_it(found)))

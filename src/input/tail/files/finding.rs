@@ -31,7 +31,12 @@ impl Files {
         // Of two marks with one inode, that counts whose file has not moved.
         located.sort_by_key(|(found, mark)| (!matches!(found, Some((None, _))), mark.born));
         for (found, mut mark) in located {
-            let Some((place, found)) = found else { continue };
+            let Some((place, found)) = found else {
+                if let Some(old) = self.if_wanted(mark, Key::default(), &wanted) {
+                    self.follow_compressed(&old);
+                }
+                continue;
+            };
             if let Some(place) = place {
                 let later = rotated::later(&mark.place, &place, &found);
                 between.extend(later.into_iter().map(|later| (mark.path.clone(), later)));
@@ -51,16 +56,21 @@ impl Files {
         self.look(true);
     }
 
-    /// Follows the file if its path is wanted, or may have been on an earlier date.
     fn adopt(&mut self, mark: Mark, key: Key, wanted: &Selection) {
-        let was_wanted = self.plan.patterns.have_dates() && !wanted.excludes(&mark.path);
-        let Some(name) = wanted.name_of(&mark.path).or(was_wanted.then_some(&mark.path)) else {
-            return;
-        };
-        match self.plan.naming.tag_of(name) {
-            Some(tag) => self.follow(Followed::new(mark.clone(), key, name, tag)),
-            None => self.report(&mark.path, "its path does not match tag_pattern"),
+        if let Some(file) = self.if_wanted(mark, key, wanted) {
+            self.follow(file);
         }
+    }
+
+    /// The file, if its path is wanted, or may have been on an earlier date.
+    fn if_wanted(&mut self, mark: Mark, key: Key, wanted: &Selection) -> Option<Followed> {
+        let was_wanted = self.plan.patterns.have_dates() && !wanted.excludes(&mark.path);
+        let name = wanted.name_of(&mark.path).or(was_wanted.then_some(&mark.path))?;
+        let Some(tag) = self.plan.naming.tag_of(name) else {
+            self.report(&mark.path, "its path does not match tag_pattern");
+            return None;
+        };
+        Some(Followed::new(mark.clone(), key, name, tag))
     }
 
     pub(super) fn search(&mut self, starts_at_end: impl Fn(&str) -> bool) {

@@ -14,7 +14,7 @@ use super::decode::Piece;
 use super::file::{Followed, OpenFiles, State};
 use super::journal::{Journal, Line, Memory};
 use super::mark::{Key, Mark, key_of};
-use super::{Plan, rotated, takeover};
+use super::{Plan, rotated, takeover, unpack};
 use crate::intake::Port;
 use crate::metrics::Gauge;
 use crate::net::Peer;
@@ -169,9 +169,22 @@ impl Files {
         );
         match copy {
             Some((mark, key)) => self.follow(Followed::new(mark, key, &old.name, old.tag.clone())),
+            None if self.follow_compressed(&old) => {}
             None => {
                 report_loss(&self.port, &old);
                 self.gone.push(old.mark.generation);
+            }
+        }
+    }
+
+    /// Tells whether a compressed file has what `old` had.
+    fn follow_compressed(&mut self, old: &Followed) -> bool {
+        let rest = unpack::rest(&old.mark, self.port.data_dir());
+        match rest.and_then(|rest| rest.map(|rest| old.moved_to(rest, &self.open)).transpose()) {
+            Ok(file) => file.map(|file| self.follow(file)).is_some(),
+            Err(error) => {
+                tracing::warn!(input = self.port.name(), path = old.mark.path, %error, advice = "rotate with delaycompress", "the rest of a rotated file could not be unpacked");
+                false
             }
         }
     }
