@@ -24,6 +24,7 @@ pub struct Patterns {
 }
 
 /// The patterns at one time.
+#[derive(Clone)]
 pub struct Selection {
     /// Each with the length of the folder that was put before it.
     paths: Vec<(Pattern, usize)>,
@@ -93,6 +94,17 @@ impl Patterns {
 }
 
 impl Selection {
+    /// Adds the patterns of an earlier time, whose files may have appeared in its last moments.
+    pub fn and(mut self, earlier: Self) -> Self {
+        let pairs = self.paths.iter().zip(earlier.paths);
+        let past = Vec::from_iter(pairs.filter(|(own, it)| *own != it).map(|(_, it)| it));
+        if !past.is_empty() {
+            self.paths.extend(past);
+            self.exclude.extend(earlier.exclude);
+        }
+        self
+    }
+
     pub fn excludes(&self, path: &str) -> bool {
         self.exclude.iter().any(|pattern| pattern.matches_with(path, self.exclusion))
     }
@@ -108,5 +120,23 @@ impl Selection {
         let found = self.paths.iter().flat_map(|(it, _)| glob::glob(it.as_str())).flatten();
         let found = found.map(|path| path.map(|path| path.display().to_string()));
         found.filter(|path| path.as_ref().map_or(true, |path| self.name_of(path).is_some()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_search_after_a_change_of_date_still_wants_the_old_one() {
+        let on = |day: u8| Selection {
+            paths: vec![(Pattern::new(&format!("/{day}/*")).unwrap(), 0)],
+            exclude: vec![Pattern::new(&format!("/{day}/no")).unwrap()],
+            exclusion: AS_IN_A_SHELL,
+        };
+        let both = on(2).and(on(1));
+        let wanted = ["/1/a", "/2/a", "/1/no", "/2/no"].map(|path| both.name_of(path).is_some());
+        assert_eq!(wanted, [true, true, false, false]);
+        assert_eq!(on(2).and(on(2)).paths.len(), 1);
     }
 }

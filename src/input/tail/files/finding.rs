@@ -74,7 +74,8 @@ impl Files {
     }
 
     pub(super) fn search(&mut self, starts_at_end: impl Fn(&str) -> bool) {
-        let wanted = self.plan.patterns.now();
+        let now = self.plan.patterns.now();
+        let wanted = now.clone().and(std::mem::replace(&mut self.searched, now));
         let (mut matched, mut new, mut troubled) = (HashSet::default(), Vec::new(), Vec::new());
         for path in wanted.find() {
             match path.map(|path| (fs::metadata(&path), path)) {

@@ -14,6 +14,7 @@ use super::decode::Piece;
 use super::file::{Followed, OpenFiles, State};
 use super::journal::{Journal, Line, Memory};
 use super::mark::{Key, Mark, key_of};
+use super::patterns::Selection;
 use super::{Plan, rotated, takeover, unpack};
 use crate::intake::Port;
 use crate::metrics::Gauge;
@@ -39,6 +40,8 @@ pub struct Files {
     /// The generations that the journal has, and should not.
     gone: Vec<u128>,
     next_search: Instant,
+    /// What the last search wanted.
+    searched: Selection,
     /// Whose turn is next.
     cursor: usize,
     /// For each piece under way, its file and its end.
@@ -63,6 +66,7 @@ impl Files {
         let mut files = Self {
             gauges: gauges
                 .map(|(name, help)| port.metrics().gauge(name, help, &[("input", port.name())])),
+            searched: plan.patterns.now(),
             plan,
             port,
             all: Vec::new(),
