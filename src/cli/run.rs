@@ -26,7 +26,7 @@ pub struct Arguments {
     /// max_connection_age [default: off]
     #[arg(long, value_name = "DURATION", value_parser = |text: &str| MaxAge::try_from(text.to_owned()).map(|_| text.to_owned()))]
     max_connection_age: Option<String>,
-    /// The longest that stopping takes, whatever the configuration says [default: 20s]
+    /// The time allowed for stopping, whatever the configuration says [default: 20s]
     #[arg(long, value_name = "DURATION", value_parser = |text: &str| Period::try_from(text.to_owned()))]
     shutdown_grace: Option<Period>,
     /// Leave a changed configuration or script until a reload by hand; credentials are still renewed

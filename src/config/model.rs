@@ -69,7 +69,7 @@ pub struct File {
     /// The limits of [dead letters](buffer.md#dead-letters).
     #[serde(default)]
     dead_letters: DeadLetterSettings,
-    /// The longest that [stopping](operations.md#stopping) takes. `--shutdown-grace` comes first.
+    /// The time allowed for [stopping](operations.md#stopping). `--shutdown-grace` comes first.
     /// Default: `20s`.
     shutdown_grace: Option<Period>,
     /// Names, each with one [input](reference.md#inputs).

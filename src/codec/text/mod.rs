@@ -148,6 +148,7 @@ impl Parsers {
             if let Some(Stamp { time, is_bad }) =
                 parser.parse(&line, now, self.takes_any_json, scratch)?
                 && (!parser.may_nest()
+                    || has_few_containers(&scratch.fields, self.levels)
                     || nests_within(Value::trusted(&scratch.fields), self.levels))
             {
                 let fields = Value::trusted(&scratch.fields);
@@ -156,6 +157,14 @@ impl Parsers {
         }
         Ok(None)
     }
+}
+
+/// Each level takes a byte that starts a map or an array, and counting those is cheaper than a walk.
+fn has_few_containers(packed: &[u8], most: usize) -> bool {
+    let starts_one = |byte: &u8| u8::from((byte & 0xe0 == 0x80) | (byte & 0xfc == 0xdc));
+    // A sum of bytes vectorises well, and cannot overflow within a chunk.
+    let count = |chunk: &[u8]| usize::from(chunk.iter().map(starts_one).sum::<u8>());
+    packed.chunks(128).map(count).sum::<usize>() <= most
 }
 
 impl From<syslog::Syslog> for Parser {
