@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use crate::workload::{SHIP, Workload, shipped};
+use crate::workload::{LUA, SHIP, Workload, shipped};
 
 /// Every record must arrive, so all the patterns run and none drops anything.
 pub const GREP: Workload = Workload {
@@ -58,6 +58,9 @@ pub const MODIFY: Workload = Workload {
       remove: time",
     document: |record, _| {
         let mut document = shipped(record);
+        if document["kubernetes"].get("host").is_none() {
+            return document;
+        }
         document["message"] = take(&mut document, "log");
         document["source"] = record.stream.into();
         document["cluster"] = "prod-eu-1".into();
@@ -88,13 +91,7 @@ pub const LIFT: Workload = Workload {
     - lift: { field: kubernetes, add_prefix: k8s_ }",
     fluent_bit_filters: "
     - { name: nest, match: kube.*, operation: lift, nested_under: kubernetes, add_prefix: k8s_ }",
-    document: |record, _| {
-        let mut document = shipped(record);
-        for (key, value) in take(&mut document, "kubernetes").as_object().into_iter().flatten() {
-            document[format!("k8s_{key}")] = value.clone();
-        }
-        document
-    },
+    document: |record, _| lifted(shipped(record), "kubernetes", "k8s_"),
     ..SHIP
 };
 
@@ -117,7 +114,7 @@ pub const DEDOT: Workload = Workload {
     name: "dedot",
     logweir_steps: "
     - dedot: {}",
-    fluent_bit_output: "replace_dots: on",
+    fluent_bit_output: ", replace_dots: on",
     document: |record, _| {
         let mut document = shipped(record);
         let labels = &mut document["kubernetes"]["labels"];
@@ -129,6 +126,70 @@ pub const DEDOT: Workload = Workload {
     ..SHIP
 };
 
-fn take(document: &mut Value, key: &str) -> Value {
+/// Fluent Bit lifts one map at a time, by its name.
+pub const FLATTEN: Workload = Workload {
+    name: "flatten",
+    logweir_steps: "
+    - flatten: {}",
+    fluent_bit_filters: "
+    - { name: nest, match: kube.*, operation: lift, nested_under: kubernetes, add_prefix: kubernetes_ }
+    - name: nest
+      match: kube.*
+      operation: lift
+      nested_under: kubernetes_labels
+      add_prefix: kubernetes_labels_",
+    document: |record, _| {
+        let document = lifted(shipped(record), "kubernetes", "kubernetes_");
+        lifted(document, "kubernetes_labels", "kubernetes_labels_")
+    },
+    ..SHIP
+};
+
+/// Fluent Bit renames by no pattern, so it is given the names.
+pub const RENAME_KEYS: Workload = Workload {
+    name: "rename-keys",
+    logweir_steps: "
+    - rename_keys: { reach: top, rules: [{ matches: '^(stream|log)$', to: 'container_$1' }] }",
+    fluent_bit_filters: "
+    - { name: modify, match: kube.*, rename: [stream container_stream, log container_log] }",
+    document: |record, _| {
+        let mut document = shipped(record);
+        document["container_stream"] = take(&mut document, "stream");
+        document["container_log"] = take(&mut document, "log");
+        document
+    },
+    ..SHIP
+};
+
+/// Fluent Bit computes fields only in a script.
+pub const TRANSFORM: Workload = Workload {
+    name: "transform",
+    logweir_steps: r#"
+    - transform:
+        set: { source: '${record["kubernetes"]["namespace_name"] + "/" + record["stream"].upcase}' }"#,
+    script: Some(
+        "function filter(tag, time, record)
+           record.source = record.kubernetes.namespace_name .. '/' .. record.stream:upper()
+           return 2, time, record
+         end",
+    ),
+    fluent_bit_filters: LUA.fluent_bit_filters,
+    document: |record, _| {
+        let mut document = shipped(record);
+        let stream = record.stream.to_uppercase();
+        document["source"] = format!("{}/{stream}", record.pod.namespace).into();
+        document
+    },
+    ..SHIP
+};
+
+fn lifted(mut document: Value, field: &str, prefix: &str) -> Value {
+    for (key, value) in take(&mut document, field).as_object().into_iter().flatten() {
+        document[format!("{prefix}{key}")] = value.clone();
+    }
+    document
+}
+
+pub fn take(document: &mut Value, key: &str) -> Value {
     document.as_object_mut().and_then(|fields| fields.remove(key)).unwrap_or_default()
 }

@@ -2,14 +2,14 @@
 
 use serde_json::{Value, json};
 
+use crate::input::Protocol;
 use crate::record::Record;
-use crate::traffic::Protocol;
 use crate::workload::{SHIP, Workload};
 
 pub const WORKLOAD: Workload = Workload {
     name: "fluentd",
     fluent_conf: Some(include_str!("fluent.conf")),
-    protocol: Protocol::Plain,
+    input: Protocol::Plain.bare(),
     counts_streams: true,
     document: |record, _| transformed(record),
     ..SHIP

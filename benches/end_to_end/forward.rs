@@ -1,7 +1,7 @@
 //! Forward frames as Fluent Bit writes them, and their senders.
 
 use std::io::{Read, Write};
-use std::net::{Shutdown, SocketAddr, TcpStream};
+use std::net::{Shutdown, SocketAddr};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use fastrand::Rng;
@@ -9,6 +9,7 @@ use rmp::encode::{self, ByteBuf};
 use serde_json::{Value, json};
 
 use crate::record::Record;
+use crate::transport::Transport;
 use crate::{Result, http};
 
 /// The length of a chunk id: 16 bytes in Base64.
@@ -16,15 +17,26 @@ const CHUNK_ID_LEN: usize = 24;
 
 /// `[tag, [[[time, metadata], record], ...], options]`, which ends with the chunk id.
 pub fn forward_frame(tag: &str, records: &[Record]) -> Vec<u8> {
-    frame(tag, records, |out, record| {
-        array(out, 2);
-        time(out, record);
-        value(out, &json!({}));
-        body(out, record);
-    })
+    frame(tag, records, entry_with_metadata)
 }
 
-/// The same with a bare time in each entry.
+/// The same entries in CompressedPackedForward mode.
+pub fn compressed_frame(tag: &str, records: &[Record]) -> Vec<u8> {
+    let mut entries = ByteBuf::new();
+    write_entries(&mut entries, records, entry_with_metadata);
+    let mut out = start_frame(tag);
+    let Ok(()) = encode::write_bin(&mut out, &Transport::Gzip.pack(entries.into_vec()));
+    end_frame(out, records, json!({ "compressed": "gzip" }))
+}
+
+fn entry_with_metadata(out: &mut ByteBuf, record: &Record) {
+    array(out, 2);
+    time(out, record);
+    value(out, &json!({}));
+    body(out, record);
+}
+
+/// Forward mode with a bare time in each entry.
 pub fn plain_frame(tag: &str, records: &[Record]) -> Vec<u8> {
     frame(tag, records, |out, record| {
         time(out, record);
@@ -41,26 +53,38 @@ pub fn frame_of(tag: &str, records: &[Record], fields: fn(&Record) -> Value) -> 
 }
 
 fn frame(tag: &str, records: &[Record], entry: impl Fn(&mut ByteBuf, &Record)) -> Vec<u8> {
+    let mut out = start_frame(tag);
+    array(&mut out, records.len());
+    write_entries(&mut out, records, entry);
+    end_frame(out, records, json!({}))
+}
+
+fn start_frame(tag: &str) -> ByteBuf {
     let mut out = ByteBuf::new();
     array(&mut out, 3);
     string(&mut out, tag);
-    array(&mut out, records.len());
+    out
+}
+
+fn write_entries(out: &mut ByteBuf, records: &[Record], entry: impl Fn(&mut ByteBuf, &Record)) {
     for record in records {
-        array(&mut out, 2);
-        entry(&mut out, record);
+        array(out, 2);
+        entry(out, record);
     }
+}
+
+fn end_frame(mut out: ByteBuf, records: &[Record], mut options: Value) -> Vec<u8> {
     let id = Rng::with_seed(records[0].seed).u128(..).to_be_bytes();
-    let id = BASE64_STANDARD.encode(id);
-    let options = json!({ "size": records.len(), "fluent_signal": 0, "chunk": id });
+    options["size"] = records.len().into();
+    options["fluent_signal"] = 0.into();
+    options["chunk"] = BASE64_STANDARD.encode(id).into();
     value(&mut out, &options);
     out.into_vec()
 }
 
 /// `[tag, time, record]`.
 pub fn message_frame(record: &Record) -> Vec<u8> {
-    let mut out = ByteBuf::new();
-    array(&mut out, 3);
-    string(&mut out, &record.pod.tag);
+    let mut out = start_frame(&record.tag());
     time(&mut out, record);
     body(&mut out, record);
     // A copy has no spare capacity, which would add up over a million frames.
@@ -69,7 +93,7 @@ pub fn message_frame(record: &Record) -> Vec<u8> {
 
 /// Keeps one frame unacknowledged at a time, as Fluent Bit and Fluentd do.
 pub fn send_with_acks(
-    mut stream: &TcpStream,
+    mut stream: impl Read + Write,
     frames: impl IntoIterator<Item: AsRef<[u8]>>,
 ) -> Result<()> {
     for frame in frames {
@@ -97,7 +121,7 @@ pub fn send_without_acks(address: SocketAddr, frames: &[Vec<u8>]) -> Result<()> 
 }
 
 fn body(out: &mut ByteBuf, record: &Record) {
-    map(out, record.members().iter().map(|(key, field)| (*key, &**field)));
+    map(out, record.members().iter().map(|(key, field)| (&**key, &**field)));
 }
 
 fn time(out: &mut ByteBuf, record: &Record) {
@@ -130,9 +154,16 @@ fn value(out: &mut ByteBuf, item: &Value) {
         Value::Null => {
             let Ok(()) = encode::write_nil(out);
         }
-        other => {
-            let number = other.as_u64().expect("records hold text, maps and counts");
-            let Ok(_) = encode::write_uint(out, number);
+        Value::Array(items) => {
+            array(out, items.len());
+            items.iter().for_each(|item| value(out, item));
         }
+        Value::Bool(truth) => {
+            let Ok(()) = encode::write_bool(out, *truth);
+        }
+        Value::Number(number) => match number.as_u64() {
+            Some(count) => _ = encode::write_uint(out, count),
+            None => _ = encode::write_f64(out, number.as_f64().expect("a number")),
+        },
     }
 }

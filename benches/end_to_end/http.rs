@@ -1,10 +1,12 @@
 //! Just enough blocking HTTP/1.1 for the sink, the OTLP sender and the probes.
 
+use std::io::ErrorKind::{ConnectionReset, UnexpectedEof};
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::time::Duration;
 
 use crate::Result;
+use crate::transport::Transport;
 
 /// Bounds every wait of a client, so that a hung server cannot hang the benchmark.
 const IO_TIMEOUT: Duration = Duration::from_secs(60);
@@ -30,13 +32,15 @@ pub fn connect(address: SocketAddr) -> io::Result<TcpStream> {
 }
 
 /// A whole request.
-pub fn post(path: &str, content_type: &str, body: &[u8]) -> Vec<u8> {
+pub fn post(path: &str, content_type: &str, body: Vec<u8>, transport: Transport) -> Vec<u8> {
+    let encoding = if transport == Transport::Gzip { "Content-Encoding: gzip\r\n" } else { "" };
+    let body = transport.pack(body);
     let head = format!(
-        "POST {path} HTTP/1.1\r\nHost: localhost\r\n\
+        "POST {path} HTTP/1.1\r\nHost: localhost\r\n{encoding}\
          Content-Type: {content_type}\r\nContent-Length: {}\r\n\r\n",
         body.len()
     );
-    [head.as_bytes(), body].concat()
+    [head.as_bytes(), &body].concat()
 }
 
 /// The body of a 200 reply.
@@ -55,7 +59,8 @@ pub fn get(address: SocketAddr, path: &str) -> Result<String> {
 pub fn read(stream: &mut impl BufRead, body: &mut Vec<u8>) -> Result<Option<Head>> {
     match stream.fill_buf() {
         Ok([]) => return Ok(None),
-        Err(error) if error.kind() == io::ErrorKind::ConnectionReset => return Ok(None),
+        // The second is a TLS peer that leaves without a word.
+        Err(error) if matches!(error.kind(), ConnectionReset | UnexpectedEof) => return Ok(None),
         other => other?,
     };
     let first_line = read_line(stream)?;
@@ -83,7 +88,7 @@ pub fn read(stream: &mut impl BufRead, body: &mut Vec<u8>) -> Result<Option<Head
 fn read_line(stream: &mut impl BufRead) -> io::Result<String> {
     let mut line = String::new();
     if stream.read_line(&mut line)? == 0 {
-        return Err(io::ErrorKind::UnexpectedEof.into());
+        return Err(UnexpectedEof.into());
     }
     line.truncate(line.trim_end().len());
     Ok(line)
@@ -91,7 +96,7 @@ fn read_line(stream: &mut impl BufRead) -> io::Result<String> {
 
 fn append(stream: &mut impl Read, length: u64, body: &mut Vec<u8>) -> io::Result<()> {
     if stream.take(length).read_to_end(body)? as u64 != length {
-        return Err(io::ErrorKind::UnexpectedEof.into());
+        return Err(UnexpectedEof.into());
     }
     Ok(())
 }

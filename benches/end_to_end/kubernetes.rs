@@ -22,7 +22,8 @@ pub const WORKLOAD: Workload = Workload {
     - { name: kubernetes, match: kube.*, kube_url: 'API_SERVER', kube_token_command: echo none }",
     document: |record, _| {
         let mut document = shipped(record);
-        document["kubernetes"]["docker_id"] = container_id(record.pod).into();
+        document["kubernetes"] = record.source.kubernetes.clone();
+        document["kubernetes"]["docker_id"] = container_id(record.source).into();
         document
     },
     ..SHIP

@@ -47,6 +47,14 @@ pub fn generate(rng: &mut Rng, style: Style, time: Timestamp) -> String {
     }
 }
 
+/// A line of this style that has little but `message`.
+pub fn with_message(style: Style, message: String) -> String {
+    match style {
+        Style::Json => json!({ "level": "info", "msg": message }).to_string(),
+        Style::Access | Style::Plain => message,
+    }
+}
+
 fn json(rng: &mut Rng, time: Timestamp) -> String {
     let mut line = json!({
         "level": level(rng).to_lowercase(),
@@ -115,7 +123,7 @@ fn level(rng: &mut Rng) -> &'static str {
     }
 }
 
-fn message(rng: &mut Rng) -> String {
+pub fn message(rng: &mut Rng) -> String {
     let (noun, id, millis) = (pick(rng, NOUNS), rng.u32(..10_000_000), rng.u16(1..3000));
     match rng.u8(..12) {
         0 => "health check passed".to_owned(),

@@ -1,9 +1,12 @@
 //! The end-to-end benchmark: real server processes, driven and judged from outside.
 //!
 //! A run starts one server, sends it prepared [`traffic`] on loopback and takes its output in a
-//! counting `_bulk` endpoint, the [`sink`]. The run counts only if every record arrived exactly
+//! counting [`sink`]. The run counts only if every record arrived exactly
 //! once and the [`workload`] was really done. Its figure is events per CPU-second of the server,
 //! which depends far less than a wall rate on the cores that the senders and the sink take.
+//!
+//! A workload chooses an [`input`], stages and an [`output`], and either end has a [`transport`].
+//! The [`shape`] of the records and the [`Conditions`] are chosen on the command line.
 //!
 //! A [`scenario`] uses the same parts to measure logweir's memory and delays under one stress.
 //!
@@ -14,23 +17,29 @@ mod editing;
 mod fluentd;
 mod forward;
 mod http;
+mod input;
 mod kubernetes;
 mod line;
 mod log_metrics;
 mod multiline;
 mod otlp;
+mod output;
 mod parse;
 mod privacy;
 mod program;
 mod record;
 mod report;
 mod rig;
+mod routing;
 mod run;
 mod scenario;
 mod server;
+mod shape;
 mod sink;
 mod text_inputs;
+mod threads;
 mod traffic;
+mod transport;
 mod verify;
 mod workload;
 
@@ -40,9 +49,10 @@ use std::process::ExitCode;
 use clap::Parser;
 use clap::builder::PossibleValuesParser;
 
-use crate::program::Program;
+use crate::program::{Conditions, Program, Subject};
 use crate::report::Row;
 use crate::scenario::{SCENARIOS, Sizes};
+use crate::shape::{SHAPES, Shape};
 use crate::traffic::Traffic;
 use crate::workload::{WORKLOADS, Workload};
 
@@ -58,6 +68,10 @@ struct Arguments {
     /// Records in each run of a workload; they are held in memory, at about 600 bytes each
     #[arg(long, default_value_t = 1_000_000, value_parser = clap::value_parser!(u64).range(1..))]
     records: u64,
+    /// What the records look like; several give a row each, and larger records are fewer
+    #[arg(long, default_value = "usual", value_delimiter = ',')]
+    #[arg(value_parser = PossibleValuesParser::new(SHAPES.iter().map(|(name, _)| *name)))]
+    shape: Vec<String>,
     /// Runs of each program on each workload; the table shows medians
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
@@ -76,6 +90,8 @@ struct Arguments {
     /// Passed by `cargo bench`, and not by `cargo test --all-targets`.
     #[arg(long, hide = true)]
     bench: bool,
+    #[command(flatten, next_help_heading = "Conditions")]
+    conditions: Conditions,
     #[command(flatten, next_help_heading = "Sizes of the scenarios")]
     sizes: Sizes,
 }
@@ -89,21 +105,30 @@ impl Arguments {
         self.names.iter().any(|named| named == name)
     }
 
+    fn has_shape(&self, name: &str) -> bool {
+        self.shape.iter().any(|named| named == name)
+    }
+
     fn workloads(&self) -> impl Iterator<Item = &'static Workload> {
         WORKLOADS.iter().filter(|workload| self.names.is_empty() || self.is_named(workload.name))
     }
 
-    fn logweir(&self) -> PathBuf {
-        self.logweir.clone().unwrap_or_else(|| env!("CARGO_BIN_EXE_logweir").into())
+    fn subject(&self, program: Program, binary: PathBuf) -> Subject {
+        Subject { program, binary, conditions: self.conditions }
     }
 
-    fn programs(&self, workload: &Workload) -> Vec<(Program, PathBuf)> {
-        let mut programs = vec![(Program::Logweir, self.logweir())];
-        programs.extend(self.fluent_bit.clone().map(|b| (Program::FluentBit, b)));
-        programs.extend(self.fluentd.clone().map(|b| (Program::Fluentd, b)));
-        programs.retain(|(program, _)| program.runs(workload));
-        programs.retain(|(program, _)| self.only.is_none_or(|only| only == *program));
-        programs
+    fn logweir(&self) -> Subject {
+        let binary = self.logweir.clone().unwrap_or_else(|| env!("CARGO_BIN_EXE_logweir").into());
+        self.subject(Program::Logweir, binary)
+    }
+
+    fn subjects(&self, workload: &Workload) -> Vec<Subject> {
+        let mut subjects = vec![self.logweir()];
+        subjects.extend(self.fluent_bit.clone().map(|b| self.subject(Program::FluentBit, b)));
+        subjects.extend(self.fluentd.clone().map(|b| self.subject(Program::Fluentd, b)));
+        subjects.retain(|subject| subject.program.runs(workload));
+        subjects.retain(|subject| self.only.is_none_or(|only| only == subject.program));
+        subjects
     }
 }
 
@@ -120,15 +145,31 @@ fn main() -> ExitCode {
 /// Tells whether all passed.
 fn run_workloads(arguments: &Arguments) -> bool {
     let mut rows = Vec::new();
-    let mut prepared: Option<Traffic> = None;
-    for workload in arguments.workloads() {
-        prepared.take_if(|traffic| traffic.protocol != workload.protocol);
-        let traffic = prepared.get_or_insert_with(|| {
-            let traffic = Traffic::generate(workload.protocol, arguments.records);
-            eprintln!("Prepared {traffic}");
-            traffic
-        });
-        rows.extend(compare(workload, traffic, arguments));
+    for &(shape_name, shape) in SHAPES.iter().filter(|(name, _)| arguments.has_shape(name)) {
+        let mut prepared: Option<Traffic> = None;
+        for workload in arguments.workloads() {
+            let name = match shape {
+                Shape::Usual => workload.name.to_owned(),
+                _ => format!("{}/{shape_name}", workload.name),
+            };
+            if !shape.fits(workload.input.protocol) {
+                eprintln!("{name}: left out, as its protocol does not carry that shape");
+                continue;
+            }
+            if arguments.conditions.distance.is_some() && !workload.output.destination.has_address()
+            {
+                eprintln!("{name}: left out, as its destination cannot be at a distance");
+                continue;
+            }
+            prepared.take_if(|traffic| traffic.input != workload.input);
+            let traffic = prepared.get_or_insert_with(|| {
+                let records = shape.scaled(arguments.records);
+                let traffic = Traffic::generate(workload.input, shape, records);
+                eprintln!("Prepared {traffic}");
+                traffic
+            });
+            rows.extend(compare(&name, workload, traffic, arguments));
+        }
     }
 
     if !rows.is_empty() {
@@ -151,17 +192,17 @@ fn run_scenarios(arguments: &Arguments) -> bool {
 }
 
 /// The programs take turns, so that a change in the machine's load falls on both.
-fn compare(workload: &Workload, traffic: &Traffic, arguments: &Arguments) -> Vec<Row> {
-    let programs = arguments.programs(workload);
+fn compare(name: &str, workload: &Workload, traffic: &Traffic, arguments: &Arguments) -> Vec<Row> {
+    let subjects = arguments.subjects(workload);
     let mut rows: Vec<Row> =
-        programs.iter().map(|(program, _)| Row::new(workload.name, *program)).collect();
+        subjects.iter().map(|subject| Row::new(name.to_owned(), subject.program)).collect();
     for round in 1..=arguments.rounds {
-        for ((program, binary), row) in programs.iter().zip(&mut rows) {
+        for (subject, row) in subjects.iter().zip(&mut rows) {
             if row.failed {
                 continue;
             }
-            eprint!("{}, round {round}, {program}: ", workload.name);
-            match run::measure(*program, binary, workload, traffic) {
+            eprint!("{name}, round {round}, {}: ", subject.program);
+            match run::measure(subject, workload, traffic) {
                 Ok(measurement) => {
                     eprintln!("{measurement}");
                     row.measurements.push(measurement);

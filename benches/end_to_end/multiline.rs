@@ -3,9 +3,9 @@
 
 use fastrand::Rng;
 
+use crate::input::Protocol;
 use crate::line::pick;
 use crate::record::Record;
-use crate::traffic::Protocol;
 use crate::workload::{SHIP, Workload};
 
 const TRACE_EVERY: u64 = 20;
@@ -22,7 +22,7 @@ const METHODS: &[&str] = &[
 // emitter is set up as in `mission`.
 pub const WORKLOAD: Workload = Workload {
     name: "multiline",
-    protocol: Protocol::Lines,
+    input: Protocol::Traces.bare(),
     logweir_steps: "
     - match: kube.**
       multiline: { parsers: [go, python, java], timeout: 10m }",
@@ -57,5 +57,5 @@ pub fn frames(records: Vec<Record>) -> Vec<Vec<u8>> {
         record.log.split('\n').map(|line| Record { log: line.to_owned(), ..*record })
     });
     let lines: Vec<_> = lines.collect();
-    lines.chunks(lines.len().div_ceil(2)).map(|lines| Protocol::Lines.encode(lines)).collect()
+    lines.chunks(lines.len().div_ceil(2)).map(|lines| WORKLOAD.input.encode(lines)).collect()
 }

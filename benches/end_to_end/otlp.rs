@@ -1,7 +1,6 @@
-//! OTLP/HTTP requests in protobuf, and their sender.
+//! OTLP/HTTP requests in protobuf and in JSON, and their sender.
 
 use std::io::{BufReader, Write};
-use std::net::SocketAddr;
 use std::thread;
 use std::time::Duration;
 
@@ -14,6 +13,7 @@ use prost::Message;
 use serde_json::{Value, json};
 
 use crate::record::{Pod, Record};
+use crate::transport::{Stream, Transport};
 use crate::{Result, http, line};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
@@ -51,8 +51,17 @@ pub fn trace_id(record: &Record) -> [u8; 16] {
     Rng::with_seed(!record.seed).u128(..).to_be_bytes()
 }
 
-/// A whole HTTP request, with the records of one pod.
-pub fn request(records: &[Record]) -> Vec<u8> {
+pub fn protobuf_request(records: &[Record], transport: Transport) -> Vec<u8> {
+    http::post("/v1/logs", "application/x-protobuf", export(records).encode_to_vec(), transport)
+}
+
+pub fn json_request(records: &[Record], transport: Transport) -> Vec<u8> {
+    let body = serde_json::to_vec(&export(records)).expect("it has no keys but text");
+    http::post("/v1/logs", "application/json", body, transport)
+}
+
+/// The records are of one pod.
+fn export(records: &[Record]) -> ExportLogsServiceRequest {
     let scope_logs = ScopeLogs {
         scope: Some(InstrumentationScope {
             name: "com.example.logging".into(),
@@ -70,20 +79,19 @@ pub fn request(records: &[Record]) -> Vec<u8> {
         scope_logs: vec![scope_logs],
         ..Default::default()
     }];
-    let body = ExportLogsServiceRequest { resource_logs }.encode_to_vec();
-    http::post("/v1/logs", "application/x-protobuf", &body)
+    ExportLogsServiceRequest { resource_logs }
 }
 
 /// Sends one request at a time, and repeats those that the server is too busy for.
-pub fn send(address: SocketAddr, requests: &[Vec<u8>]) -> Result<()> {
-    let mut stream = BufReader::new(http::connect(address)?);
+pub fn send(connect: impl Fn() -> Result<Box<dyn Stream>>, requests: &[Vec<u8>]) -> Result<()> {
+    let mut stream = BufReader::new(connect()?);
     let mut body = Vec::new();
     for request in requests {
         for tries in 1.. {
             stream.get_mut().write_all(request)?;
             let reply = http::read(&mut stream, &mut body)?.ok_or("closed without a reply")?;
             if reply.closes {
-                stream = BufReader::new(http::connect(address)?);
+                stream = BufReader::new(connect()?);
             }
             match reply.status() {
                 Some(200..300) => break,

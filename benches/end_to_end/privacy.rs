@@ -5,10 +5,7 @@ use aws_lc_rs::digest::{SHA256, digest};
 use serde_json::json;
 
 use crate::program::Program;
-use crate::workload::{SHIP, Workload, shipped};
-
-const LUA: &str = "
-    - { name: lua, match: kube.*, script: filter.lua, call: filter }";
+use crate::workload::{LUA, SHIP, Workload, shipped};
 
 /// logweir searches every field, and the script only one.
 pub const REDACT: Workload = Workload {
@@ -22,7 +19,7 @@ pub const REDACT: Workload = Workload {
            return count > 0 and 2 or 0, time, record
          end",
     ),
-    fluent_bit_filters: LUA,
+    fluent_bit_filters: LUA.fluent_bit_filters,
     document: |record, _| {
         let mut document = shipped(record);
         let versions = ["HTTP/1.0", "HTTP/1.1", "HTTP/2.0"];
@@ -41,7 +38,7 @@ pub const FINGERPRINT: Workload = Workload {
     - fingerprint: { fields: log }",
     fluent_bit_filters: "
     - { name: modify, match: kube.*, copy: log fingerprint }",
-    fluent_bit_output: "processors: { logs: [{ name: content_modifier, action: hash, key: fingerprint }] }",
+    fluent_bit_output: ", processors: { logs: [{ name: content_modifier, action: hash, key: fingerprint }] }",
     document: |record, program| {
         let hashed = if program == Program::Logweir {
             json!([record.log]).to_string()
@@ -61,6 +58,6 @@ pub const SAMPLE: Workload = Workload {
     logweir_steps: "
     - sample: { one_in: 1 }",
     script: Some("function filter() return math.random(1) == 1 and 0 or -1, 0, 0 end"),
-    fluent_bit_filters: LUA,
+    fluent_bit_filters: LUA.fluent_bit_filters,
     ..SHIP
 };

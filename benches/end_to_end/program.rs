@@ -2,17 +2,48 @@
 
 use std::fmt;
 use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
 
-use crate::http;
+use jiff::SignedDuration;
+
 use crate::parse::PARSERS;
-use crate::traffic::Protocol;
 use crate::workload::{ACCESS_LOG, Workload};
+use crate::{Result, http, output};
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Program {
     Logweir,
     FluentBit,
     Fluentd,
+}
+
+/// A program as it is run.
+#[derive(Clone)]
+pub struct Subject {
+    pub program: Program,
+    pub binary: PathBuf,
+    pub conditions: Conditions,
+}
+
+#[derive(Clone, Copy, clap::Args)]
+pub struct Conditions {
+    /// The destination answers each request this much later, such as 50ms
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    pub distance: Option<Duration>,
+    /// Each sync takes this much longer, such as 20ms; it needs strace
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    pub slow_disk: Option<Duration>,
+    /// logweir's `workers`, in its own YAML [default: its own choice]
+    #[arg(long)]
+    pub workers: Option<u32>,
+    /// Leave Fluent Bit's `storage.max_chunks_up` at its default
+    #[arg(long)]
+    pub fluent_bit_defaults: bool,
+}
+
+fn duration(text: &str) -> Result<Duration> {
+    Ok(text.parse::<SignedDuration>()?.try_into()?)
 }
 
 /// The loopback addresses of one run.
@@ -33,11 +64,12 @@ impl Program {
         self,
         workload: &Workload,
         addresses: Addresses,
+        conditions: Conditions,
     ) -> (&'static str, String) {
         let text = match (self, workload.fluent_conf) {
             (_, Some(text)) => return ("fluent.conf", with_ports(text, addresses)),
-            (Self::Logweir, _) => logweir(workload, addresses),
-            _ => fluent_bit(workload, addresses),
+            (Self::Logweir, _) => logweir(workload, addresses, conditions),
+            _ => fluent_bit(workload, addresses, conditions),
         };
         ("config.yaml", crate::kubernetes::with_server(text).replace("ACCESS_LOG", ACCESS_LOG))
     }
@@ -74,38 +106,18 @@ impl fmt::Display for Program {
 }
 
 /// Default settings throughout: a sync before each ack, checksums and document ids.
-fn logweir(workload: &Workload, addresses: Addresses) -> String {
+fn logweir(workload: &Workload, addresses: Addresses, conditions: Conditions) -> String {
     let Addresses { input, metrics, sink } = addresses;
-    let kind = match workload.protocol {
-        Protocol::Forward | Protocol::Plain | Protocol::Lines | Protocol::Message => "forward",
-        Protocol::Otlp => "otlp",
-        Protocol::Json => "http",
-        Protocol::Syslog => "syslog",
-        Protocol::Files => "tail",
-    };
-    let settings = match workload.protocol {
-        Protocol::Syslog => format!(r#"listen: "{input}", protocol: tcp"#),
-        Protocol::Files => {
-            "paths: [logs/*], parsers: [{ format: json, time: { format: iso8601 } }]".to_owned()
-        }
-        _ => format!(r#"listen: "{input}""#),
-    };
-    let (steps, index) = (workload.logweir_steps, workload.logweir_index);
-    let more_output = workload.logweir_output;
-    let output = match workload.http_output {
-        Some(packing) => {
-            format!(r#"http: {{ url: "http://{sink}/lines", compression: {packing} }}"#)
-        }
-        None => format!(
-            r#"opensearch: {{ urls: ["http://{sink}"], index: "{index}", tag_key: tag{more_output} }}"#
-        ),
-    };
+    let (input, output) = (workload.input.logweir(input), output::logweir(workload, sink));
+    let workers = conditions.workers.map(|count| format!("workers: {count}")).unwrap_or_default();
+    let steps = workload.logweir_steps;
     format!(
         r#"data_dir: data
+{workers}
 http: {{ listen: "{metrics}" }}
 inputs:
   senders:
-    {kind}: {{ {settings} }}
+    {input}
 routes:
   main:{steps}
     - to: [logs]
@@ -116,53 +128,20 @@ outputs:
     )
 }
 
-const FLUENT_BIT_OPENSEARCH: &str = "name: opensearch
-      logstash_format: on
-      logstash_prefix: logs
-      suppress_type_name: on
-      include_tag_key: on
-      tag_key: tag
-      # A reply that does not fit is cut, and its chunk may be sent again.
-      buffer_size: 4M";
-
-const FLUENT_BIT_HTTP: &str = "name: http
-      uri: /lines
-      format: json_lines
-      json_date_key: '@timestamp'
-      json_date_format: iso8601";
-
 /// Tuned for CPU time, and spared some of logweir's work.
 ///
 /// With `storage.sync: normal` Fluent Bit writes chunks into mapped files and at most calls
 /// `msync(MS_ASYNC)`, which does nothing on Linux: it acks records that are only in the page
 /// cache. It also computes no checksums and gives documents no ids.
-fn fluent_bit(workload: &Workload, addresses: Addresses) -> String {
-    let input = match workload.protocol {
-        Protocol::Forward | Protocol::Plain | Protocol::Lines | Protocol::Message => {
-            "name: forward"
-        }
-        Protocol::Otlp => "name: opentelemetry\n      tag: otlp\n      tag_from_uri: off",
-        Protocol::Json => "name: http",
-        // The second input only shows when it is ready.
-        Protocol::Files => {
-            "{ name: tail, tag: tail, path: logs/*, parser: timed_json, db: tail.db, read_from_head: on, refresh_interval: 1,
-        buffer_chunk_size: 512K, buffer_max_size: 1M, storage.type: filesystem }
-    - name: forward"
-        }
-        Protocol::Syslog => {
-            "name: syslog\n      mode: tcp\n      format: octet_counting\n      parser: rfc5424\n      tag: syslog.local0.info"
-        }
-    };
-    let (input_port, sink_port) = (addresses.input.port(), addresses.sink.port());
+fn fluent_bit(workload: &Workload, addresses: Addresses, conditions: Conditions) -> String {
+    let inputs = workload.input.fluent_bit(addresses.input);
+    let output = output::fluent_bit(workload, addresses.sink);
+    // Costs memory; but with the default of 128 and more tags, each append maps its chunk again.
+    // Its multiline filter closes connections when this is reached.
+    let chunks_up = if conditions.fluent_bit_defaults { "" } else { "storage.max_chunks_up: 4096" };
     let filters = match workload.fluent_bit_filters {
         "" => String::new(),
         filters => format!("\n  filters:{filters}"),
-    };
-    let output = workload.fluent_bit_output;
-    let plugin = match workload.http_output {
-        Some("none") => FLUENT_BIT_HTTP.to_owned(),
-        Some(packing) => format!("{FLUENT_BIT_HTTP}\n      compress: {packing}"),
-        None => FLUENT_BIT_OPENSEARCH.to_owned(),
     };
     let exporter = if workload.counts_streams {
         let port = addresses.metrics.port();
@@ -179,26 +158,14 @@ fn fluent_bit(workload: &Workload, addresses: Addresses) -> String {
   storage.path: data
   storage.sync: normal
   storage.checksum: off
-  # Costs memory; but with the default of 128 and more tags, each append maps its chunk again.
-  # Its multiline filter closes connections when this is reached.
-  storage.max_chunks_up: 4096
+  {chunks_up}
 parsers:
   - {{ name: json, format: json }}
   - {{ name: access_log, format: regex, regex: 'ACCESS_LOG' }}{PARSERS}
 pipeline:
-  inputs:
-    - {input}
-      listen: 127.0.0.1
-      port: {input_port}
-      storage.type: filesystem{filters}
+  inputs:{inputs}{filters}
   outputs:
-    - {plugin}
-      match: "*"
-      host: 127.0.0.1
-      port: {sink_port}
-      workers: 1
-      retry_limit: no_limits
-      {output}
+    - {{ {output}, match: "*", workers: 1, retry_limit: no_limits }}
     {exporter}
 "#
     )

@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use crate::line::{self, Style, pick};
+use crate::shape::Shape;
 
 const POD_COUNT: usize = 200;
 /// Each node has one agent, which sends the records of its pods on one connection.
@@ -58,7 +59,7 @@ pub struct Pod {
     pub namespace: &'static str,
     /// What an agent's Kubernetes filter adds to each record.
     pub kubernetes: Value,
-    style: Style,
+    pub style: Style,
 }
 
 impl Pod {
@@ -96,6 +97,11 @@ impl Pod {
 pub struct Record {
     pub seq: u64,
     pub pod: &'static Pod,
+    /// The pod under whose tag it is sent.
+    pub source: &'static Pod,
+    /// A number that takes the place of the end of the container's id in that tag.
+    pub container: Option<usize>,
+    pub shape: Shape,
     pub time: Timestamp,
     pub stream: &'static str,
     pub log: String,
@@ -111,6 +117,9 @@ impl Record {
         Self {
             seq,
             pod,
+            source: pod,
+            container: None,
+            shape: Shape::Usual,
             time,
             stream: if rng.u8(..8) == 0 { "stderr" } else { "stdout" },
             log: line::generate(&mut rng, pod.style, time),
@@ -118,15 +127,29 @@ impl Record {
         }
     }
 
+    pub fn tag(&self) -> Cow<'static, str> {
+        let tag = &self.source.tag;
+        let start = &tag[..tag.len() - "01234567.log".len()];
+        self.container.map_or(tag.into(), |number| format!("{start}{number:08x}.log").into())
+    }
+
     /// The record as an agent sends it over Forward. Most of it is the pod's, and is not copied.
-    pub fn members(&self) -> [(&'static str, Cow<'_, Value>); 5] {
-        [
-            ("time", Cow::Owned(format!("{:.9}", self.time).into())),
-            ("stream", Cow::Owned(self.stream.into())),
-            ("log", Cow::Owned(self.log.as_str().into())),
-            ("seq", Cow::Owned(self.seq.into())),
-            ("kubernetes", Cow::Borrowed(&self.pod.kubernetes)),
-        ]
+    pub fn members(&self) -> Vec<(Cow<'static, str>, Cow<'_, Value>)> {
+        let own = |key: &'static str, value: Value| (key.into(), Cow::Owned(value));
+        let mut members = vec![
+            own("stream", self.stream.into()),
+            own("log", self.log.as_str().into()),
+            own("seq", self.seq.into()),
+        ];
+        if self.shape == Shape::Small {
+            members.push(own("kubernetes", json!({ "namespace_name": self.pod.namespace })));
+        } else {
+            members.insert(0, own("time", format!("{:.9}", self.time).into()));
+            members.push(("kubernetes".into(), Cow::Borrowed(&self.pod.kubernetes)));
+        }
+        let further = self.shape.further_members(self.seed).into_iter();
+        members.extend(further.map(|(key, value)| (key.into(), Cow::Owned(value))));
+        members
     }
 
     pub fn fields(&self) -> Value {

@@ -43,14 +43,15 @@ impl fmt::Display for Measurement {
 
 /// The rounds of one program on one workload.
 pub struct Row {
-    workload: &'static str,
+    /// With the shape of its records, unless that is the usual one.
+    workload: String,
     program: Program,
     pub measurements: Vec<Measurement>,
     pub failed: bool,
 }
 
 impl Row {
-    pub fn new(workload: &'static str, program: Program) -> Self {
+    pub fn new(workload: String, program: Program) -> Self {
         Self { workload, program, measurements: Vec::new(), failed: false }
     }
 
@@ -70,8 +71,10 @@ impl Row {
 }
 
 pub fn print(rows: &[Row]) {
+    let width = rows.iter().map(|row| row.workload.len()).fold("workload".len(), usize::max) + 2;
     let line = |workload: &str, program: &str, [cpu, memory, wall, ratio]: [&str; 4]| {
-        let line = format!("{workload:<13}{program:<12}{cpu:>13}{memory:>10}{wall:>10}{ratio:>15}");
+        let line =
+            format!("{workload:<width$}{program:<12}{cpu:>13}{memory:>10}{wall:>10}{ratio:>15}");
         println!("{}", line.trim_end());
     };
     println!();
@@ -80,7 +83,7 @@ pub fn print(rows: &[Row]) {
     for row in rows {
         let program = row.program.to_string();
         if row.failed {
-            line(row.workload, &program, ["FAILED", "", "", ""]);
+            line(&row.workload, &program, ["FAILED", "", "", ""]);
             continue;
         }
         let ratio = row.ratio_to_peer(rows);
@@ -90,7 +93,7 @@ pub fn print(rows: &[Row]) {
             thousands(row.median(Measurement::per_second)),
             ratio.map_or_else(String::new, |ratio| format!("{ratio:.2}x")),
         ];
-        line(row.workload, &program, figures.each_ref().map(|f| &**f));
+        line(&row.workload, &program, figures.each_ref().map(|f| &**f));
     }
 }
 
@@ -105,6 +108,18 @@ pub fn size(name: &str, bytes: u64) {
 
 pub fn time(name: &str, time: Duration) {
     figure(name, format_args!("{:.3} s", time.as_secs_f64()));
+}
+
+pub fn millis(name: &str, time: Duration) {
+    figure(name, format_args!("{:.2} ms", time.as_secs_f64() * 1000.0));
+}
+
+/// The median, the 99th percentile and the longest of `times`, if there are any.
+pub fn percentiles(times: &mut [Duration]) -> impl Iterator<Item = (&'static str, Duration)> {
+    times.sort();
+    [("median", 50), ("p99", 99), ("max", 100)].into_iter().filter_map(|(label, percent)| {
+        Some((label, *times.get((times.len() * percent).div_ceil(100).saturating_sub(1))?))
+    })
 }
 
 fn thousands(rate: f64) -> String {

@@ -1,12 +1,13 @@
 //! A server between its senders and a sink, watched for a failure of any of the three.
 
+use std::fs::File;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
-use std::path::Path;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use crate::program::{Addresses, Program};
+use crate::output::{self, Destination};
+use crate::program::{Addresses, Subject};
 use crate::server::{POLL, Server};
 use crate::sink::{Sink, Tally};
 use crate::workload::Workload;
@@ -26,17 +27,21 @@ pub struct Rig {
 impl Rig {
     /// Runs `test` on a server that is ready, and whose sink is still closed.
     pub fn run<T>(
-        program: Program,
-        binary: &Path,
+        subject: &Subject,
         workload: &Workload,
         test: impl FnOnce(&mut Self) -> Result<T>,
     ) -> Result<T> {
-        let sink = Sink::closed(workload.protocol.seq_marker())?;
+        let mut sink = Sink::closed(workload, subject.conditions.distance.unwrap_or_default())?;
         let addresses = free_addresses(sink.address)?;
-        let server = Server::start(program, binary, workload, addresses)?;
+        let mut server = Server::start(subject, workload, addresses)?;
+        if let Some(pipe) = server.take_stdout() {
+            sink.follow(pipe);
+        } else if workload.output.destination == Destination::File {
+            sink.follow(File::create_new(server.path(output::FILE))?);
+        }
         let (report_failure, failures) = mpsc::channel();
         let mut rig = Self { server, sink, addresses, report_failure, failures };
-        let ready = rig.server.wait_until_ready(|| program.is_ready(workload, addresses));
+        let ready = rig.server.wait_until_ready(|| subject.program.is_ready(workload, addresses));
         ready
             .and_then(|()| test(&mut rig))
             .map_err(|error| format!("{error}{}", rig.server.log_tail()).into())
@@ -93,6 +98,7 @@ impl Rig {
     /// Stops the server first, because what it sends again as it stops is a duplicate too.
     pub fn verify_arrivals(&mut self) -> Result<()> {
         self.server.stop()?;
+        self.sink.finish();
         verify::each_arrived_once(&self.sink.tally())
     }
 }

@@ -1,30 +1,25 @@
 //! One run: one program on one workload.
 
-use std::path::Path;
 use std::time::Instant;
 
-use crate::program::Program;
+use crate::input::Protocol;
+use crate::program::{Program, Subject};
 use crate::report::Measurement;
 use crate::rig::Rig;
 use crate::sink::Tally;
-use crate::traffic::{Protocol, Traffic};
+use crate::traffic::Traffic;
 use crate::workload::Workload;
 use crate::{Result, verify};
 
-pub fn measure(
-    program: Program,
-    binary: &Path,
-    workload: &Workload,
-    traffic: &Traffic,
-) -> Result<Measurement> {
-    Rig::run(program, binary, workload, |rig| {
-        let (input, folder) = (rig.addresses.input, rig.server.data_dir().with_file_name("logs"));
-        let send = |frames: &Vec<_>| match traffic.protocol {
+pub fn measure(subject: &Subject, workload: &Workload, traffic: &Traffic) -> Result<Measurement> {
+    Rig::run(subject, workload, |rig| {
+        let (input, folder) = (rig.addresses.input, rig.server.path("logs"));
+        let send = |frames: &Vec<_>| match traffic.input.protocol {
             Protocol::Files => crate::text_inputs::write_file(&folder, frames),
-            protocol => protocol.send(input, frames),
+            _ => traffic.input.send(input, frames),
         };
         let measurement = send_and_time(rig, traffic.records, &traffic.senders, send)?;
-        verify(rig, program, workload, traffic)?;
+        verify(rig, subject.program, workload, traffic)?;
         Ok(measurement)
     })
 }
@@ -43,7 +38,7 @@ pub fn send_and_time<S: Send>(
         Ok(Measurement {
             records,
             wall: start.elapsed(),
-            cpu: rig.server.cpu_time()? - cpu_before,
+            cpu: rig.server.cpu_time()?.saturating_sub(cpu_before),
             peak_memory: rig.server.take_peak_memory()?,
         })
     })?;

@@ -2,16 +2,18 @@
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, ChildStdout, Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{path, thread};
 
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
-use crate::program::{Addresses, Program};
+use crate::output::Destination;
+use crate::program::{Addresses, Subject};
+use crate::threads::Threads;
 use crate::workload::Workload;
-use crate::{Result, disk};
+use crate::{Result, disk, transport};
 
 /// The unit of the times in `/proc`, whatever the kernel's own tick.
 const TICK: Duration = Duration::from_millis(10);
@@ -25,16 +27,13 @@ pub struct Server {
 }
 
 impl Server {
-    pub fn start(
-        program: Program,
-        binary: &Path,
-        workload: &Workload,
-        addresses: Addresses,
-    ) -> Result<Self> {
+    pub fn start(subject: &Subject, workload: &Workload, addresses: Addresses) -> Result<Self> {
+        let Subject { program, binary, conditions } = subject;
         let directory = TempDir::with_prefix_in("bench-", disk::scratch()?)?;
-        let (name, text) = program.configuration(workload, addresses);
+        let (name, text) = program.configuration(workload, addresses, *conditions);
         let configuration = directory.path().join(name);
         fs::write(&configuration, text)?;
+        transport::write_identity(directory.path())?;
         if let Some(script) = workload.script {
             fs::write(directory.path().join("filter.lua"), script)?;
         }
@@ -44,7 +43,14 @@ impl Server {
             _ => path::absolute(binary)?,
         };
         let log = File::options().create(true).append(true).open(directory.path().join("log"))?;
-        let mut command = Command::new(binary);
+        let stdout = match workload.output.destination {
+            Destination::Stdout => Stdio::piped(),
+            _ => log.try_clone()?.into(),
+        };
+        let mut command = match conditions.slow_disk {
+            Some(delay) => with_slow_syncs(&binary, delay),
+            None => Command::new(binary),
+        };
         command
             .args(program.flags())
             .arg("-c")
@@ -52,7 +58,7 @@ impl Server {
             .current_dir(&directory)
             .env_remove("LOGWEIR_DATA_DIR")
             .stdin(Stdio::null())
-            .stdout(log.try_clone()?)
+            .stdout(stdout)
             .stderr(log);
         Ok(Self { process: spawn(&mut command)?, command, directory })
     }
@@ -67,8 +73,18 @@ impl Server {
         Pid::from_child(&self.process)
     }
 
+    /// The pipe of a server whose output is `stdout`.
+    pub fn take_stdout(&mut self) -> Option<ChildStdout> {
+        self.process.stdout.take()
+    }
+
+    /// Of a file or a folder in its directory.
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.directory.path().join(name)
+    }
+
     pub fn data_dir(&self) -> PathBuf {
-        self.directory.path().join("data")
+        self.path("data")
     }
 
     /// The folder of logweir's queues.
@@ -91,12 +107,20 @@ impl Server {
     }
 
     /// User and system time of all its threads, ended ones included.
+    ///
+    /// Both sources can only fall short: the process's by its coarse ticks, and the sum of its
+    /// threads by those that have ended.
     pub fn cpu_time(&self) -> Result<Duration> {
         let stat = self.proc_file("stat")?;
         // The name in parentheses may hold spaces. `utime` and `stime` are fields 14 and 15.
         let (_, from_third) = stat.rsplit_once(") ").ok_or("no name in /proc/PID/stat")?;
         let times = from_third.split(' ').skip(11).take(2);
-        times.map(|ticks| Ok(TICK * ticks.parse::<u32>()?)).sum()
+        let ticks = times.map(|ticks| Ok(ticks.parse::<u32>()?)).sum::<Result<u32>>()?;
+        Ok(self.threads()?.total().max(TICK * ticks))
+    }
+
+    pub fn threads(&self) -> Result<Threads> {
+        Ok(Threads::read(self.proc_path("task").as_ref())?)
     }
 
     /// The most bytes that were resident since the last call, mapped files included.
@@ -128,7 +152,7 @@ impl Server {
     }
 
     pub fn log_tail(&self) -> String {
-        let log = fs::read(self.directory.path().join("log")).unwrap_or_default();
+        let log = fs::read(self.path("log")).unwrap_or_default();
         let log = String::from_utf8_lossy(&log);
         let skipped = log.lines().count().saturating_sub(15);
         let lines = log.lines().skip(skipped);
@@ -161,6 +185,17 @@ impl Server {
         }
         Ok(())
     }
+}
+
+/// strace stops it at syncs alone, and leaves it our own child, which is what gets measured.
+fn with_slow_syncs(binary: &Path, delay: Duration) -> Command {
+    let mut command = Command::new("strace");
+    command
+        .args(["--daemonize", "--follow-forks", "--seccomp-bpf", "--output=/dev/null"])
+        .arg("--trace=fsync,fdatasync")
+        .arg(format!("--inject=fsync,fdatasync:delay_exit={}us", delay.as_micros()))
+        .arg(binary);
+    command
 }
 
 fn spawn(command: &mut Command) -> Result<Child> {

@@ -1,18 +1,19 @@
-//! Batches of JSON over HTTP, RFC 5424 over TCP, and lines of JSON in files.
+//! Batches of JSON over HTTP, RFC 5424 over TCP, and lines of JSON over TCP and in files.
 
 use std::io::Write;
 use std::path::Path;
 
 use serde_json::{Value, json};
 
+use crate::input::Protocol;
 use crate::record::Record;
-use crate::traffic::Protocol;
+use crate::transport::Transport;
 use crate::workload::{SHIP, Workload};
 use crate::{Result, http, otlp};
 
 pub const HTTP: Workload = Workload {
     name: "http",
-    protocol: Protocol::Json,
+    input: Protocol::Json.bare(),
     // Its input takes no time from a record.
     fluent_bit_filters: "
     - { name: parser, match: http, key_name: time, parser: stamp, reserve_data: on }",
@@ -22,7 +23,7 @@ pub const HTTP: Workload = Workload {
 
 pub const SYSLOG: Workload = Workload {
     name: "syslog",
-    protocol: Protocol::Syslog,
+    input: Protocol::Syslog.bare(),
     document: |record, _| {
         let pod = &record.pod.kubernetes;
         json!({
@@ -36,9 +37,19 @@ pub const SYSLOG: Workload = Workload {
     ..SHIP
 };
 
+pub const TCP: Workload = Workload {
+    name: "tcp",
+    input: Protocol::Tcp.bare(),
+    // Its input takes no time from a record.
+    fluent_bit_filters: "
+    - { name: parser, match: tcp, key_name: time, parser: stamp, reserve_data: on }",
+    document: |record, _| without_time(record, "tcp"),
+    ..SHIP
+};
+
 pub const TAIL: Workload = Workload {
     name: "tail",
-    protocol: Protocol::Files,
+    input: Protocol::Files.bare(),
     document: |record, _| without_time(record, "tail"),
     ..SHIP
 };
@@ -50,9 +61,9 @@ fn without_time(record: &Record, tag: &str) -> Value {
     document.into()
 }
 
-pub fn request(records: &[Record]) -> Vec<u8> {
+pub fn request(records: &[Record], transport: Transport) -> Vec<u8> {
     let body = Value::from_iter(records.iter().map(Record::fields)).to_string();
-    http::post("/http", "application/json", body.as_bytes())
+    http::post("/http", "application/json", body.into(), transport)
 }
 
 /// Each with its count of bytes.

@@ -6,8 +6,9 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use serde_json::Value;
+use serde_json::{Value, json};
 
+use crate::output::Destination;
 use crate::program::Program;
 use crate::record::Record;
 use crate::sink::{Sample, Tally};
@@ -58,15 +59,24 @@ fn action(sample: &Sample, record: &Record, workload: &Workload) -> Result<()> {
     Ok(())
 }
 
+fn labels(sample: &Sample, record: &Record) -> Result<()> {
+    let expected = json!({ "job": "bench", "namespace": record.pod.namespace });
+    includes(&serde_json::from_slice(&sample.action)?, &expected, "labels")
+}
+
 fn document(sample: &Sample, record: &Record, workload: &Workload, program: Program) -> Result<()> {
-    if workload.http_output.is_none() {
-        action(sample, record, workload)?;
-    }
     let mut actual: serde_json::Map<_, _> = serde_json::from_slice(&sample.document)?;
-    let time = actual.remove("@timestamp").unwrap_or_default();
-    let time: Timestamp = time.as_str().ok_or("it has no @timestamp")?.parse()?;
-    if time.as_millisecond() != record.time.as_millisecond() {
-        return Err(format!("@timestamp should be {}", record.time).into());
+    match workload.output.destination {
+        Destination::OpenSearch => action(sample, record, workload)?,
+        Destination::Loki => labels(sample, record)?,
+        _ => {}
+    }
+    if workload.output.destination != Destination::File {
+        let time = actual.remove("@timestamp").unwrap_or_default();
+        let time: Timestamp = time.as_str().ok_or("it has no @timestamp")?.parse()?;
+        if time.as_millisecond() != record.time.as_millisecond() {
+            return Err(format!("@timestamp should be {}", record.time).into());
+        }
     }
 
     let expected = (workload.document)(record, program);
@@ -94,11 +104,11 @@ fn includes(actual: &Value, expected: &Value, path: &str) -> Result<()> {
 
 /// The server's counter must show, for each namespace, as many records as were sent.
 pub fn stream_counts(address: SocketAddr, traffic: &Traffic) -> Result<()> {
-    let (metric, expected) = (STREAM_METRIC, traffic.records_by_namespace());
+    let (metric, expected) = (STREAM_METRIC, &traffic.records_by_namespace);
     let start = Instant::now();
     loop {
         let actual = http::get(address, "/metrics").map(|page| by_namespace(&page, metric));
-        if actual.as_ref().is_ok_and(|actual| *actual == expected) {
+        if actual.as_ref().is_ok_and(|actual| actual == expected) {
             return Ok(());
         }
         if start.elapsed() > METRICS_DELAY_LIMIT {

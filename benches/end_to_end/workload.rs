@@ -5,16 +5,21 @@ use std::sync::LazyLock;
 use regex::Regex;
 use serde_json::{Map, Value, json};
 
-use crate::editing;
-use crate::otlp;
-use crate::privacy;
+use crate::editing::{self, take};
+use crate::input::{Input, Protocol};
+use crate::output::{self, Destination, Output};
 use crate::program::Program;
 use crate::record::Record;
-use crate::traffic::Protocol;
+use crate::routing::{self, USUAL_RULES};
+use crate::text_inputs::{self, HTTP};
+use crate::transport::Transport;
+use crate::{otlp, privacy};
 
+#[derive(Clone, Copy)]
 pub struct Workload {
     pub name: &'static str,
-    pub protocol: Protocol,
+    pub input: Input,
+    pub output: Output,
     /// Written beside the configuration as `filter.lua`.
     pub script: Option<&'static str>,
     /// The steps before the output, as a YAML list.
@@ -25,10 +30,8 @@ pub struct Workload {
     pub logweir_output: &'static str,
     /// The same work as a YAML list of Fluent Bit's filters.
     pub fluent_bit_filters: &'static str,
-    /// One more line for Fluent Bit's output.
+    /// Further settings of Fluent Bit's output, each after a comma.
     pub fluent_bit_output: &'static str,
-    /// With the name of a compression, the output is `http` with JSON lines.
-    pub http_output: Option<&'static str>,
     /// In place of all the above, a whole file for logweir and Fluentd.
     pub fluent_conf: Option<&'static str>,
     /// Whether the server must have counted the records of each namespace.
@@ -42,14 +45,14 @@ pub const ACCESS_LOG: &str = r#"^(?<remote>\S+) \S+ (?<user>\S+) \[(?<request_ti
 
 pub const SHIP: Workload = Workload {
     name: "ship",
-    protocol: Protocol::Forward,
+    input: Protocol::Forward.bare(),
+    output: Destination::OpenSearch.with(Transport::Bare),
     script: None,
     logweir_steps: "",
     logweir_index: "logs-%Y.%m.%d",
     logweir_output: "",
     fluent_bit_filters: "",
     fluent_bit_output: "",
-    http_output: None,
     fluent_conf: None,
     counts_streams: false,
     document: |record, _| shipped(record),
@@ -86,18 +89,44 @@ pub const MISSION: Workload = Workload {
       add_label: namespace $kubernetes['namespace_name']
       flush_interval_sec: 1"#,
     counts_streams: true,
+    document: |record, _| {
+        let mut document = enriched(record);
+        document["tag"] = format!("app.{}", record.pod.namespace).into();
+        document
+    },
+    ..SHIP
+};
+
+/// The script of `mission` alone.
+pub const LUA: Workload = Workload {
+    name: "lua",
+    script: MISSION.script,
+    logweir_steps: "
+    - match: kube.**
+      lua: { script: filter.lua, call: filter }",
+    fluent_bit_filters: "
+    - { name: lua, match: kube.*, script: filter.lua, call: filter }",
     document: |record, _| enriched(record),
     ..SHIP
 };
 
-const HTTP_OUTPUT: Workload = Workload {
-    name: "to-http",
-    http_output: Some("none"),
-    document: |record, _| record.fields(),
-    ..SHIP
+pub const WALK: Workload = Workload {
+    name: "walk",
+    script: Some(include_str!("walk.lua")),
+    document: |record, _| walked(record),
+    ..LUA
 };
 
-pub static WORKLOADS: &[Workload] = &[
+const OTLP: Workload =
+    Workload { name: "otlp", input: Protocol::Otlp.bare(), document: exported, ..SHIP };
+
+/// Those with the same input stand together, so that their traffic is prepared once.
+pub static WORKLOADS: LazyLock<Vec<Workload>> = LazyLock::new(|| {
+    let generated = [routing::rules(USUAL_RULES), routing::matches(USUAL_RULES)];
+    [STAGES, &generated, output::WORKLOADS, INPUTS].concat()
+});
+
+static STAGES: &[Workload] = &[
     SHIP,
     crate::log_metrics::VOLUME,
     // Every record must arrive, so the limit is never reached. Fluent Bit's has no keys.
@@ -110,18 +139,8 @@ pub static WORKLOADS: &[Workload] = &[
         ..SHIP
     },
     MISSION,
-    crate::fluentd::WORKLOAD,
-    Workload {
-        name: "walk",
-        script: Some(include_str!("walk.lua")),
-        logweir_steps: "
-    - match: kube.**
-      lua: { script: filter.lua, call: filter }",
-        fluent_bit_filters: "
-    - { name: lua, match: kube.*, script: filter.lua, call: filter }",
-        document: |record, _| walked(record),
-        ..SHIP
-    },
+    LUA,
+    WALK,
     Workload {
         name: "parse",
         logweir_steps: "
@@ -143,25 +162,40 @@ pub static WORKLOADS: &[Workload] = &[
     editing::LIFT,
     editing::CONVERT,
     editing::DEDOT,
+    editing::FLATTEN,
+    editing::RENAME_KEYS,
+    editing::TRANSFORM,
     privacy::REDACT,
     privacy::FINGERPRINT,
     privacy::SAMPLE,
     crate::parse::STOCK,
     crate::log_metrics::LOG_TO_METRICS,
     crate::kubernetes::WORKLOAD,
+    routing::RETAG,
+    routing::BRANCH,
+];
+
+static INPUTS: &[Workload] = &[
+    crate::fluentd::WORKLOAD,
     crate::multiline::WORKLOAD,
-    Workload { name: "single", protocol: Protocol::Message, ..SHIP },
-    Workload { name: "otlp", protocol: Protocol::Otlp, document: exported, ..SHIP },
-    crate::text_inputs::HTTP,
-    crate::text_inputs::SYSLOG,
-    crate::text_inputs::TAIL,
-    HTTP_OUTPUT,
-    Workload { name: "to-http-gzip", http_output: Some("gzip"), ..HTTP_OUTPUT },
+    Workload { name: "single", input: Protocol::Message.bare(), ..SHIP },
+    Workload { name: "forward-tls", input: Protocol::Forward.with(Transport::Tls), ..SHIP },
+    Workload { name: "forward-gzip", input: Protocol::Forward.with(Transport::Gzip), ..SHIP },
+    OTLP,
+    Workload { name: "otlp-tls", input: Protocol::Otlp.with(Transport::Tls), ..OTLP },
+    Workload { name: "otlp-gzip", input: Protocol::Otlp.with(Transport::Gzip), ..OTLP },
+    Workload { name: "otlp-json", input: Protocol::OtlpJson.bare(), ..OTLP },
+    HTTP,
+    Workload { name: "http-tls", input: Protocol::Json.with(Transport::Tls), ..HTTP },
+    Workload { name: "http-gzip", input: Protocol::Json.with(Transport::Gzip), ..HTTP },
+    text_inputs::SYSLOG,
+    text_inputs::TCP,
+    text_inputs::TAIL,
 ];
 
 pub fn shipped(record: &Record) -> Value {
     let mut document = record.fields();
-    document["tag"] = record.pod.tag.as_str().into();
+    document["tag"] = record.tag().into();
     document
 }
 
@@ -171,16 +205,15 @@ pub fn level(line: &str) -> &'static str {
 }
 
 fn enriched(record: &Record) -> Value {
-    json!({
-        "stream": record.stream,
-        "seq": record.seq,
-        "kubernetes": record.pod.kubernetes,
-        "hostname": record.pod.kubernetes["host"],
-        "message": record.log,
-        "cluster": "prod-eu-1",
-        "level": level(&record.log),
-        "tag": format!("app.{}", record.pod.namespace),
-    })
+    let mut document = shipped(record);
+    if let Some(host) = document["kubernetes"].get("host").cloned() {
+        document["hostname"] = host;
+    }
+    document["message"] = take(&mut document, "log");
+    document["cluster"] = "prod-eu-1".into();
+    document["level"] = level(&record.log).into();
+    take(&mut document, "time");
+    document
 }
 
 fn walked(record: &Record) -> Value {
@@ -188,6 +221,7 @@ fn walked(record: &Record) -> Value {
         match value {
             Value::String(text) => text.len(),
             Value::Object(fields) => fields.values().map(text_bytes).sum(),
+            Value::Array(items) => items.iter().map(text_bytes).sum(),
             _ => 0,
         }
     }

@@ -12,11 +12,11 @@ use rustix::process::{Signal, kill_process};
 use serde_json::{Value, json};
 
 use super::{Sizes, report_run};
-use crate::program::Program;
+use crate::program::Subject;
 use crate::record::{NODE_COUNT, Record};
 use crate::report::{self, Measurement};
 use crate::rig::Rig;
-use crate::traffic::{Protocol, RECORDS_PER_FRAME, Traffic};
+use crate::traffic::{RECORDS_PER_FRAME, Traffic};
 use crate::workload::{SHIP, Workload};
 use crate::{Result, forward, http, line};
 
@@ -42,17 +42,17 @@ const CONFIGURATION: &str = r#"
 const WORKLOAD: Workload = Workload { name: "arrow", fluent_conf: Some(CONFIGURATION), ..SHIP };
 const SIZE_COLUMN: usize = 5;
 
-pub fn run(binary: &Path, sizes: &Sizes) -> Result<()> {
-    let mut traffic = Traffic::empty(Protocol::Forward, NODE_COUNT);
+pub fn run(logweir: &Subject, sizes: &Sizes) -> Result<()> {
+    let mut traffic = Traffic::empty(WORKLOAD.input, NODE_COUNT);
     while traffic.records < sizes.rows.into() {
         let records = traffic.next_frame(RECORDS_PER_FRAME);
         traffic.senders[records[0].pod.node].push(forward::frame_of("access", &records, request));
     }
     let records = traffic.records;
-    let measurement = Rig::run(Program::Logweir, binary, &WORKLOAD, |rig| {
+    let measurement = Rig::run(logweir, &WORKLOAD, |rig| {
         let (addresses, cpu_before) = (rig.addresses, rig.server.cpu_time()?);
         let start = Instant::now();
-        let send = |frames: &Vec<_>| traffic.protocol.send(addresses.input, frames);
+        let send = |frames: &Vec<_>| traffic.input.send(addresses.input, frames);
         rig.while_sending(&traffic.senders, send, |_| Ok(()))?;
         rig.wait_until(|rig| {
             kill_process(rig.server.pid(), Signal::USR1)?;
@@ -62,7 +62,7 @@ pub fn run(binary: &Path, sizes: &Sizes) -> Result<()> {
         let (wall, cpu) = (start.elapsed(), rig.server.cpu_time()? - cpu_before);
         let peak_memory = rig.server.take_peak_memory()?;
         rig.server.stop()?;
-        verify(&rig.server.data_dir().with_file_name("access.arrow"), records)?;
+        verify(&rig.server.path("access.arrow"), records)?;
         Ok(Measurement { records, wall, cpu, peak_memory })
     })?;
     report_run(&measurement);

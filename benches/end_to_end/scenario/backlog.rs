@@ -1,7 +1,6 @@
 //! A long outage of the destination, a crash, and then the drain beside live traffic.
 
 use std::net::SocketAddr;
-use std::path::Path;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 use std::{iter, thread};
@@ -11,7 +10,7 @@ use bytesize::ByteSize;
 use super::lag::Lags;
 use super::live::{self, Schedule};
 use super::{SETTLING_TIME, Sizes};
-use crate::program::Program;
+use crate::program::Subject;
 use crate::record::{NODE_COUNT, Record};
 use crate::rig::Rig;
 use crate::traffic::{RECORDS_PER_FRAME, pod_of_frame};
@@ -21,16 +20,16 @@ use crate::{Result, disk, http, report, verify};
 /// Listing hundreds of chunk files more often would take CPU from the server.
 const DISK_POLL: Duration = Duration::from_millis(100);
 
-pub fn run(binary: &Path, sizes: &Sizes) -> Result<()> {
+pub fn run(logweir: &Subject, sizes: &Sizes) -> Result<()> {
     ensure_room(sizes.backlog_size)?;
-    Rig::run(Program::Logweir, binary, &SHIP, |rig| {
+    Rig::run(logweir, &SHIP, |rig| {
         let frames = fill(rig, sizes.backlog_size)?;
         crash_and_send(rig, frames)?;
         drain(rig, frames + 1, sizes)?;
 
         rig.verify_arrivals()?;
         let record = |seq| Record::new(seq, pod_of_frame((seq / RECORDS_PER_FRAME) as usize));
-        verify::documents(&rig.sink.take_samples(), record, &SHIP, Program::Logweir)?;
+        verify::documents(&rig.sink.take_samples(), record, &SHIP, logweir.program)?;
         report::figure("records, each delivered once", rig.sink.tally().distinct);
         Ok(())
     })

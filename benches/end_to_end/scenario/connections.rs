@@ -2,7 +2,6 @@
 //! their aggregator comes back.
 
 use std::ops::RangeInclusive;
-use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 use std::{io, thread};
@@ -11,7 +10,7 @@ use fastrand::Rng;
 use rustix::process::{Resource, Rlimit, Signal, getrlimit, kill_process, setrlimit};
 
 use super::{SETTLING_TIME, Sizes, report_run};
-use crate::program::Program;
+use crate::program::Subject;
 use crate::rig::Rig;
 use crate::traffic::Traffic;
 use crate::workload::SHIP;
@@ -19,13 +18,13 @@ use crate::{Result, forward, http, report, run};
 
 const ACCEPT_LIMIT: Duration = Duration::from_secs(30);
 
-pub fn run(binary: &Path, sizes: &Sizes) -> Result<()> {
+pub fn run(logweir: &Subject, sizes: &Sizes) -> Result<()> {
     let connections = sizes.connections as usize;
     let traffic = mixed_traffic(connections, sizes.frames);
     let most = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most })?;
 
-    Rig::run(Program::Logweir, binary, &SHIP, |rig| {
+    Rig::run(logweir, &SHIP, |rig| {
         report::size("memory without connections", rig.server.memory()?);
         let streams = (0..connections).map(|_| http::connect(rig.addresses.input));
         let streams = streams.collect::<io::Result<Vec<_>>>()?;
@@ -47,7 +46,7 @@ pub fn run(binary: &Path, sizes: &Sizes) -> Result<()> {
         let idle_memory = rig.server.memory()?;
         drop(streams);
 
-        run::verify(rig, Program::Logweir, &SHIP, &traffic)?;
+        run::verify(rig, logweir.program, &SHIP, &traffic)?;
         report_run(&measurement);
         report::size("memory once they are idle again", idle_memory);
         Ok(())
@@ -55,11 +54,11 @@ pub fn run(binary: &Path, sizes: &Sizes) -> Result<()> {
 }
 
 fn mixed_traffic(connections: usize, frames: u32) -> Traffic {
-    let (mut traffic, mut rng) = (Traffic::empty(SHIP.protocol, connections), Rng::with_seed(0));
+    let (mut traffic, mut rng) = (Traffic::empty(SHIP.input, connections), Rng::with_seed(0));
     for sender in (0..frames).flat_map(|_| 0..connections) {
         let lengths = frame_lengths(rng.u8(..100));
         let records = traffic.next_frame(rng.u64(lengths));
-        traffic.senders[sender].push(SHIP.protocol.encode(&records));
+        traffic.senders[sender].push(SHIP.input.encode(&records));
     }
     traffic
 }

@@ -3,15 +3,15 @@
 //! The CPU time is that of all its nodes, so nothing else should use the cluster meanwhile.
 
 use std::net::{SocketAddr, ToSocketAddrs};
-use std::path::Path;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
 use super::Sizes;
-use crate::program::Program;
+use crate::program::Subject;
 use crate::server::Server;
+use crate::shape::Shape;
 use crate::traffic::Traffic;
 use crate::workload::{SHIP, Workload};
 use crate::{Result, report, rig};
@@ -28,15 +28,15 @@ struct Cost {
     bytes: u64,
 }
 
-pub fn run(binary: &Path, sizes: &Sizes) -> Result<()> {
+pub fn run(logweir: &Subject, sizes: &Sizes) -> Result<()> {
     let url = sizes.opensearch.as_deref().ok_or("it needs OPENSEARCH_URL; see `make services`")?;
     let host = url.strip_prefix("http://").ok_or("OPENSEARCH_URL must be http://HOST:PORT")?;
     let address = host.trim_end_matches('/').to_socket_addrs()?.next().ok_or("no address")?;
-    let traffic = Traffic::generate(SHIP.protocol, sizes.documents);
+    let traffic = Traffic::generate(SHIP.input, Shape::Usual, sizes.documents);
     let mut totals = [Cost::default(), Cost::default()];
     for round in 0..ROUNDS {
         for (total, has_template) in totals.iter_mut().zip([false, true]) {
-            let cost = Index::new(address).fill(binary, &traffic, has_template)?;
+            let cost = Index::new(address).fill(logweir, &traffic, has_template)?;
             if round > 0 {
                 total.cpu_millis += cost.cpu_millis;
                 total.bytes += cost.bytes;
@@ -70,18 +70,18 @@ impl Index {
         Self { cluster, name: format!("logweir-bench-{:016x}", fastrand::u64(..)).leak() }
     }
 
-    fn fill(&self, binary: &Path, traffic: &Traffic, has_template: bool) -> Result<Cost> {
+    fn fill(&self, logweir: &Subject, traffic: &Traffic, has_template: bool) -> Result<Cost> {
         let name = self.name;
         let template = format!(", templates: [{{ name: {name}, built_in: logs }}]").leak();
         let logweir_output = if has_template { &*template } else { "" };
         let workload = Workload { logweir_index: name, logweir_output, ..SHIP };
         let addresses = rig::free_addresses(self.cluster)?;
-        let mut server = Server::start(Program::Logweir, binary, &workload, addresses)?;
-        server.wait_until_ready(|| Program::Logweir.is_ready(&workload, addresses))?;
+        let mut server = Server::start(logweir, &workload, addresses)?;
+        server.wait_until_ready(|| logweir.program.is_ready(&workload, addresses))?;
 
         let before = self.cpu_millis()?;
         for frames in &traffic.senders {
-            traffic.protocol.send(addresses.input, frames)?;
+            traffic.input.send(addresses.input, frames)?;
         }
         self.wait_for(traffic.records).map_err(|error| format!("{error}{}", server.log_tail()))?;
         server.stop()?;

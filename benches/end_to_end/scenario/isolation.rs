@@ -1,13 +1,12 @@
 //! Two equal streams into one output, each for its own index, of which one refuses everything.
 
-use std::path::Path;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use super::lag::Lags;
 use super::live::{self, Schedule};
 use super::{SETTLING_TIME, Sizes};
-use crate::program::Program;
+use crate::program::Subject;
 use crate::record::{PODS, Pod};
 use crate::rig::Rig;
 use crate::sink::Refusal;
@@ -21,13 +20,13 @@ const REFUSALS: [(u16, &str); 2] =
 /// After the last frame was due, the refusal ends this much later even if the healthy index waits.
 const CATCH_UP_LIMIT: Duration = Duration::from_secs(30);
 
-pub fn run(binary: &Path, sizes: &Sizes) -> Result<()> {
+pub fn run(logweir: &Subject, sizes: &Sizes) -> Result<()> {
     let healthy = &PODS[0];
     let refused = PODS.iter().find(|pod| pod.namespace != healthy.namespace);
     let refused = refused.expect("the pods are in several namespaces");
     for (status, error) in REFUSALS {
         println!(" one index answers {status} {error}");
-        Rig::run(Program::Logweir, binary, &BY_NAMESPACE, |rig| {
+        Rig::run(logweir, &BY_NAMESPACE, |rig| {
             rig.sink.set_refusal(Some(Refusal::new(refused.namespace, status, error)));
             send_both(rig, [healthy, refused], sizes)
         })?;

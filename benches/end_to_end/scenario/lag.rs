@@ -37,12 +37,9 @@ impl<'s> Lags<'s> {
     pub fn report(&self, name: &str, end: Instant) {
         let counted = self.arrived.iter().filter(|(due, _)| *due <= end);
         let mut lags: Vec<_> = counted.map(|(_, lag)| *lag).collect();
-        lags.sort();
         report::figure(&format!("{name}, frames timed"), lags.len());
-        for (label, percent) in [("median", 50), ("p99", 99), ("max", 100)] {
-            if let Some(lag) = lags.get((lags.len() * percent).div_ceil(100).saturating_sub(1)) {
-                report::time(&format!("{name}, {label}"), *lag);
-            }
+        for (label, lag) in report::percentiles(&mut lags) {
+            report::time(&format!("{name}, {label}"), lag);
         }
     }
 }

@@ -9,7 +9,8 @@ use std::time::{Duration, Instant};
 use super::Sizes;
 use crate::record::Pod;
 use crate::sink::Tally;
-use crate::traffic::{self, Protocol, RECORDS_PER_FRAME};
+use crate::traffic::{self, RECORDS_PER_FRAME};
+use crate::workload::SHIP;
 use crate::{Result, forward, http};
 
 fn seqs(frame: u64) -> Range<u64> {
@@ -23,7 +24,7 @@ pub fn has_arrived(frame: u64, tally: &Tally) -> bool {
 /// Sends each frame with its pod's records, on one connection and with acks.
 pub fn send(address: SocketAddr, frames: impl Iterator<Item = (u64, &'static Pod)>) -> Result<()> {
     let frames =
-        frames.map(|(number, pod)| Protocol::Forward.encode(&traffic::records(seqs(number), pod)));
+        frames.map(|(number, pod)| SHIP.input.encode(&traffic::records(seqs(number), pod)));
     forward::send_with_acks(&http::connect(address)?, frames)
 }
 

@@ -1,9 +1,12 @@
 //! Scenarios put logweir, with its default settings, under one stress each, and print its memory
 //! and delays. They fail if a record is lost or repeated, and leave judging the figures to the reader.
 
+mod acks;
 mod arrow;
 mod backlog;
 mod connections;
+mod growth;
+mod idle;
 mod indexing;
 mod isolation;
 mod lag;
@@ -11,20 +14,23 @@ mod live;
 mod scrape;
 mod tags;
 mod tap;
+mod workers;
 
-use std::path::Path;
 use std::time::Duration;
 
 use bytesize::ByteSize;
 use clap::value_parser;
 
 use crate::Result;
+use crate::program::Subject;
 use crate::report::{self, Measurement};
 
 /// Longer than the server takes to give back the memory and the files that it no longer uses.
 const SETTLING_TIME: Duration = Duration::from_secs(5);
 
-type Scenario = fn(binary: &Path, &Sizes) -> Result<()>;
+const ROUNDS: usize = 3;
+
+type Scenario = fn(logweir: &Subject, &Sizes) -> Result<()>;
 
 pub static SCENARIOS: &[(&str, Scenario)] = &[
     ("arrow", arrow::run),
@@ -34,6 +40,10 @@ pub static SCENARIOS: &[(&str, Scenario)] = &[
     ("isolation", isolation::run),
     ("scrape", scrape::run),
     ("tap", tap::run),
+    ("idle", idle::run),
+    ("acks", acks::run),
+    ("workers", workers::run),
+    ("growth", growth::run),
     ("indexing", indexing::run),
 ];
 
@@ -66,12 +76,39 @@ pub struct Sizes {
     /// tap: the records of each run; they are held in memory, at about 600 bytes each
     #[arg(long, default_value_t = 2_000_000, value_parser = value_parser!(u64).range(1..))]
     tapped_records: u64,
+    /// acks: the records of each run; they are held in memory, at about 600 bytes each
+    #[arg(long, default_value_t = 3_000_000, value_parser = value_parser!(u64).range(1..))]
+    acked_records: u64,
+    /// workers: the records of each run; they are held in memory, at about 600 bytes each
+    #[arg(long, default_value_t = 2_000_000, value_parser = value_parser!(u64).range(1..))]
+    scripted_records: u64,
+    /// growth: the records of a usual run; eleven times as many are held in memory
+    #[arg(long, default_value_t = 300_000, value_parser = value_parser!(u64).range(1..))]
+    growth_records: u64,
     /// indexing: the documents in each of its eight indices
     #[arg(long, default_value_t = 400_000, value_parser = value_parser!(u64).range(1..))]
     documents: u64,
     /// indexing: an idle OpenSearch, as http://HOST:PORT
     #[arg(long, env = "OPENSEARCH_URL", hide_env_values = true)]
     opensearch: Option<String>,
+}
+
+/// For each case, its run of median CPU time. The cases take turns, so that a change in the
+/// machine's load falls on all.
+fn medians_in_turns<C, T, const N: usize>(
+    cases: [C; N],
+    run: impl Fn(&C) -> Result<(Measurement, T)>,
+) -> Result<[(Measurement, T); N]> {
+    let mut runs = [const { Vec::new() }; N];
+    for _ in 0..ROUNDS {
+        for (case, runs) in cases.iter().zip(&mut runs) {
+            runs.push(run(case)?);
+        }
+    }
+    Ok(runs.map(|mut runs| {
+        runs.sort_by_key(|(measurement, _)| measurement.cpu);
+        runs.swap_remove(ROUNDS / 2)
+    }))
 }
 
 fn report_run(measurement: &Measurement) {

@@ -1,11 +1,10 @@
 //! Scrapes of many streams, and what they do to the acks of live traffic.
 
-use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use super::Sizes;
-use crate::program::Program;
+use crate::program::Subject;
 use crate::rig::Rig;
 use crate::traffic::{self, RECORDS_PER_FRAME};
 use crate::workload::{SHIP, Workload};
@@ -21,9 +20,9 @@ const BY_NUMBER: Workload = Workload {
 const SCRAPES: usize = 11;
 const PROBE_EVERY: Duration = Duration::from_millis(1);
 
-pub fn run(binary: &Path, sizes: &Sizes) -> Result<()> {
+pub fn run(logweir: &Subject, sizes: &Sizes) -> Result<()> {
     let frames = u64::from(sizes.streams).div_ceil(RECORDS_PER_FRAME);
-    Rig::run(Program::Logweir, binary, &BY_NUMBER, |rig| {
+    Rig::run(logweir, &BY_NUMBER, |rig| {
         rig.sink.open(frames * RECORDS_PER_FRAME)?;
         let numbered = (0..frames).map(|frame| (frame, traffic::pod_of_frame(frame as usize)));
         super::live::send(rig.addresses.input, numbered)?;

@@ -1,9 +1,7 @@
 //! The `mission` workload, with each frame under a tag that the server has never seen.
 
-use std::path::Path;
-
 use super::{Sizes, report_run};
-use crate::program::Program;
+use crate::program::Subject;
 use crate::record::NODE_COUNT;
 use crate::traffic::Traffic;
 use crate::workload::MISSION;
@@ -11,8 +9,8 @@ use crate::{Result, forward, report, run};
 
 const RECORDS_PER_TAG: u64 = 10;
 
-pub fn run(binary: &Path, sizes: &Sizes) -> Result<()> {
-    let mut traffic = Traffic::empty(MISSION.protocol, NODE_COUNT);
+pub fn run(logweir: &Subject, sizes: &Sizes) -> Result<()> {
+    let mut traffic = Traffic::empty(MISSION.input, NODE_COUNT);
     for number in 0..sizes.tags {
         let records = traffic.next_frame(RECORDS_PER_TAG);
         let pod = records[0].pod;
@@ -20,6 +18,6 @@ pub fn run(binary: &Path, sizes: &Sizes) -> Result<()> {
         traffic.senders[pod.node].push(frame);
     }
     report::figure("tags", sizes.tags);
-    report_run(&run::measure(Program::Logweir, binary, &MISSION, &traffic)?);
+    report_run(&run::measure(logweir, &MISSION, &traffic)?);
     Ok(())
 }

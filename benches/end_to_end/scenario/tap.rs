@@ -1,20 +1,19 @@
 //! What `logweir tap` costs the server in the `ship` workload.
 
 use std::io::{BufRead, BufReader};
-use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use super::Sizes;
-use crate::program::Program;
+use crate::program::Subject;
 use crate::report::Measurement;
 use crate::rig::Rig;
+use crate::shape::Shape;
 use crate::traffic::Traffic;
 use crate::workload::SHIP;
 use crate::{Result, report, run};
 
-const ROUNDS: usize = 3;
 /// A tap tells about unseen records once a second.
 const LAST_REPORT: Duration = Duration::from_millis(1500);
 
@@ -25,8 +24,8 @@ enum Reader {
     Stalled,
 }
 
-pub fn run(binary: &Path, sizes: &Sizes) -> Result<()> {
-    let traffic = Traffic::generate(SHIP.protocol, sizes.tapped_records);
+pub fn run(logweir: &Subject, sizes: &Sizes) -> Result<()> {
+    let traffic = Traffic::generate(SHIP.input, Shape::Usual, sizes.tapped_records);
     let one_record = format!("seq={}", traffic.records / 2);
     let cases = [
         ("no tap", Reader::Absent, None),
@@ -35,17 +34,9 @@ pub fn run(binary: &Path, sizes: &Sizes) -> Result<()> {
         ("--where with a regex, never true", Reader::Reading, Some("log~(?i)segfault|oom-kill")),
         ("a stalled reader", Reader::Stalled, None),
     ];
-    let mut runs = cases.map(|_| Vec::new());
-    // The cases take turns, so that a change in the machine's load falls on all.
-    for _ in 0..ROUNDS {
-        for ((_, reader, test), runs) in cases.iter().zip(&mut runs) {
-            runs.push(measure(binary, &traffic, *reader, *test)?);
-        }
-    }
-    let medians = runs.map(|mut runs| {
-        runs.sort_by_key(|(measurement, _)| measurement.cpu);
-        runs.swap_remove(ROUNDS / 2)
-    });
+    let medians = super::medians_in_turns(cases, |&(_, reader, test)| {
+        measure(logweir, &traffic, reader, test)
+    })?;
     for ((name, reader, _), (measurement, (shown, unseen))) in cases.iter().zip(&medians) {
         report::figure(name, measurement);
         if *reader != Reader::Absent {
@@ -61,18 +52,18 @@ pub fn run(binary: &Path, sizes: &Sizes) -> Result<()> {
 
 /// Also gives the counts of the records that were shown, and that passed unseen.
 fn measure(
-    binary: &Path,
+    logweir: &Subject,
     traffic: &Traffic,
     reader: Reader,
     test: Option<&str>,
 ) -> Result<(Measurement, (u64, u64))> {
-    Rig::run(Program::Logweir, binary, &SHIP, |rig| {
-        let tap = (reader != Reader::Absent).then(|| Tap::open(binary, rig, reader, test));
+    Rig::run(logweir, &SHIP, |rig| {
+        let tap = (reader != Reader::Absent).then(|| Tap::open(logweir, rig, reader, test));
         let (tap, input) = (tap.transpose()?, rig.addresses.input);
-        let send = |frames: &Vec<_>| traffic.protocol.send(input, frames);
+        let send = |frames: &Vec<_>| traffic.input.send(input, frames);
         let measurement = run::send_and_time(rig, traffic.records, &traffic.senders, send)?;
         let counts = tap.map(Tap::close).transpose()?.unwrap_or_default();
-        run::verify(rig, Program::Logweir, &SHIP, traffic)?;
+        run::verify(rig, logweir.program, &SHIP, traffic)?;
         Ok((measurement, counts))
     })
 }
@@ -85,8 +76,8 @@ struct Tap {
 }
 
 impl Tap {
-    fn open(binary: &Path, rig: &Rig, reader: Reader, test: Option<&str>) -> Result<Self> {
-        let mut command = Command::new(binary);
+    fn open(logweir: &Subject, rig: &Rig, reader: Reader, test: Option<&str>) -> Result<Self> {
+        let mut command = Command::new(&logweir.binary);
         command.args(["tap", "**", "--data-dir"]).arg(rig.server.data_dir());
         command.args(test.map(|test| format!("--where={test}")));
         let mut process = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
