@@ -31,7 +31,7 @@ impl Rig {
         workload: &Workload,
         test: impl FnOnce(&mut Self) -> Result<T>,
     ) -> Result<T> {
-        let mut sink = Sink::closed(workload, subject.conditions.distance.unwrap_or_default())?;
+        let mut sink = Sink::closed(workload, subject.conditions.distance)?;
         let addresses = free_addresses(sink.address)?;
         let mut server = Server::start(subject, workload, addresses)?;
         if let Some(pipe) = server.take_stdout() {

@@ -1,7 +1,7 @@
 //! How bytes travel to or from the server: as they are, under TLS, or compressed.
 
 use std::io::{self, Read, Write};
-use std::net::{SocketAddr, TcpStream};
+use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::{Arc, LazyLock};
 
@@ -48,8 +48,7 @@ impl Transport {
         Ok(Box::new(StreamOwned::new(session, socket)))
     }
 
-    pub fn accept(self, socket: TcpStream) -> Result<Box<dyn Stream>> {
-        socket.set_nodelay(true)?;
+    pub fn accept(self, socket: impl Stream + 'static) -> Result<Box<dyn Stream>> {
         if self != Self::Tls {
             return Ok(Box::new(socket));
         }

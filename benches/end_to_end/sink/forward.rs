@@ -30,7 +30,7 @@ pub fn serve(shared: &Shared, mut stream: BufReader<Box<dyn Stream>>) -> Result<
         shared.output.transport.unpack(&mut entries)?;
         let chunk = read_value(&mut stream)?["chunk"].clone();
 
-        let (mut arrivals, mut rest) = (shared.arrivals_from_afar(), &entries[..]);
+        let (mut arrivals, mut rest) = (shared.arrivals(), &entries[..]);
         while !rest.is_empty() {
             entry.clear();
             copy_values(&mut rest, 1, &mut entry)?;

@@ -1,6 +1,7 @@
 //! The destination of a run. It ticks off each record by its sequence number and stores nothing but
 //! a sample of the documents, which are checked once the clock has stopped.
 
+mod distant;
 mod forward;
 mod web;
 
@@ -16,6 +17,7 @@ use std::{io, mem, thread};
 use memchr::memmem::Finder;
 use socket2::{Domain, Socket, Type};
 
+use self::distant::Distant;
 pub use self::web::Refusal;
 use crate::Result;
 use crate::output::{Destination, Output};
@@ -81,7 +83,7 @@ pub struct Sink {
 
 struct Shared {
     output: Output,
-    distance: Duration,
+    distance: Option<Duration>,
     seq_marker: Finder<'static>,
     refusal: Mutex<Option<Refusal>>,
     tally: Mutex<Tally>,
@@ -90,7 +92,7 @@ struct Shared {
 
 impl Sink {
     /// Holds an address, which refuses connections until [`Self::open`].
-    pub fn closed(workload: &Workload, distance: Duration) -> Result<Self> {
+    pub fn closed(workload: &Workload, distance: Option<Duration>) -> Result<Self> {
         let socket = Socket::new(Domain::IPV4, Type::STREAM, None)?;
         socket.bind(&SocketAddr::from((Ipv4Addr::LOCALHOST, 0)).into())?;
         let address = socket.local_addr()?.as_socket().ok_or("the sink has no address")?;
@@ -178,7 +180,12 @@ impl Shared {
     }
 
     fn serve(&self, socket: TcpStream) -> Result<()> {
-        let stream = BufReader::with_capacity(READ_SIZE, self.output.transport.accept(socket)?);
+        socket.set_nodelay(true)?;
+        let stream = match self.distance {
+            Some(distance) => self.output.transport.accept(Distant::new(socket, distance)?),
+            None => self.output.transport.accept(socket),
+        };
+        let stream = BufReader::with_capacity(READ_SIZE, stream?);
         match self.output.destination {
             Destination::Forward => forward::serve(self, stream),
             _ => web::serve(self, stream),
@@ -206,12 +213,6 @@ impl Shared {
     fn arrivals(&self) -> Arrivals<'_> {
         let (seq_marker, expected) = (&self.seq_marker, self.tally().expected);
         Arrivals { seq_marker, expected, seqs: Vec::new(), samples: Vec::new(), refused: 0 }
-    }
-
-    /// For a request, which first travels the sink's distance.
-    fn arrivals_from_afar(&self) -> Arrivals<'_> {
-        thread::sleep(self.distance);
-        self.arrivals()
     }
 
     fn tick(&self, mut arrivals: Arrivals) {

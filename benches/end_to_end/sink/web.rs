@@ -43,7 +43,7 @@ pub fn serve(shared: &Shared, mut stream: BufReader<Box<dyn Stream>>) -> Result<
             continue;
         }
         shared.output.transport.unpack(&mut body)?;
-        let mut arrivals = shared.arrivals_from_afar();
+        let mut arrivals = shared.arrivals();
         let path = line.strip_prefix("POST ").unwrap_or_default();
         let reply = match shared.output.destination {
             Destination::OpenSearch if path.contains("/_bulk") => {
