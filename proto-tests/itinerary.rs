@@ -25,7 +25,7 @@ fn the_manuals_example_is_what_is_printed() {
     let manual = std::fs::read_to_string(repository().join("docs/routes.md")).unwrap();
     let routes = manual.split("```").nth(1).unwrap().strip_prefix("yaml\n").unwrap();
     let way = way(&with_routes(routes), "kube.web");
-    assert!(manual.contains(&format!("```\n{way}```")), "{way}");
+    assert!(manual.contains(&format!("```text\n{way}```")), "{way}");
 }
 
 #[test]

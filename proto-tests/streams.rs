@@ -56,7 +56,7 @@ fn other_tools_files_count_streams_through_a_logweir_filter() {
     }
 }
 
-/// The equation of docs/operations.md, with no figure but those of one scrape.
+/// The equation of docs/metrics.md, with no figure but those of one scrape.
 fn await_balance(server: &Server) {
     let sources = "queue_recovered_records input_records_total step_created_records_total";
     let ends = "output_delivered_records_total queue_records step_joined_records_total \

@@ -1,5 +1,5 @@
-//! A chunk file: a file header, frames, and a seal once it is complete. docs/buffer.md has the
-//! byte layout.
+//! A chunk file: a file header, frames, and a seal once it is complete. docs/buffer-format.md
+//! has the byte layout.
 //!
 //! The checksum of a frame header or seal covers its offset and the random salt in the file's
 //! name. So bytes inside a record can never pass for one when a reader searches past damage.

@@ -1,5 +1,5 @@
-//! What a frame holds: batches, laid end to end and compressed with LZ4. docs/buffer.md has the
-//! byte layout.
+//! What a frame holds: batches, laid end to end and compressed with LZ4. docs/buffer-format.md
+//! has the byte layout.
 
 use bytes::{Buf, BufMut, Bytes};
 use foldhash::HashMap;

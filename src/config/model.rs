@@ -51,13 +51,13 @@ pub struct File {
     /// Default: port 24231, on loopback if all inputs are, else on all interfaces.
     #[schemars(default, schema_with = "http_forms")]
     http: Option<Node>,
-    /// [logweir's own log](operations.md#the-log). Flags come first.
+    /// [logweir's own log](own-log.md). Flags come first.
     #[serde(default)]
     log: logging::Settings,
-    /// [Fluentd's metrics, monitoring and RPC](operations.md#monitoring-and-rpc).
+    /// [Fluentd's metrics, monitoring and RPC](fluentd-operations.md#monitoring-and-rpc).
     fluentd: Option<Node>,
     /// With `false`, a changed configuration, script or template waits for a reload by hand.
-    /// Certificates and secret files are [watched](operations.md#changed-files) in any case.
+    /// Certificates and secret files are [watched](reloading.md#changed-files) in any case.
     /// `--no-watch` comes first. Default: `true`.
     watch: Option<bool>,
     /// Threads that run stages. Default: the cores, at most 8, or as

@@ -1,5 +1,5 @@
 //! A frame's payload. Damage never gets past a checksum by chance, so the input is put in a chunk
-//! file with sound ones, laid out as docs/buffer.md says.
+//! file with sound ones, laid out as docs/buffer-format.md says.
 
 use std::sync::Arc;
 

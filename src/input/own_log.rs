@@ -23,7 +23,7 @@ use crate::settings::{Error, Result};
 /// Lines gather for this long, which also bounds their rate.
 const GATHER_TIME: Duration = Duration::from_millis(200);
 
-/// Makes a record of each line of [logweir's own log](operations.md#the-log).
+/// Makes a record of each line of [logweir's own log](own-log.md).
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Settings {

@@ -100,7 +100,7 @@ impl Replaced {
     }
 }
 
-/// What a parcel of the journal is. docs/multiline.md has the byte layout.
+/// What a parcel of the journal is. docs/buffer-format.md has the byte layout.
 pub enum Note {
     Held(Trail),
     Join { trail: Trail, turn: u64, resume: Resume, parts: Vec<Sighting> },

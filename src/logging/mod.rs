@@ -2,7 +2,7 @@
 //!
 //! Call sites use `tracing`'s macros, and need no limit of their own: [`limiter`] sees every line.
 //! A message is constant, and says what became of the records. Values go in the fields that
-//! docs/operations.md lists, as plain text (`%`, not `?`). A warning or an error has `advice`.
+//! docs/own-log.md lists, as plain text (`%`, not `?`). A warning or an error has `advice`.
 //!
 //! Libraries stay silent: their messages are not written with secrets and records in mind.
 

@@ -34,7 +34,7 @@ use crate::settings::{Error, Period, Result, Spanned};
 const MAX_NAMESPACES: usize = 100;
 const LEASE_SECONDS: std::ops::RangeInclusive<u64> = 2..=600;
 
-/// Reads the cluster's events, on one replica at a time. See [Events](kubernetes.md#events).
+/// Reads the cluster's events, on one replica at a time. See [Events](kubernetes-events.md).
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Settings {

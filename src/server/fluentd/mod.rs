@@ -25,7 +25,7 @@ use crate::net::{Address, ServerTls, ServerTlsSettings};
 use crate::route::RouteTable;
 use crate::settings::{Node, Origin, Result, Spanned};
 
-/// [Fluentd's metrics, monitoring and RPC](operations.md#monitoring-and-rpc).
+/// [Fluentd's metrics, monitoring and RPC](fluentd-operations.md#monitoring-and-rpc).
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 #[schemars(rename = "FluentdSettings", title = "Fluentd's monitoring")]

@@ -6,7 +6,7 @@ use crate::event::{FieldPath, Regex};
 use crate::net::kubernetes::ApiServer;
 use crate::settings::{FilePath, Pairs, Period, Spanned, TextOr};
 
-/// [Adds what Kubernetes knows](kubernetes.md#metadata) about a record's pod, container and namespace.
+/// [Adds what Kubernetes knows](kubernetes.md) about a record's pod, container and namespace.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Settings {
