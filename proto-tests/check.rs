@@ -1,9 +1,7 @@
 //! `logweir check`, and what a bad configuration is told.
 
-use std::path::{Path, PathBuf};
-
 use crate::support::process::{Finished, run};
-use crate::support::server::{folder_with, logweir, repository};
+use crate::support::server::{folder_with, logweir};
 
 const GOOD: &str = "\
 inputs:
@@ -149,20 +147,6 @@ fn errors_never_show_a_secret() {
     ] {
         let error = check(&changed(old, new)).expect_failure();
         assert!(error.contains("weir.yaml:") && !error.contains("hunter2"), "{new}: {error}");
-    }
-}
-
-fn yaml_files(folder: &Path) -> Vec<PathBuf> {
-    let paths = folder.read_dir().unwrap().map(|entry| entry.unwrap().path());
-    paths.filter(|path| path.extension().is_some_and(|end| end == "yaml" || end == "yml")).collect()
-}
-
-#[test]
-fn every_example_passes() {
-    let examples = yaml_files(&repository().join("config"));
-    assert!(!examples.is_empty());
-    for example in examples {
-        run(logweir().arg("check").arg(example), "").expect_success();
     }
 }
 

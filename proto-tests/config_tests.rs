@@ -1,7 +1,7 @@
 //! `logweir test`.
 
 use crate::support::process::{Finished, run};
-use crate::support::server::{folder_with, logweir, repository};
+use crate::support::server::{folder_with, logweir};
 
 const CONFIG: &str = r#"
 inputs: { in: { forward: {} } }
@@ -85,10 +85,4 @@ fn a_test_that_cannot_fail_or_has_a_typo_is_an_error() {
         with_change("      logs:", "      log:").expect_failure().contains("did you mean `logs`")
     );
     assert!(with_change("dropped:", "droped:").expect_failure().contains("t.yaml:11:"));
-}
-
-#[test]
-fn the_openshift_example_passes_its_tests() {
-    run(logweir().arg("test").arg(repository().join("config/openshift/tests.yaml")), "")
-        .expect_success();
 }

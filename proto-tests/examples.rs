@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::support::process::{Finished, run};
 use crate::support::records::{assert_each_once, from_json_lines, numbered, numbers};
-use crate::support::server::{ANY_PORT, Server, folder_with, repository};
+use crate::support::server::{ANY_PORT, Server, folder_with};
 use crate::support::wait::wait_for;
 
 /// Keeps its input in `$1/got`. It fails while there is `$1/down`, and refuses a batch with `bad`.
@@ -18,7 +18,7 @@ case $lines in *'"bad"'*) exit 65 ;; esac
 printf '%s\n' "$lines" >"$1/part.$$" && mv "$1/part.$$" "$(mktemp -u "$1/got.XXXXXXXX")"
 "#;
 
-fn example(name: &str) -> PathBuf {
+pub fn example(name: &str) -> PathBuf {
     let path = PathBuf::from(env!("CARGO_BIN_EXE_logweir")).with_file_name("examples").join(name);
     assert!(path.exists(), "run `make test`, or first `cargo build --examples`");
     path
@@ -205,15 +205,4 @@ fn an_added_stage_has_metrics_of_its_own() {
     server.send("web", &[json!({ "status": 404 }), json!({ "status": 500 })]);
     assert_eq!(server.await_printed(2)[0]["level"], "warn");
     assert_eq!(server.metric(r#"level_errors_total{step="main.level"}"#), 1);
-}
-
-#[test]
-fn the_code_in_the_guide_is_that_of_the_examples() {
-    let read = |path| std::fs::read_to_string(repository().join(path)).unwrap();
-    let words = |text: &str| text.split_whitespace().collect::<Vec<_>>().join(" ");
-    let examples = words(&(read("examples/pipe_output.rs") + &read("examples/level_stage.rs")));
-    let guide = read("docs/extending.md");
-    let blocks = guide.split("```rust").skip(1).map(|rest| rest.split("```").next().unwrap());
-    let found = blocks.inspect(|block| assert!(examples.contains(&words(block)), "{block}"));
-    assert_eq!(found.count(), 3);
 }

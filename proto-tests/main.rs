@@ -25,6 +25,7 @@ mod inputs;
 mod itinerary;
 mod kubernetes;
 mod main_job;
+mod manual;
 mod monitoring;
 mod opensearch;
 mod otlp;
