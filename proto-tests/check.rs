@@ -158,3 +158,9 @@ fn a_route_that_leads_back_to_itself_is_refused() {
     let again = changed("call: filter }\n", "call: filter }\n      on_error: main\n");
     assert_names(&check(&again).expect_failure(), 9, "fail here again");
 }
+
+#[test]
+fn settings_without_their_kind_are_told_where_they_belong() {
+    let nameless = changed("  agents:\n    forward:\n      listen", "  forward:\n    listen");
+    assert_names(&check(&nameless).expect_failure(), 3, "a kind here, with its settings inside");
+}

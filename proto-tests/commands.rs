@@ -45,11 +45,44 @@ fn version_is_the_packages() {
 
 #[test]
 fn wrong_usage_exits_with_two() {
-    for arguments in [&["chek"][..], &["check"], &["send"], &["--no-such-option"]] {
+    for arguments in [&["chek"][..], &["check"], &["convert"], &["send"], &["--no-such-option"]] {
         let finished = run(logweir().args(arguments), "");
         assert_eq!((finished.code, &*finished.stdout), (Some(2), ""), "{arguments:?}");
         assert!(finished.stderr.contains("Usage:"), "{}", finished.stderr);
     }
+}
+
+#[test]
+fn a_wrong_way_to_start_the_server_is_shown_the_right_one() {
+    for word in ["run", "fluent.conf"] {
+        let said = run(logweir().arg(word), "").stderr;
+        assert!(said.contains("logweir [-c FILE] [OPTIONS]    to run the server"), "{said}");
+    }
+}
+
+#[test]
+fn convert_takes_the_file_of_the_flag_too() {
+    let folder = folder_with(&[("fluent.conf", "<source>\n@type forward\n</source>\n")]);
+    let convert = |words: &[&str]| run(logweir().current_dir(&folder).args(words), "");
+    assert_eq!(
+        convert(&["-c", "fluent.conf", "convert"]).expect_success(),
+        convert(&["convert", "fluent.conf"]).expect_success()
+    );
+}
+
+#[test]
+fn a_command_that_finds_no_data_directory_says_how_to_name_one() {
+    let folder = folder_with(&[]);
+    for words in [&["status"][..], &["top"], &["tap", "a"], &["dead-letters", "ls"], &["drain"]] {
+        let error = run(logweir().current_dir(&folder).args(words), "").expect_failure();
+        assert!(error.contains("-c FILE") && error.contains("--data-dir DIR"), "{error}");
+    }
+}
+
+#[test]
+fn an_empty_list_of_dead_letters_is_said_to_be_empty() {
+    let listed = Server::start(json!({})).tool(&["dead-letters", "ls"]);
+    assert_eq!((&*listed.stdout, &*listed.stderr), ("", "no dead letters found\n"));
 }
 
 #[test]

@@ -86,3 +86,10 @@ fn a_test_that_cannot_fail_or_has_a_typo_is_an_error() {
     );
     assert!(with_change("dropped:", "droped:").expect_failure().contains("t.yaml:11:"));
 }
+
+#[test]
+fn a_configuration_in_place_of_its_tests_is_recognised() {
+    let folder = folder_with(&[("logweir.yaml", CONFIG)]);
+    let error = run(logweir().current_dir(&folder).args(["test", "logweir.yaml"]), "");
+    assert!(error.expect_failure().contains("logweir.yaml is a configuration"));
+}

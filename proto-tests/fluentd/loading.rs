@@ -255,3 +255,19 @@ fn refused_ruby_is_shown_unless_a_variable_is_in_it() {
     assert_has(&hidden, &[":10:3: cannot compile the Ruby in this line", "crypt"]);
     assert!(!hidden.contains("hunter2"), "{hidden}");
 }
+
+#[test]
+fn a_command_that_only_needs_the_data_directory_repeats_no_remark() {
+    let folder = folder_with(&[("fluent.conf", &format!("{SOURCE}@include none/*.conf\n"))]);
+    let said = |word| run(logweir().current_dir(&folder).args(["-c", "fluent.conf", word]), "");
+    assert_has(&said("check").stderr, &["no file matches"]);
+    assert!(said("status").expect_failure().starts_with("error: no server answers"));
+}
+
+#[test]
+fn a_variable_that_is_not_set_gets_a_notice() {
+    let notice = "fluent.conf:10:8: the variable \"LOGWEIR_TEST_HOST\" is not set";
+    let without_fallback = on_text("check", &SEARCH.replace(" || 'search'", ""));
+    assert_has(&without_fallback.stderr, &[notice]);
+    assert!(!on_text("check", SEARCH).stderr.contains("is not set"));
+}

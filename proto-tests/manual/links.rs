@@ -26,7 +26,8 @@ fn every_link_leads_somewhere() {
 #[test]
 fn every_page_that_a_comment_names_exists() {
     let name = Regex::new(r"\bdocs/[\w-]+\.md").unwrap();
-    let sources = ["src/**/*.rs", "proto-tests/**/*.rs", "config/**/*", "charts/**/*", "Dockerfile"];
+    let sources =
+        ["src/**/*.rs", "proto-tests/**/*.rs", "config/**/*", "charts/**/*", "Dockerfile"];
     let mut verdicts = Vec::new();
     for path in sources.into_iter().flat_map(files) {
         for found in name.find_iter(&read(&path)).map(|found| found.as_str()) {
@@ -42,7 +43,8 @@ fn the_readme_lists_every_page() {
     let readme = read("README.md");
     let paths = files("docs/**/*.md").into_iter().map(|path| path.display().to_string());
     assert_all(paths.map(|path| {
-        let verdict = require(readme.contains(&format!("]({path})")), "README.md has no link to it");
+        let verdict =
+            require(readme.contains(&format!("]({path})")), "README.md has no link to it");
         (path, verdict)
     }));
 }

@@ -66,6 +66,9 @@ fn list(queues: &[Snapshot], arguments: &Arguments) -> Result {
         *counts.entry(why.unwrap_or_default()).or_default() += parcel.batch.len();
         Ok(())
     })?;
+    if counts.is_empty() && !arguments.json {
+        eprintln!("no dead letters found");
+    }
     let row = |([kind, at, reason], records): ([String; 3], usize)| json!({ "records": records, "kind": kind, "at": at, "reason": reason });
     reading::print_rows(&counts.into_iter().map(row).collect::<Vec<_>>(), arguments.json)?;
     reading::expect_sound(&read)

@@ -18,11 +18,12 @@ mod throttle;
 mod top;
 
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{ArgAction, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tracing::subscriber::NoSubscriber;
 
 use crate::config::Config;
 use crate::event::Tag;
@@ -32,12 +33,24 @@ use crate::server::{Itinerary, Pipeline, Registry, Reloaded, control};
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 
+/// It is shown with each error too, as for `logweir FILE` and `logweir run`.
+const USAGE: &str = "\
+logweir [-c FILE] [OPTIONS]    to run the server
+       logweir COMMAND [OPTIONS]";
+
+const EXAMPLES: &str = r#"Examples:
+  logweir check fluent.conf                      Find what is wrong with a file
+  logweir -c fluent.conf                         Run it
+  echo '{"log": "hi"}' | logweir send app.test   Send it a record
+  logweir -c fluent.conf top                     See what that server is doing"#;
+
 /// A log aggregator: Forward and OTLP in, Lua and tag rewriting, a disk buffer, OpenSearch out.
 ///
 /// Without a command it runs the server. Without a configuration too, it listens on loopback and
 /// prints the records that it gets.
 #[derive(Parser)]
 #[command(name = "logweir", version, args_override_self = true)]
+#[command(override_usage = USAGE, after_help = EXAMPLES)]
 struct Arguments {
     #[command(flatten)]
     place: Place,
@@ -56,7 +69,7 @@ struct Arguments {
 /// Which server is meant.
 #[derive(Args)]
 struct Place {
-    /// The configuration file [default: what FLUENTD_CONF or FLUENT_CONF names]
+    /// The configuration: logweir's YAML, or a Fluentd or Fluent Bit file [default: what FLUENTD_CONF or FLUENT_CONF names]
     #[arg(short, long, global = true, value_name = "FILE")]
     config: Option<PathBuf>,
     /// Where the buffer is kept [default: the configuration's data_dir, or ./data]
@@ -76,8 +89,8 @@ enum Command {
     },
     /// Print a Fluentd or Fluent Bit configuration as logweir's YAML
     Convert {
-        /// A fluent.conf, or Fluent Bit's classic or YAML file
-        file: PathBuf,
+        /// A fluent.conf, or Fluent Bit's classic or YAML file [default: that of --config]
+        file: Option<PathBuf>,
     },
     /// Run a configuration's own tests, without any network
     Test {
@@ -123,7 +136,18 @@ impl Place {
     }
 
     fn find_data_dir(&self) -> Result<PathBuf> {
-        self.data_dir.clone().map_or_else(|| Ok(self.data_dir(&self.load()?)), Ok)
+        if let Some(data_dir) = &self.data_dir {
+            return Ok(data_dir.clone());
+        }
+        // Remarks on the file are for `check` and the server, not for each look at the buffer.
+        let config = tracing::subscriber::with_default(NoSubscriber::new(), || self.load())?;
+        let data_dir = self.data_dir(&config);
+        if self.config.is_none() && !data_dir.exists() {
+            return Err("there is no ./data here; name the server's configuration with -c FILE, \
+                or its data directory with --data-dir DIR"
+                .into());
+        }
+        Ok(data_dir)
     }
 }
 
@@ -203,7 +227,7 @@ fn carry_out(arguments: Arguments, ignored: &[String], registry: &Registry) -> R
         None if server.dry_run => check(place.config, None, registry),
         None => run::run(&server, &place, log, registry),
         Some(Command::Check { file, tag }) => check(file.or(place.config), tag, registry),
-        Some(Command::Convert { file }) => convert(&file),
+        Some(Command::Convert { file }) => convert(file.or(place.config)),
         Some(Command::Test { files }) => test::run(&files, registry),
         Some(Command::Send(arguments)) => send::send(&arguments),
         Some(Command::Status) => status(&place),
@@ -243,8 +267,10 @@ fn check(file: Option<PathBuf>, tag: Option<Tag>, registry: &Registry) -> Result
     Ok(())
 }
 
-fn convert(file: &Path) -> Result {
-    Ok(io::stdout().write_all(crate::config::convert(file)?.as_bytes())?)
+fn convert(file: Option<PathBuf>) -> Result {
+    let file =
+        file.unwrap_or_else(|| wrong_usage("name the file to convert: logweir convert FILE"));
+    Ok(io::stdout().write_all(crate::config::convert(&file)?.as_bytes())?)
 }
 
 fn completions(shell: clap_complete::Shell) -> Result {

@@ -279,7 +279,15 @@ impl<Options> Component<Options> {
         if let Some((key, _)) =
             self.kinds.iter().find(|(key, _)| !known.contains(&key.value.as_str()))
         {
-            let hint = crate::settings::suggestion(&key.value, &[known, self.option_keys].concat());
+            let keys = [known, self.option_keys].concat();
+            let has_kind = self.kinds.iter().any(|(key, _)| known.contains(&key.value.as_str()));
+            let hint = match crate::settings::near_miss(&key.value, &keys) {
+                None if !has_kind => format!(
+                    "expected a kind here, with its settings inside it: one of {}",
+                    known.join(", ")
+                ),
+                _ => crate::settings::suggestion(&key.value, &keys),
+            };
             return Err(key.span.error(format!("unknown key {:?}; {hint}", key.value)));
         }
         match &self.kinds[..] {

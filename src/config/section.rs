@@ -27,7 +27,11 @@ pub trait Dialect {
     const TOOL: &str;
 
     /// The text with its variables put in.
-    fn expand_value<'t>(&self, written: &'t Text, note_unset: &mut impl FnMut(&'t str)) -> String;
+    fn expand_value<'t>(
+        &'t self,
+        written: &'t Text,
+        note_unset: &mut impl FnMut(&'t str),
+    ) -> String;
 
     fn has_variables(&self, written: &Text) -> bool;
 

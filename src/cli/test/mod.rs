@@ -82,7 +82,7 @@ fn given<'de, D: serde::Deserializer<'de>, T: Deserialize<'de>>(
 pub fn run(files: &[PathBuf], registry: &Registry) -> Result {
     let (mut passed, mut failed) = (0, 0);
     for path in files {
-        let file: File = read_data(path)?;
+        let file = File::read(path)?;
         if file.tests.is_empty() {
             return Err(format!("{} has no tests", path.display()).into());
         }
@@ -100,6 +100,20 @@ pub fn run(files: &[PathBuf], registry: &Registry) -> Result {
     }
     println!("{passed} passed, {failed} failed");
     if failed == 0 { Ok(()) } else { Err("not all tests have passed".into()) }
+}
+
+impl File {
+    fn read(path: &Path) -> Result<Self> {
+        read_data(path).map_err(|error| match Config::load_for_tests(path) {
+            Ok(_) => format!(
+                "{} is a configuration, which `logweir check` takes; a test file has the keys \
+                 `config` and `tests`",
+                path.display()
+            )
+            .into(),
+            Err(_) => error.into(),
+        })
+    }
 }
 
 impl Test {

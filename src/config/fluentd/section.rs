@@ -15,7 +15,15 @@ pub type Section<'d> = crate::config::section::Section<'d, Document>;
 impl Dialect for Document {
     const TOOL: &str = "Fluentd";
 
-    fn expand_value<'t>(&self, written: &'t Text, _: &mut impl FnMut(&'t str)) -> String {
+    /// The parser has put the variables in already.
+    fn expand_value<'t>(
+        &'t self,
+        written: &'t Text,
+        note_unset: &mut impl FnMut(&'t str),
+    ) -> String {
+        if let Some(name) = self.sole_variable(written).filter(|_| written.value.is_empty()) {
+            note_unset(name);
+        }
         written.value.clone()
     }
 
