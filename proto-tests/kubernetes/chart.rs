@@ -111,6 +111,8 @@ fn what_is_missing_or_mistyped_is_named() {
     for (values, cause) in [
         (json!({}), "Set opensearch.url"),
         (with_url(json!({ "image": {} })), "Set image.repository"),
+        (with_url(json!({ "image": { "repository": "host:5000/logweir:1" } })), "takes no tag"),
+        (json!({ "config": "conf/fluent.conf" }), "not its file's name"),
         (with_url(json!({ "replicaCount": 3 })), "replicaCount"),
         (with_url(json!({ "enabled": false })), "enabled is only for"),
         (with_url(json!({ "sweeper": { "enable": false } })), "'enable'"),

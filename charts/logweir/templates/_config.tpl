@@ -9,6 +9,12 @@
 {{- if not .image.repository -}}
 {{- $faults = append $faults "Set image.repository. No image is published: build the Dockerfile, and push it to your registry." -}}
 {{- end -}}
+{{- if regexMatch `@|:[^/]*$` .image.repository -}}
+{{- $faults = append $faults "image.repository takes no tag or digest. Put that into image.tag or image.digest." -}}
+{{- end -}}
+{{- if regexMatch `^[\w./-]+\.(conf|ya?ml)$` (toString .config) -}}
+{{- $faults = append $faults "config is the configuration's text, not its file's name. Use --set-file config=FILE." -}}
+{{- end -}}
 {{- if not (or $isOwn .opensearch.url) -}}
 {{- $faults = append $faults "Set opensearch.url, or give a configuration with --set-file config=FILE or existingConfigMap." -}}
 {{- end -}}
