@@ -4,7 +4,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use rustls::pki_types::UnixTime;
 
 use super::Check;
-use crate::net::x509::Parts;
+use crate::net::tls::x509::Parts;
 
 pub const PARTS: Check = Check {
     name: "certificate",

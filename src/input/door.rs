@@ -1,4 +1,4 @@
-//! What the inputs that take connections do about a balancer before them.
+//! What the inputs that take connections do before the first record: the PROXY header, and TLS.
 
 use std::time::Duration;
 
@@ -6,9 +6,9 @@ use tokio_util::sync::CancellationToken;
 
 use crate::intake::Port;
 use crate::metrics::Counter;
-use crate::net::{MaxAge, Peer, ProxyFault, ProxyProtocol, Stream};
+use crate::net::{MaxAge, Peer, ProxyFault, ProxyProtocol, ServerTls, Stream, tls_refusal};
 
-/// At a stop: how long a new connection's PROXY header is waited for.
+/// At a stop: how long each of the two is waited for.
 const SILENCE: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
@@ -33,24 +33,47 @@ impl Door {
         if self.proxy.is_off() {
             return Some(peer);
         }
-        let given_up = async {
-            stop.cancelled().await;
-            tokio::time::sleep(SILENCE).await;
-        };
-        let named = Box::pin(async {
-            tokio::select! {
-                biased;
-                named = self.proxy.sender(stream, peer) => named,
-                () = given_up => Err(ProxyFault::Left),
-            }
-        });
+        let named = unless_given_up(stop, self.proxy.sender(stream, peer)).await?;
         let report = |fault: &ProxyFault| {
             if *fault != ProxyFault::Left {
                 port.report_refusal("proxy", peer, fault);
             }
         };
-        named.await.inspect_err(report).ok()
+        named.inspect_err(report).ok()
     }
+}
+
+/// Runs the handshake where there is `tls`. `None` is as for [`Door::sender`].
+pub async fn secure(
+    tls: Option<&ServerTls>,
+    stream: Stream,
+    peer: Peer,
+    port: &Port,
+    stop: &CancellationToken,
+) -> Option<Stream> {
+    let secured = unless_given_up(stop, ServerTls::secure(tls, stream)).await?;
+    if let Some(cause) = secured.as_ref().err().and_then(tls_refusal) {
+        port.report_refusal("tls", peer, cause);
+    }
+    secured.ok()
+}
+
+/// It is boxed, so that it takes no room in the task of an open connection.
+fn unless_given_up<T>(
+    stop: &CancellationToken,
+    step: impl Future<Output = T>,
+) -> impl Future<Output = Option<T>> {
+    let given_up = async {
+        stop.cancelled().await;
+        tokio::time::sleep(SILENCE).await;
+    };
+    Box::pin(async {
+        tokio::select! {
+            biased;
+            done = step => Some(done),
+            () = given_up => None,
+        }
+    })
 }
 
 pub fn aged_connections(port: &Port) -> Counter {

@@ -12,9 +12,12 @@ pub mod lines;
 mod networks;
 pub mod otlp;
 pub mod own_log;
+mod own_records;
+mod position_file;
 mod records;
 pub mod request;
 mod sender;
+mod service;
 pub mod tail;
 
 use std::num::NonZeroUsize;
@@ -23,7 +26,7 @@ use std::pin::Pin;
 pub(crate) use consumer::Consumer;
 pub use door::Door;
 use gauges::Gauges;
-pub(crate) use own_log::submit_own;
+pub(crate) use own_records::submit_own;
 use tokio_util::sync::CancellationToken;
 
 use crate::intake::{InputSettings, Port};

@@ -8,13 +8,11 @@ use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::{Map, Value};
 use tokio::sync::broadcast::error::{RecvError, TryRecvError};
 use tokio_util::sync::CancellationToken;
 
-use super::records::Records;
-use super::{Input, Started};
-use crate::event::{Tag, Time};
+use super::{Input, Started, submit_own};
+use crate::event::Tag;
 use crate::intake::Port;
 use crate::logging::{self, Level, Line};
 use crate::net::Peer;
@@ -77,23 +75,4 @@ impl Input for OwnLog {
         };
         Ok(Started { address: None, task: Box::pin(task) })
     }
-}
-
-/// Routes records about the server itself, which `make` gives on a worker.
-pub async fn submit_own(
-    port: &Port,
-    make: impl FnOnce() -> Vec<(Tag, Option<Time>, Map<String, Value>)> + Send + 'static,
-) {
-    let route = |feed: &mut crate::intake::Feed<'_>| {
-        let mut records = Records::new(feed, 0);
-        for (tag, time, fields) in make() {
-            let write = |body: &mut Vec<u8>| {
-                crate::codec::json::to_msgpack(&Value::Object(fields).to_string(), body)
-                    .expect("just printed");
-            };
-            records.add(&tag, time, write).expect("a tag");
-        }
-        records.flush();
-    };
-    port.submit(Peer::LOCAL, |feed| logging::unfollowed(|| route(feed))).await;
 }

@@ -1,7 +1,8 @@
-//! Collects the records that an input writes itself into batches.
+//! Writes the records that an input makes itself, and collects them into batches.
 
 use super::{Consumer, SLICE_BYTES};
-use crate::event::msgpack::{Value, write};
+use crate::event::msgpack::write::{self, Open};
+use crate::event::msgpack::{Token, Value};
 use crate::event::{ByTag, Entry, RecordId, Slice, Store, Tag, TagError, Time};
 
 /// Records get fresh ids: nothing tells a resent line or request from one that only looks alike.
@@ -78,4 +79,32 @@ pub fn one_field<'o>(key: &str, text: &[u8], out: &'o mut Vec<u8>) -> Value<'o> 
     write::str(out, key);
     write::str(out, text);
     Value::trusted(out)
+}
+
+/// Writes `record` without the key `dropped`, and with the members of the map `added`. One whose
+/// key the record has takes that place, and the others come last.
+pub fn write_amended(
+    record: Value<'_>,
+    dropped: Option<&[u8]>,
+    added: Value<'_>,
+    out: &mut Vec<u8>,
+) {
+    let is_dropped = |key: Value<'_>| dropped.is_some_and(|dropped| key.is_key(dropped));
+    let (mut map, mut replaces) = (Open::begin(out), false);
+    for (key, value) in record.members().filter(|(key, _)| !is_dropped(*key)) {
+        let new = key.token().bytes().and_then(|key| added.get(key));
+        replaces |= new.is_some();
+        map.len += 1;
+        out.extend_from_slice(key.encoded());
+        out.extend_from_slice(new.unwrap_or(value).encoded());
+    }
+    let is_placed = |key: Value<'_>| {
+        !is_dropped(key) && matches!(key.token(), Token::Str(key) if record.get(key).is_some())
+    };
+    for (key, value) in added.members().filter(|(key, _)| !(replaces && is_placed(*key))) {
+        map.len += 1;
+        out.extend_from_slice(key.encoded());
+        out.extend_from_slice(value.encoded());
+    }
+    map.end_map(out);
 }

@@ -1,9 +1,6 @@
-//! What the HTTP inputs share: connections, the token, admission, and reading a body within limits.
+//! What the HTTP inputs do with a request: the token, admission, and reading a body within limits.
 
 use std::io;
-use std::num::NonZeroUsize;
-use std::pin::Pin;
-use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::TryStreamExt;
@@ -13,15 +10,13 @@ use hyper::body::{Body, Incoming};
 use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
 use subtle::ConstantTimeEq;
 use tokio_util::io::StreamReader;
-use tokio_util::sync::CancellationToken;
 
-use super::{Door, HTTP_CONNECTION, Input, Started};
 use crate::codec::Compression;
 use crate::intake::{Arrival, Port, Source};
-use crate::net::http::{self, Request, Response};
-use crate::net::{Address, LooseQuery, Peer, ServerTls, ServerTlsSettings};
+use crate::net::Peer;
+use crate::net::http::Response;
 use crate::resources::Resources;
-use crate::settings::{self, Error, Period, Secret, Size};
+use crate::settings::{self, Error, Secret, Size};
 
 const BODY_TIMEOUT: Duration = Duration::from_secs(60);
 /// A short wait for room spares the client a retry when the buffer is draining.
@@ -73,95 +68,6 @@ pub fn with_advice(mut response: Response) -> Response {
     let advice = advice.map(|(name, value)| (name, HeaderValue::from_static(value)));
     response.headers_mut().extend(advice);
     response
-}
-
-type Answer = Pin<Box<dyn Future<Output = Response> + Send>>;
-
-/// An input that answers requests.
-pub struct Service {
-    listen: Address,
-    tls: Option<ServerTls>,
-    max_connections: usize,
-    idle_timeout: Duration,
-    door: Door,
-    respond: Arc<dyn Fn(Request, Peer, Port) -> Answer + Send + Sync>,
-}
-
-impl Service {
-    pub fn new<F: Future<Output = Response> + Send + 'static>(
-        listen: Address,
-        tls: Option<&ServerTlsSettings>,
-        max_connections: Option<NonZeroUsize>,
-        idle_timeout: Option<Period>,
-        door: Door,
-        respond: impl Fn(Request, Peer, Port) -> F + Send + Sync + 'static,
-    ) -> settings::Result<Self> {
-        Ok(Self {
-            listen,
-            tls: tls.map(|tls| ServerTls::new(tls, true)).transpose()?,
-            max_connections: super::max_connections(max_connections, HTTP_CONNECTION),
-            idle_timeout: idle_timeout.map_or(http::USUAL_IDLE_TIMEOUT, |time| time.0),
-            door,
-            respond: Arc::new(move |request, peer, port| Box::pin(respond(request, peer, port))),
-        })
-    }
-}
-
-impl Input for Service {
-    fn address(&self) -> Option<&Address> {
-        Some(&self.listen)
-    }
-
-    fn outlasts_certificates(&self) -> bool {
-        true
-    }
-
-    fn start(&self, port: Port, stop: CancellationToken) -> io::Result<Started> {
-        let (respond, door) = (self.respond.clone(), self.door.clone());
-        let aged = super::door::aged_connections(&port);
-        let listener = port.sockets().listen(&self.listen)?;
-        let (address, tls, idle_timeout) =
-            (listener.address().clone(), self.tls.clone(), self.idle_timeout);
-        let serving =
-            listener.serve(self.max_connections, stop.clone(), move |mut stream, peer| {
-                let (door, aged) = (door.clone(), aged.clone());
-                let (tls, port, stop, respond) =
-                    (tls.clone(), port.clone(), stop.clone(), respond.clone());
-                async move {
-                    let expiry = door.max_age.expiry();
-                    let Some(peer) = door.sender(&mut stream, peer, &port, &stop).await else {
-                        return;
-                    };
-                    let given_up = async {
-                        stop.cancelled().await;
-                        tokio::time::sleep(http::FIRST_REQUEST).await;
-                    };
-                    let secured = tokio::select! {
-                        secured = ServerTls::secure(tls.as_ref(), stream) => Some(secured),
-                        () = given_up => None,
-                    };
-                    match secured {
-                        Some(Ok(stream)) => {
-                            let handle = move |request| respond(request, peer, port.clone());
-                            let ageing = expiry.map(|expiry| (expiry, aged));
-                            http::serve_until(
-                                LooseQuery::new(stream),
-                                idle_timeout,
-                                ageing,
-                                stop,
-                                handle,
-                            )
-                            .await
-                        }
-                        Some(Err(error)) => crate::net::tls_refusal(&error)
-                            .into_iter()
-                            .for_each(|cause| port.report_refusal("tls", peer, cause)),
-                        None => {}
-                    }
-                }
-            });
-        Ok(Started { address: Some(address), task: Box::pin(serving) })
-    }
 }
 
 /// The setting `max_request_size`, in bytes.

@@ -1,4 +1,4 @@
-//! Fields that tell who sent a record, and adding fields to a record as it arrives.
+//! Fields that tell who sent a record.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -9,7 +9,6 @@ use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
 use crate::event::msgpack::write::{self, Open};
-use crate::event::msgpack::{Token, Value};
 use crate::net::Peer;
 
 const NAME_LIFETIME: Duration = Duration::from_secs(300);
@@ -83,32 +82,4 @@ impl SenderKeys {
         names.insert(ip, (name.clone(), Instant::now()));
         name
     }
-}
-
-/// Writes `record` without the key `dropped`, and with the members of the map `added`. One whose
-/// key the record has takes that place, and the others come last.
-pub fn write_amended(
-    record: Value<'_>,
-    dropped: Option<&[u8]>,
-    added: Value<'_>,
-    out: &mut Vec<u8>,
-) {
-    let is_dropped = |key: Value<'_>| dropped.is_some_and(|dropped| key.is_key(dropped));
-    let (mut map, mut replaces) = (Open::begin(out), false);
-    for (key, value) in record.members().filter(|(key, _)| !is_dropped(*key)) {
-        let new = key.token().bytes().and_then(|key| added.get(key));
-        replaces |= new.is_some();
-        map.len += 1;
-        out.extend_from_slice(key.encoded());
-        out.extend_from_slice(new.unwrap_or(value).encoded());
-    }
-    let is_placed = |key: Value<'_>| {
-        !is_dropped(key) && matches!(key.token(), Token::Str(key) if record.get(key).is_some())
-    };
-    for (key, value) in added.members().filter(|(key, _)| !(replaces && is_placed(*key))) {
-        map.len += 1;
-        out.extend_from_slice(key.encoded());
-        out.extend_from_slice(value.encoded());
-    }
-    map.end_map(out);
 }

@@ -8,7 +8,7 @@ use base64::engine::general_purpose::STANDARD as BASE64;
 use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue, RETRY_AFTER};
 use reqwest::{Client, Method, Proxy, StatusCode, Url};
 
-use super::{ConnectorTls, Renewing};
+use super::{ConnectorTls, Renewing, failure_in_words, root_cause};
 use crate::settings::{Error, Pairs, Result, Secret, Spanned};
 
 /// Of a reply's body, which only ever explains a status.
@@ -138,7 +138,7 @@ impl HttpClient {
         let mut response = sent.map_err(|error| Failure {
             is_timeout: error.is_timeout(),
             is_connect: error.is_connect(),
-            detail: format!("{origin}: {}", request_failure(&error.without_url())),
+            detail: format!("{origin}: {}", failure_in_words(&error.without_url())),
         })?;
         let mut start = Vec::new();
         let deadline = tokio::time::Instant::now() + BODY_PATIENCE;
@@ -192,24 +192,6 @@ pub fn secret_header(text: &str) -> Result<HeaderValue> {
         .map_err(|_| Error::new("a header's value cannot hold control characters"))?;
     value.set_sensitive(true);
     Ok(value)
-}
-
-/// The outer errors repeat the URL; the innermost says what happened.
-pub fn root_cause(mut error: &dyn std::error::Error) -> String {
-    #[expect(deprecated, reason = "the OpenSearch client's BuildError implements only `cause`")]
-    while let Some(cause) = error.cause() {
-        error = cause;
-    }
-    error.to_string()
-}
-
-/// The same for a request, and what it means if TLS has failed.
-pub fn request_failure(error: &(dyn std::error::Error + 'static)) -> String {
-    let mut causes = std::iter::successors(Some(error), |error| error.source());
-    match causes.find_map(super::tls_failure::meaning) {
-        Some(meaning) => format!("{meaning} ({})", root_cause(error)),
-        None => root_cause(error),
-    }
 }
 
 pub fn parse_retry_after(text: &str) -> Option<Duration> {

@@ -1,37 +1,33 @@
-//! Listeners, TLS, HTTP serving and backoff.
+//! Listeners, TLS, HTTP servers and clients, and backoff.
 
+mod address;
 mod age;
 mod backoff;
-mod certificate;
-mod client_trust;
+mod bind;
 mod datagram;
-mod encrypted_key;
+mod failure;
 pub mod http;
 pub mod http_client;
 pub mod kubernetes;
 mod listener;
-mod loose_query;
 mod proxy;
 mod renewing;
-mod small_reads;
 mod sockets;
-mod tls;
-mod tls_client;
-mod tls_failure;
-pub(crate) mod x509;
+pub mod tls;
 
+pub use address::{Address, Peer};
 pub use age::{Expiry, MaxAge};
 pub use backoff::Backoff;
+pub use bind::connect_unix;
 pub use datagram::DatagramSocket;
-pub use listener::{Address, Listener, Peer, Stream, bind_unix, connect_unix, connection_limit};
-pub use loose_query::LooseQuery;
+pub use failure::{failure_in_words, root_cause};
+pub use listener::{Listener, Stream, bind_unix, connection_limit};
 #[cfg(any(test, feature = "fuzz"))]
 pub(crate) use proxy::read_header as read_proxy_header;
 pub use proxy::{ProxyFault, ProxyProtocol, ip_range};
 pub use renewing::Renewing;
 pub use sockets::{Estate, Sockets};
-pub use tls::{ClientTls, ServerTls, ServerTlsSettings, tls_refusal};
-pub use tls_client::ConnectorTls;
+pub use tls::{ConnectorTls, ServerTls, ServerTlsSettings, tls_refusal};
 
 pub fn host_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()

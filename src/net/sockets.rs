@@ -11,7 +11,8 @@ use socket2::{Socket, Type};
 use tokio::net::UdpSocket;
 use tokio_util::sync::CancellationToken;
 
-use super::listener::{Address, Company, Listener, bind};
+use super::bind::{Company, bind};
+use super::{Address, Listener};
 
 pub(super) struct Open {
     pub socket: Socket,

@@ -1,6 +1,7 @@
 //! The contract of an output, the one loop that drives them all, and the built-in ones.
 
 pub mod arrow;
+mod aws;
 mod compression;
 mod delivery;
 mod document;

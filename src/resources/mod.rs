@@ -20,6 +20,12 @@ const MEMORY_FOR_A_WORKER: usize = 16 * MIB;
 /// Further outputs tend to share the records, and not to get copies.
 const MOST_COPIES: usize = 4;
 
+/// How many files and sockets the process may have open now.
+pub fn descriptor_limit() -> usize {
+    let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;
+    limit.unwrap_or(1 << 20) as usize
+}
+
 #[derive(Debug, Clone, Copy)]
 pub struct Resources {
     /// Those that the process may run on, or its CPU limit rounded down, but at least one.

@@ -5,7 +5,8 @@ use std::borrow::Cow;
 use crate::event::msgpack::Value;
 use crate::event::{Batch, Slice, Tag, Time};
 use crate::input::Consumer;
-use crate::input::sender::{SenderKeys, write_amended};
+use crate::input::records::write_amended;
+use crate::input::sender::SenderKeys;
 
 pub struct Amendments {
     pub tag: Option<Tag>,

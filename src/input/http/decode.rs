@@ -15,9 +15,8 @@ use crate::codec::text::{Parsers, Scratch, mend_like_fluentd};
 use crate::event::msgpack::{MAX_DEPTH, Token, Value, nests_within};
 use crate::event::{FieldPath, Tag, Time, TimeParser, lossy};
 use crate::input::Consumer;
-use crate::input::records::{Records, one_field};
+use crate::input::records::{Records, one_field, write_amended};
 use crate::input::request::Fault;
-use crate::input::sender::write_amended;
 
 /// How many times `max_request_size` the added fields of one request may come to.
 const MAX_SWELLING: usize = 16;

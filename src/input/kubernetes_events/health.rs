@@ -1,12 +1,12 @@
 //! What goes wrong, and how operators learn of it.
 
-use std::error::Error;
 use std::sync::Arc;
 use std::time::Duration;
 
 use crate::event::Time;
 use crate::intake::Port;
 use crate::metrics::{Counter, Gauge};
+use crate::net::root_cause;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
@@ -29,10 +29,9 @@ fn with_causes(error: &kube::Error) -> String {
     if let kube::Error::Api(status) = error {
         return format!("{} {}", status.code, status.message);
     }
-    let last = std::iter::successors(error.source(), |&cause| cause.source()).last();
-    match last.map(ToString::to_string).filter(|cause| !error.to_string().contains(cause)) {
-        Some(cause) => format!("{error}: {cause}"),
-        None => error.to_string(),
+    match (error.to_string(), root_cause(error)) {
+        (text, cause) if text.contains(&cause) => text,
+        (text, cause) => format!("{text}: {cause}"),
     }
 }
 

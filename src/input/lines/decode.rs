@@ -11,8 +11,7 @@ use crate::event::Tag;
 use crate::event::msgpack::Value;
 use crate::event::msgpack::write::{self, Open};
 use crate::input::Consumer;
-use crate::input::records::{Records, one_field};
-use crate::input::sender::write_amended;
+use crate::input::records::{Records, one_field, write_amended};
 
 /// Of what is added to the input's tag.
 pub const LONGEST_SUFFIX: usize = ".authpriv.notice".len();

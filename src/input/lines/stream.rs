@@ -12,9 +12,9 @@ use tokio_util::sync::CancellationToken;
 use super::decode::Message;
 use super::{GATHER_TIME, Receiver, SMALL_JOB_BYTES};
 use crate::codec::lines::{Cut, Splitter};
-use crate::input::Gauges;
+use crate::input::{Gauges, door};
 use crate::intake::{Arrival, Inbox, Port};
-use crate::net::{Expiry, Peer, ServerTls, Stream};
+use crate::net::{Expiry, Peer, Stream};
 
 /// At shutdown: how long a sender that does not close its end may be silent.
 const SILENCE: Duration = Duration::from_secs(1);
@@ -35,40 +35,27 @@ pub async fn serve(
         return;
     }
     gauges.open.inc();
-    let given_up = async {
-        stop.cancelled().await;
-        tokio::time::sleep(SILENCE).await;
-    };
-    let secured = tokio::select! {
-        secured = Box::pin(ServerTls::secure(receiver.tls.as_ref(), stream)) => secured,
-        () = given_up => Err(std::io::ErrorKind::Interrupted.into()),
-    };
-    match secured {
-        Ok(stream) => {
-            let connection = Connection {
-                stream,
-                inbox: port.inbox(),
-                splitter: Splitter::new(
-                    receiver.framing,
-                    &receiver.delimiter,
-                    receiver.max_message_bytes,
-                ),
-                sender_fields: None,
-                is_half_closed: false,
-                expiry,
-                is_sent_away: false,
-                usual_size: 0,
-                receiver: &receiver,
-                port: &port,
-                gauges: &gauges,
-                stop: &stop,
-                peer,
-            };
-            connection.run().await;
-        }
-        Err(error) => crate::net::tls_refusal(&error)
-            .into_iter()
-            .for_each(|cause| port.report_refusal("tls", peer, cause)),
+    if let Some(stream) = door::secure(receiver.tls.as_ref(), stream, peer, &port, &stop).await {
+        let connection = Connection {
+            stream,
+            inbox: port.inbox(),
+            splitter: Splitter::new(
+                receiver.framing,
+                &receiver.delimiter,
+                receiver.max_message_bytes,
+            ),
+            sender_fields: None,
+            is_half_closed: false,
+            expiry,
+            is_sent_away: false,
+            usual_size: 0,
+            receiver: &receiver,
+            port: &port,
+            gauges: &gauges,
+            stop: &stop,
+            peer,
+        };
+        connection.run().await;
     }
     gauges.open.dec();
 }

@@ -13,7 +13,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use self::reply::{Format, Refusal};
-use super::request::{self, Fault, Service};
+use super::request::{self, Fault};
+use super::service::Service;
 use super::{DEFAULT_MAX_RECORD_SIZE, Door};
 use crate::codec::Compression;
 use crate::event::Tag;

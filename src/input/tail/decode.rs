@@ -8,8 +8,7 @@ use crate::event::msgpack::{Token, Value, write};
 use crate::event::{RecordId, Tag, Time, lossy};
 use crate::input::Consumer;
 use crate::input::lines::decode::{NO_MATCH, Unmatched};
-use crate::input::records::Records;
-use crate::input::sender::write_amended;
+use crate::input::records::{Records, write_amended};
 
 pub struct Piece {
     pub bytes: Vec<u8>,

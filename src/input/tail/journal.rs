@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::mark::Mark;
 use crate::buffer::fs::{Access, Disk, FileSystem};
+use crate::input::position_file;
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -57,22 +58,18 @@ impl Journal {
     }
 
     pub fn write(&mut self, lines: &[Line]) -> io::Result<()> {
-        let (size, next, mut text) =
-            (self.size.take(), self.path.with_extension("new"), Vec::new());
+        let (size, mut text) = (self.size.take(), Vec::new());
         for line in lines {
             serde_json::to_writer(&mut text, line)?;
             text.push(b'\n');
         }
-        let file = Disk.open(if size.is_some() { &self.path } else { &next }, Access::Write)?;
         let (bytes, count) = size.unwrap_or_default();
-        if size.is_none() {
-            file.truncate(0)?;
-        }
-        file.write_at(&text, bytes)?;
-        file.sync()?;
-        if size.is_none() {
-            fs::rename(next, &self.path)?;
-            fs::File::open(self.path.with_file_name("."))?.sync_all()?;
+        if size.is_some() {
+            let file = Disk.open(&self.path, Access::Write)?;
+            file.write_at(&text, bytes)?;
+            file.sync()?;
+        } else {
+            position_file::replace(&self.path, &text)?;
         }
         self.size = Some((bytes + text.len() as u64, count + lines.len()));
         Ok(())

@@ -41,6 +41,7 @@ use crate::codec::text::{ParserSettings, Parsers};
 use crate::event::msgpack::MAX_DEPTH;
 use crate::event::{Regex, Tag, Zone};
 use crate::intake::Port;
+use crate::resources::descriptor_limit;
 use crate::settings::{FilePath, Period, Result, Size, Spanned};
 
 const DEFAULT_WAIT: Period = Period::seconds(5);
@@ -150,7 +151,6 @@ pub fn build(settings: Settings) -> Result<Tail> {
     let Settings { paths, exclude, folder, path_zone, quirks, .. } = settings;
     let folder = folder.map_or_else(|| paths.span.folder().to_owned(), |folder| folder.path);
     let limit = settings.max_record_size.unwrap_or(DEFAULT_MAX_RECORD_SIZE).bytes();
-    let descriptors = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;
     let max_open_files = settings.max_open_files.map_or(DEFAULT_MAX_OPEN_FILES, NonZeroUsize::get);
     Ok(Tail(Arc::new(Plan {
         patterns: Patterns::new(paths, exclude, &folder, path_zone, quirks)?,
@@ -170,7 +170,7 @@ pub fn build(settings: Settings) -> Result<Tail> {
         path_key: settings.path_key,
         offset_key: settings.offset_key,
         rotate_wait: settings.rotate_wait.unwrap_or(DEFAULT_WAIT).0,
-        max_open_files: max_open_files.min(descriptors.unwrap_or(1 << 20) as usize / 8),
+        max_open_files: max_open_files.min(descriptor_limit() / 8),
         positions: settings.positions,
         fluentd_pos_file: settings.fluentd_pos_file.map(|file| file.path),
         fluent_bit_db: settings.fluent_bit_db.map(|file| file.path),

@@ -6,7 +6,6 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use tokio::sync::Mutex;
 use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
@@ -14,6 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::Plan;
 use super::files::{Files, TICK};
+use crate::input::position_file;
 use crate::intake::{Feed, Port};
 use crate::net::Peer;
 
@@ -25,8 +25,7 @@ static JOURNALS: parking_lot::Mutex<BTreeMap<PathBuf, Arc<Mutex<()>>>> =
 
 pub async fn run(plan: Arc<Plan>, port: Port, stop: CancellationToken) {
     let name = plan.positions.as_deref().unwrap_or(port.name());
-    let name = utf8_percent_encode(name, NON_ALPHANUMERIC);
-    let journal = port.data_dir().join(format!("tail-{name}.jsonl"));
+    let journal = position_file::path(&port, "tail", name, "jsonl");
     let turn = JOURNALS.lock().entry(journal.clone()).or_default().clone();
     while !stop.is_cancelled() {
         let result = match stop.run_until_cancelled(timeout(RETRY * 5, turn.lock())).await {

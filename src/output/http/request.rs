@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 
 use super::target::Target;
 use crate::net::http_client::{Endpoint, HttpClient, Reply};
+use crate::output::aws::Signer;
 use crate::output::compression::gzip;
-use crate::output::opensearch::aws::Signer;
 use crate::output::{Cause, Compress};
 
 /// Higher levels cost more than all the rest of a record's way, and save little.

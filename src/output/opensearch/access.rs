@@ -11,9 +11,10 @@ use opensearch::http::headers::{AUTHORIZATION, HeaderMap, HeaderValue};
 use opensearch::http::transport::{SingleNodeConnectionPool, Transport, TransportBuilder};
 
 use super::Settings;
-use super::aws::Signer;
-use crate::net::ClientTls;
-use crate::net::http_client::{add_headers, root_cause, secret_header};
+use super::tls::ClientTls;
+use crate::net::http_client::{add_headers, secret_header};
+use crate::net::root_cause;
+use crate::output::aws::Signer;
 use crate::settings::{Error, Result};
 
 pub struct Access {

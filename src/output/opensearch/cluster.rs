@@ -12,8 +12,8 @@ use parking_lot::Mutex;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, PercentEncode, utf8_percent_encode};
 
 use super::access::Access;
-use crate::net::Renewing;
-use crate::net::http_client::{parse_retry_after, request_failure};
+use crate::net::http_client::parse_retry_after;
+use crate::net::{Renewing, failure_in_words};
 use crate::output::Cause;
 use crate::settings::Result;
 
@@ -104,7 +104,7 @@ impl Cluster {
         reply.map_err(|error| {
             Cause::new(
                 if error.is_timeout() { Cause::TIMEOUT } else { "connection" },
-                format!("{}: {}", node.origin, request_failure(&error)),
+                format!("{}: {}", node.origin, failure_in_words(&error)),
             )
         })
     }

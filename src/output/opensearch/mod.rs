@@ -6,7 +6,6 @@
 
 mod access;
 mod action;
-pub(super) mod aws;
 mod bulk;
 mod cluster;
 mod names;
@@ -17,6 +16,7 @@ mod sink;
 mod site;
 mod target;
 mod time_from;
+mod tls;
 mod urls;
 
 use std::sync::Arc;
@@ -31,9 +31,9 @@ use self::sink::Requests;
 use self::site::{RequestCompression, Sites};
 use self::target::{IndexTime, Kind, Slot, Targets};
 use self::time_from::TimeFrom;
-use super::{DocumentShape, Output, OutputContext, Pacing, Partitions, Sink, TimeFormat};
+use self::tls::ClientTls;
+use super::{DocumentShape, Output, OutputContext, Pacing, Partitions, Sink, TimeFormat, aws};
 use crate::event::{Batch, FieldPath, Zone};
-use crate::net::ClientTls;
 use crate::settings::{Pairs, Period, Result, Secret, Spanned};
 
 /// Indexes records in OpenSearch or Elasticsearch. See [its page](opensearch.md).

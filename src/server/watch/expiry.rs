@@ -4,7 +4,7 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 
 use crate::metrics::Metrics;
-use crate::net::x509::Parts;
+use crate::net::tls::x509::Parts;
 use crate::settings::{Files, Role};
 
 const NAME: &str = "logweir_certificate_expiry_timestamp_seconds";

@@ -17,7 +17,7 @@ use super::wire::{Described, Page};
 use crate::event::Time;
 use crate::logging::RECOVERY;
 use crate::metrics::{Counter, Gauge, Metrics};
-use crate::net::Backoff;
+use crate::net::{Backoff, root_cause};
 
 const PAGE: u32 = 500;
 /// The server is asked to end each watch after this, so a longer silence is a dead connection.
@@ -47,12 +47,7 @@ impl From<kube::Error> for Fault {
             },
             // It would quote the object.
             kube::Error::SerdeError(_) => Self::Other("the answer is not Kubernetes' JSON".into()),
-            error => {
-                let last =
-                    std::iter::successors(Some(&error as &dyn std::error::Error), |it| it.source())
-                        .last();
-                Self::Other(last.map(ToString::to_string).unwrap_or_default())
-            }
+            error => Self::Other(root_cause(&error)),
         }
     }
 }

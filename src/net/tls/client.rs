@@ -11,7 +11,8 @@ use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::tls::{Version, certificates, own_chain, unlocked_key, unusable};
+use super::Version;
+use super::pem::{self, certificates, own_chain, unlocked_key, unusable};
 use crate::settings::{Error, FilePath, Result, Secret};
 
 /// How an output checks a server, and who it is toward it. See [TLS](forwarding.md#tls).
@@ -53,18 +54,15 @@ impl ConnectorTls {
             .map_err(Error::new)?
             .dangerous()
             .with_custom_certificate_verifier(Arc::new(verifier));
-        let mut config = match (&self.cert, &self.key) {
-            (Some(cert), Some(key)) => builder
+        let mut config = match pem::pair(&self.cert, &self.key)? {
+            Some((cert, key)) => builder
                 .with_client_auth_cert(
                     own_chain(cert)?,
                     unlocked_key(key, self.key_passphrase.as_ref())?,
                 )
-                .map_err(|error| unusable(cert, error)),
-            (Some(file), None) | (None, Some(file)) => {
-                Err(file.span.error("`cert` and `key` go together"))
-            }
-            (None, None) => Ok(builder.with_no_client_auth()),
-        }?;
+                .map_err(|error| unusable(cert, error))?,
+            None => builder.with_no_client_auth(),
+        };
         // A Fluentd that checks clients' certificates fails a handshake that offers a session.
         config.resumption = rustls::client::Resumption::disabled();
         Ok(config)

@@ -1,5 +1,8 @@
 //! Serves HTTP/1.1 and HTTP/2 on one connection.
 
+mod loose_query;
+mod small_reads;
+
 use std::convert::Infallible;
 use std::pin::pin;
 use std::sync::LazyLock;
@@ -15,9 +18,10 @@ use tokio::sync::{Semaphore, watch};
 use tokio_util::either::Either;
 use tokio_util::sync::CancellationToken;
 
+use self::loose_query::LooseQuery;
+use self::small_reads::SmallReads;
 use super::Expiry;
 use super::listener::Duplex;
-use super::small_reads::SmallReads;
 use crate::metrics::Counter;
 use crate::resources::Resources;
 
@@ -30,7 +34,7 @@ pub const USUAL_IDLE_TIMEOUT: Duration = Duration::from_secs(150);
 const FAREWELL: Duration = Duration::from_secs(3);
 /// A connection that is new at a stop gets this long for its request. Clients retry only on one
 /// that they have used before.
-pub const FIRST_REQUEST: Duration = Duration::from_secs(1);
+const FIRST_REQUEST: Duration = Duration::from_secs(1);
 const READ_BUFFER_BYTES: usize = 128 << 10;
 /// What HTTP/2 lets a client send before it has heard of any other window.
 const SMALL_WINDOW: u32 = 65_535;
@@ -113,15 +117,17 @@ where
     let mut builder = Builder::new(TokioExecutor::new());
     builder.http1().max_buf_size(READ_BUFFER_BYTES).half_close(true);
     let room = ROOMY.try_acquire().ok();
-    let stream = if room.is_some() {
-        Either::Left(stream)
+    let (input, output) = tokio::io::split(stream);
+    let input = if room.is_some() {
+        Either::Left(input)
     } else {
         builder
             .http2()
             .initial_connection_window_size(SMALL_WINDOW)
             .initial_stream_window_size(SMALL_WINDOW);
-        Either::Right(SmallReads(stream))
+        Either::Right(SmallReads(input))
     };
+    let stream = tokio::io::join(LooseQuery::new(input), output);
     async move {
         let _room = room;
         // A broken connection is the client's to retry, and there is nobody to tell.

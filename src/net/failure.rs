@@ -1,11 +1,30 @@
-//! Says in words why a client's TLS handshake has failed. rustls gives only the name of a code.
+//! Says in words why a client has not reached its server.
 
 use std::error::Error;
 use std::io;
 
 use rustls::{AlertDescription as Alert, CertificateError};
 
-pub fn meaning(error: &(dyn Error + 'static)) -> Option<&'static str> {
+/// The outer errors repeat the URL; the innermost says what happened.
+pub fn root_cause(mut error: &dyn Error) -> String {
+    #[expect(deprecated, reason = "the OpenSearch client's BuildError implements only `cause`")]
+    while let Some(cause) = error.cause() {
+        error = cause;
+    }
+    error.to_string()
+}
+
+/// The same, and what it means if TLS has failed.
+pub fn failure_in_words(error: &(dyn Error + 'static)) -> String {
+    let mut causes = std::iter::successors(Some(error), |error| error.source());
+    match causes.find_map(meaning) {
+        Some(meaning) => format!("{meaning} ({})", root_cause(error)),
+        None => root_cause(error),
+    }
+}
+
+/// `rustls` gives only the name of a code.
+fn meaning(error: &(dyn Error + 'static)) -> Option<&'static str> {
     if let Some(wrapper) = error.downcast_ref::<io::Error>() {
         return meaning(wrapper.get_ref()?);
     }

@@ -1,3 +1,5 @@
+//! TLS for a listener.
+
 use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
@@ -5,10 +7,8 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use rustls::crypto::CryptoProvider;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
-use rustls::{InconsistentKeys, ServerConfig, SupportedProtocolVersion};
+use rustls::{InconsistentKeys, ServerConfig};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
@@ -16,8 +16,10 @@ use tokio_rustls::server::TlsStream;
 
 use super::certificate::{self, Identity};
 use super::client_trust::ClientTrust;
-use super::{Stream, encrypted_key, x509};
-use crate::settings::{Error, FilePath, Result, Role, Secret, files, read_text_as};
+use super::pem::{self, certificates, own_chain, unlocked_key, unusable};
+use super::{Version, x509};
+use crate::net::Stream;
+use crate::settings::{Error, FilePath, Result, Secret};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(20);
 
@@ -45,34 +47,13 @@ pub struct ServerTlsSettings {
     min_version: Option<Version>,
 }
 
-#[derive(Debug, Clone, Copy, Deserialize, JsonSchema)]
-pub(super) enum Version {
-    #[serde(rename = "1.2")]
-    Tls12,
-    #[serde(rename = "1.3")]
-    Tls13,
-}
-
-impl Version {
-    pub(super) fn and_later(lowest: Option<Self>) -> &'static [&'static SupportedProtocolVersion] {
-        static ONLY_13: &[&SupportedProtocolVersion] = &[&rustls::version::TLS13];
-        match lowest {
-            Some(Self::Tls13) => ONLY_13,
-            Some(Self::Tls12) | None => rustls::DEFAULT_VERSIONS,
-        }
-    }
-}
-
 impl ServerTlsSettings {
     fn identity(&self) -> Result<Identity> {
-        let given = match (&self.cert, &self.key) {
-            (Some(cert), Some(key)) => {
+        let given = match pem::pair(&self.cert, &self.key)? {
+            Some((cert, key)) => {
                 Some((own_chain(cert)?, unlocked_key(key, self.key_passphrase.as_ref())?))
             }
-            (None, None) => None,
-            (Some(file), None) | (None, Some(file)) => {
-                return Err(file.span.error("`cert` and `key` go together"));
-            }
+            None => None,
         };
         match &self.generate_for {
             Some(name) => certificate::generate(name, given.as_ref())
@@ -177,92 +158,4 @@ impl AsyncWrite for SilentClose {
 pub fn tls_refusal(error: &io::Error) -> Option<String> {
     matches!(error.kind(), io::ErrorKind::InvalidData | io::ErrorKind::TimedOut)
         .then(|| format!("the TLS handshake failed: {error}"))
-}
-
-/// How to check a server, and who to be toward it.
-#[derive(Debug, Clone, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, default)]
-pub struct ClientTls {
-    /// Authorities to trust besides the system's.
-    ca: Option<FilePath>,
-    /// A client certificate, as PEM.
-    cert: Option<FilePath>,
-    /// Its private key, as PEM.
-    key: Option<FilePath>,
-    /// Whether the server's certificate is checked.
-    pub verify: bool,
-}
-
-impl Default for ClientTls {
-    fn default() -> Self {
-        Self { ca: None, cert: None, key: None, verify: true }
-    }
-}
-
-impl ClientTls {
-    /// The extra authorities, as PEM.
-    pub fn authorities(&self) -> Result<Option<Vec<u8>>> {
-        match &self.ca {
-            Some(file) if !self.verify => {
-                Err(file.span.error("`ca` has no effect with `verify: false`"))
-            }
-            Some(file) => certificates(file).and_then(|_| pem(file)).map(Some),
-            None => Ok(None),
-        }
-    }
-
-    /// The client's key and certificates, as PEM.
-    pub fn identity(&self) -> Result<Option<Vec<u8>>> {
-        match (&self.cert, &self.key) {
-            (Some(cert), Some(key)) => {
-                own_chain(cert).and_then(|_| private_key(key))?;
-                Ok(Some([pem(key)?, pem(cert)?].join(&b'\n')))
-            }
-            (Some(file), None) | (None, Some(file)) => {
-                Err(file.span.error("`cert` and `key` go together"))
-            }
-            (None, None) => Ok(None),
-        }
-    }
-}
-
-fn pem(file: &FilePath) -> Result<Vec<u8>> {
-    read_text_as(Role::Tls, &file.path)
-        .map(String::into_bytes)
-        .map_err(|error| error.at(&file.span))
-}
-
-/// Certificates that are shown to peers, and whose expiry is therefore reported.
-pub(super) fn own_chain(file: &FilePath) -> Result<Vec<CertificateDer<'static>>> {
-    let chain = certificates(file)?;
-    files::read(&file.path, Role::Certificate).map_err(Error::new)?;
-    Ok(chain)
-}
-
-pub(super) fn certificates(file: &FilePath) -> Result<Vec<CertificateDer<'static>>> {
-    let found: std::result::Result<Vec<_>, _> =
-        CertificateDer::pem_slice_iter(&pem(file)?).collect();
-    found
-        .ok()
-        .filter(|found| !found.is_empty())
-        .ok_or_else(|| unusable(file, "it holds no PEM certificate"))
-}
-
-/// The parser's error is left out, because it can quote the key.
-fn private_key(file: &FilePath) -> Result<PrivateKeyDer<'static>> {
-    PrivateKeyDer::from_pem_slice(&pem(file)?)
-        .map_err(|_| unusable(file, "it holds no unencrypted PEM private key"))
-}
-
-/// A key that is not encrypted needs no passphrase, and is not spoilt by one.
-pub(super) fn unlocked_key(
-    file: &FilePath,
-    passphrase: Option<&Secret>,
-) -> Result<PrivateKeyDer<'static>> {
-    encrypted_key::decrypt(&crate::event::lossy(&pem(file)?), passphrase.map(Secret::expose))
-        .map_or_else(|| private_key(file), |key| key.map_err(|cause| unusable(file, cause)))
-}
-
-pub(super) fn unusable(file: &FilePath, cause: impl std::fmt::Display) -> Error {
-    file.span.error(format!("cannot use {}: {cause}", file.path.display()))
 }

@@ -8,9 +8,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-
-use super::Stream;
+use tokio::io::{AsyncRead, ReadBuf};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Place {
@@ -19,15 +17,15 @@ enum Place {
     AfterLine,
 }
 
-pub struct LooseQuery {
-    stream: Stream,
+pub struct LooseQuery<S> {
+    stream: S,
     place: Place,
     /// Escaped, and not yet given to the reader.
     ready: Bytes,
 }
 
-impl LooseQuery {
-    pub fn new(stream: Stream) -> Self {
+impl<S> LooseQuery<S> {
+    pub fn new(stream: S) -> Self {
         Self { stream, place: Place::BeforeQuery, ready: Bytes::new() }
     }
 
@@ -52,7 +50,7 @@ impl LooseQuery {
     }
 }
 
-impl AsyncRead for LooseQuery {
+impl<S: AsyncRead + Unpin> AsyncRead for LooseQuery<S> {
     fn poll_read(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
@@ -70,23 +68,5 @@ impl AsyncRead for LooseQuery {
         let count = self.ready.len().min(buffer.remaining());
         buffer.put_slice(&self.ready.split_to(count));
         Poll::Ready(Ok(()))
-    }
-}
-
-impl AsyncWrite for LooseQuery {
-    fn poll_write(
-        mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-        bytes: &[u8],
-    ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write(context, bytes)
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_flush(context)
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_shutdown(context)
     }
 }

@@ -18,7 +18,7 @@ use rustls::{
     SignatureScheme,
 };
 
-use super::tls::{certificates, unusable};
+use super::pem::{certificates, unusable};
 use super::x509::Parts;
 use crate::settings::{self, FilePath};
 

@@ -23,7 +23,8 @@ use reqwest::header::HeaderMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::net::http_client::{root_cause, secret_header};
+use crate::net::http_client::secret_header;
+use crate::net::root_cause;
 use crate::output::Cause;
 use crate::settings::{FilePath, Result, Secret, Spanned};
 
