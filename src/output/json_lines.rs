@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::DocumentWriter;
-use super::stdout::Layout;
+use super::layout::Layout;
 use crate::codec::json::Encoder;
 use crate::event::Batch;
 use crate::event::msgpack::Value;

@@ -8,6 +8,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::layout::{Layout, METADATA_KEY, TAG_KEY};
 use super::lines::{self, FormatForms, FormatSettings, LineFormat};
 use super::{
     Answer, Cause, Commit, DocumentShape, DocumentWriter, Output, OutputContext, Pacing, Sink,
@@ -18,7 +19,7 @@ use crate::event::{Batch, lossy};
 use crate::settings::Result;
 
 /// Prints each record as a line. See [Outputs](outputs.md#stdout).
-#[derive(Default, Deserialize, JsonSchema)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Settings {
     /// The field for the record's time. Default: `@timestamp`.
@@ -37,48 +38,12 @@ pub struct Settings {
     format: Option<FormatSettings>,
 }
 
-/// What a record is written as.
-#[derive(Clone)]
-pub enum Layout {
-    Document(DocumentShape),
-    Line(Arc<LineFormat>),
-}
-
-impl Layout {
-    /// All that is known about a record, as JSON.
-    pub fn whole_document() -> Self {
-        Self::Document(shape(Settings::default()))
-    }
-
-    pub fn write(
-        &self,
-        writer: &mut DocumentWriter,
-        batch: &Batch,
-        records: Range<usize>,
-        out: &mut Vec<u8>,
-    ) {
-        match self {
-            Self::Document(shape) => {
-                let mut documents = writer.documents(shape, out);
-                for index in records {
-                    documents.write(batch.record(index));
-                    documents.put(b"\n");
-                }
-            }
-            Self::Line(format) => {
-                let mut lines = format.writer();
-                records.for_each(|index| lines.write(batch.record(index), out));
-            }
-        }
-    }
-}
-
 fn shape(settings: Settings) -> DocumentShape {
     let usual = |key: &str| (!settings.bare).then(|| key.to_owned());
     DocumentShape {
         time_key: settings.time_key.unwrap_or_else(|| DocumentShape::TIME_KEY.to_owned()),
-        tag_key: settings.tag_key.or_else(|| usual("tag")),
-        metadata_key: settings.metadata_key.or_else(|| usual("metadata")),
+        tag_key: settings.tag_key.or_else(|| usual(TAG_KEY)),
+        metadata_key: settings.metadata_key.or_else(|| usual(METADATA_KEY)),
         time_format: settings.time_format.unwrap_or_default(),
         with_otel: !settings.bare,
     }

@@ -14,14 +14,11 @@ use std::path::Path;
 use super::append::Plan;
 use super::ids::{IdBag, Ids};
 use crate::event::msgpack::{Token, Value, write};
-use crate::output::entries::{Entries, LEASES_TO_WAIT, next_entry};
+use crate::output::disk::journal_file::{JournalFile, next_entry};
 
 pub struct Journal {
-    entries: Entries,
-    /// Where the last plan starts.
-    planned_at: u64,
+    file: JournalFile,
     is_spent: bool,
-    leases: u32,
 }
 
 /// What an earlier run has left.
@@ -34,9 +31,9 @@ pub struct Past {
 
 impl Journal {
     pub fn open(folder: &Path) -> io::Result<(Self, Past)> {
-        let (entries, content) = Entries::open(folder, "batches")?;
-        let mut journal = Self { entries, planned_at: 0, is_spent: false, leases: 0 };
-        let (mut past, mut rest, mut end) = (Past::default(), &content[..], 0);
+        let (file, content) = JournalFile::open(folder, "batches")?;
+        let mut journal = Self { file, is_spent: false };
+        let (mut past, mut rest, mut planned_at, mut end) = (Past::default(), &content[..], 0, 0);
         while let Some(entry) = next_entry(&mut rest) {
             journal.is_spent = entry.token() == Token::Nil;
             match entry.token() {
@@ -46,17 +43,17 @@ impl Journal {
                     past.written.add(&ids);
                     past.last_added = Some(plan);
                 }
-                _ => (journal.planned_at, past.unsettled) = (end, read_plan(entry)),
+                _ => (planned_at, past.unsettled) = (end, read_plan(entry)),
             }
-            end = (content.len() - rest.len()) as u64;
+            end = content.len() - rest.len();
         }
-        journal.entries.cut(end)?;
+        journal.file.go_on(planned_at, end)?;
         Ok((journal, past))
     }
 
     pub fn plan(&mut self, plan: &Plan, ids: &Ids) -> io::Result<()> {
         if self.is_spent {
-            self.entries.cut(0)?;
+            self.file.clear()?;
             self.is_spent = false;
         }
         let mut entry = Vec::new();
@@ -68,37 +65,25 @@ impl Journal {
         for bytes in [path, &plan.header, &plan.before, &plan.after, &ids.encode()] {
             write::bin(&mut entry, bytes);
         }
-        self.planned_at = self.entries.end();
-        self.entries.add(&entry, true)
+        self.file.plan(&entry)
     }
 
     pub fn conclude(&mut self, is_added: bool) {
-        // A plan that could not be noted has no outcome either.
-        if self.planned_at >= self.entries.end() || self.is_spent {
-            return;
-        }
-        let noted = if is_added {
+        if !self.is_spent {
             let mut entry = Vec::new();
             write::bool(&mut entry, true);
-            self.entries.add(&entry, false)
-        } else {
-            self.entries.cut(self.planned_at).and_then(|()| self.entries.sync())
-        };
-        if noted.is_err() {
-            // Forgetting can only double records, while a plan left open could cut later ones.
-            let _ = self.entries.cut(0);
+            self.file.conclude(is_added.then_some(&entry), false);
         }
     }
 
     /// All records that were appended in this run have left the queue.
     pub fn lease_finished(&mut self, written: &mut IdBag) {
-        self.leases = self.leases.saturating_add(1);
-        if !self.is_spent && (written.is_empty() || self.leases >= LEASES_TO_WAIT) {
+        if (!self.file.count_lease() || written.is_empty()) && !self.is_spent {
             (*written, self.is_spent) = (IdBag::default(), true);
             let mut entry = Vec::new();
             write::nil(&mut entry);
             // Without it, the next run only waits for records that do not come.
-            let _ = self.entries.add(&entry, false);
+            let _ = self.file.add(&entry, false);
         }
     }
 }

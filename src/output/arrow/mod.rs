@@ -28,7 +28,7 @@ use serde::Deserialize;
 use self::path::PathPattern;
 use self::schema::{Column, Source};
 use self::sink::Table;
-use super::file::Permissions;
+use super::disk::Permissions;
 use super::lines::added::{Added, Additions};
 use super::{Output, OutputContext, Pacing, Sink};
 use crate::event::Zone;

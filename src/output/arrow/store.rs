@@ -15,7 +15,7 @@ use super::ids::{IdBag, Ids};
 use super::journal::Journal;
 use super::lock::{self, Locked};
 use super::{Shared, schema};
-use crate::output::file::sync_folders_of;
+use crate::output::disk::{journal_file, sync_folders_of};
 
 /// Each append writes the whole footer, and each query reads it. Past this a new file is begun.
 const LONGEST_FOOTER: usize = 1 << 20;
@@ -50,13 +50,8 @@ impl Store {
     }
 
     pub fn resume(&mut self, folder: &Path) -> io::Result<()> {
-        let (journal, past) = match Journal::open(folder) {
-            Err(error) if error.kind() == ErrorKind::StorageFull => {
-                self.warn_of_journal(&error);
-                return Ok(());
-            }
-            opened => opened?,
-        };
+        let opened = journal_file::unless_full(Journal::open(folder), &self.shared.name)?;
+        let Some((journal, past)) = opened else { return Ok(()) };
         (self.journal, self.written, self.unsettled) =
             (Some(journal), past.written, past.unsettled);
         // What fails here fails the next commit too, if it matters, and is reported then.
@@ -168,7 +163,7 @@ impl Store {
 
     fn announce(&mut self, plan: Plan, ids: Ids) {
         if let Some(Err(error)) = self.journal.as_mut().map(|journal| journal.plan(&plan, &ids)) {
-            self.warn_of_journal(&error);
+            journal_file::warn(&self.shared.name, &error);
         }
         self.unsettled = Some((plan, ids));
     }
@@ -176,11 +171,6 @@ impl Store {
     fn conclude(&mut self, is_added: bool) {
         self.unsettled = None;
         self.journal.iter_mut().for_each(|journal| journal.conclude(is_added));
-    }
-
-    /// A queue on a full disk must still drain, so the work goes on.
-    fn warn_of_journal(&self, error: &io::Error) {
-        tracing::warn!(output = self.shared.name, %error, advice = "free space on the data directory's disk", "cannot note an append; a crash now could write some rows twice");
     }
 }
 

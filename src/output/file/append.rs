@@ -1,44 +1,10 @@
-//! One append to one file, and the folders and links around it.
+//! One append to one file, and the link that leads to it.
 
-use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
+use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::Path;
 
-use schemars::JsonSchema;
-use serde::Deserialize;
-
-use crate::settings::FileMode;
-
-/// Of what is created, less the umask.
-#[derive(Clone, Copy, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, default)]
-pub struct Permissions {
-    /// For new files. Default: `640`.
-    files: FileMode,
-    /// For new folders. Default: `750`.
-    folders: FileMode,
-}
-
-impl Default for Permissions {
-    fn default() -> Self {
-        Self { files: FileMode(0o640), folders: FileMode(0o750) }
-    }
-}
-
-impl Permissions {
-    /// Options that make a file if there is none.
-    pub(crate) fn creating(self) -> OpenOptions {
-        let mut options = OpenOptions::new();
-        options.create(true).mode(self.files.0);
-        options
-    }
-
-    pub(crate) fn make_folder_of(self, path: &Path) -> io::Result<()> {
-        let folder = path.parent().unwrap_or(path);
-        DirBuilder::new().recursive(true).mode(self.folders.0).create(folder)
-    }
-}
+use crate::output::disk::{Permissions, sync_folders_of};
 
 /// An open file, locked so that no other output moves its end.
 pub struct Appender {
@@ -90,20 +56,6 @@ impl Appender {
             let _ = self.file.set_len(start).and_then(|()| self.file.sync_data());
         }
     }
-}
-
-/// Any of them may be new. One that cannot be read or synced at all was not made here.
-pub fn sync_folders_of(path: &Path) -> io::Result<()> {
-    use ErrorKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem};
-    for folder in path.ancestors().skip(1).filter(|folder| !folder.as_os_str().is_empty()) {
-        match File::open(folder).and_then(|folder| folder.sync_all()) {
-            Err(error)
-                if matches!(error.kind(), PermissionDenied | InvalidInput | ReadOnlyFilesystem) => {
-            }
-            synced => synced?,
-        }
-    }
-    Ok(())
 }
 
 /// Makes `link` lead to `file`, in one step. It never replaces what is not a link.

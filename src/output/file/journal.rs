@@ -20,7 +20,7 @@ use foldhash::HashSet;
 
 use crate::event::RecordId;
 use crate::event::msgpack::{Token, Value, write};
-use crate::output::entries::{Entries, LEASES_TO_WAIT, next_entry};
+use crate::output::disk::journal_file::{JournalFile, next_entry};
 
 /// What is about to be added to one file.
 pub struct Planned<'p> {
@@ -31,24 +31,21 @@ pub struct Planned<'p> {
 }
 
 pub struct Journal {
-    entries: Entries,
-    /// Where the last plan starts.
-    planned_at: u64,
+    file: JournalFile,
     /// Records that an earlier run wrote.
     written: HashSet<RecordId>,
-    leases: u32,
 }
 
 impl Journal {
     /// A file that has changed since `started` has another writer, and is not cut.
     pub fn open(folder: &Path, started: SystemTime) -> io::Result<Self> {
-        let (entries, content) = Entries::open(folder, "appends")?;
-        let mut journal = Self { entries, planned_at: 0, written: HashSet::default(), leases: 0 };
-        let (mut rest, mut end) = (&content[..], 0);
+        let (file, content) = JournalFile::open(folder, "appends")?;
+        let mut journal = Self { file, written: HashSet::default() };
+        let (mut rest, mut planned_at, mut end) = (&content[..], 0, 0);
         while let Some(plan) = next_entry(&mut rest) {
             let recorded = next_entry(&mut rest);
-            journal.planned_at = end;
-            end = (content.len() - rest.len()) as u64;
+            planned_at = end;
+            end = content.len() - rest.len();
             let appends: Vec<_> = plan.items().map(Append::read).collect();
             let outcome: Vec<_> = match recorded {
                 Some(outcome) => {
@@ -61,12 +58,12 @@ impl Journal {
                 journal.written.extend(ids.map(|id| RecordId(u128::from_le_bytes(*id))));
             }
             if recorded.is_none() {
-                journal.entries.cut(end)?;
+                journal.file.go_on(planned_at, end)?;
                 journal.conclude(&outcome);
                 return Ok(journal);
             }
         }
-        journal.entries.cut(end)?;
+        journal.file.go_on(planned_at, end)?;
         Ok(journal)
     }
 
@@ -94,44 +91,23 @@ impl Journal {
                 &ids.iter().flat_map(|id| id.0.to_le_bytes()).collect::<Vec<_>>(),
             );
         }
-        self.planned_at = self.entries.end();
-        self.entries.add(&plan, true)
+        self.file.plan(&plan)
     }
 
     /// Says which appends of the last plan were made.
     pub fn conclude(&mut self, outcome: &[bool]) {
-        let noted = if outcome.contains(&true) {
-            let mut entry = Vec::new();
-            write::array(&mut entry, outcome.len());
-            outcome.iter().for_each(|&is_made| write::bool(&mut entry, is_made));
-            // Files can prove a success, but other lines may take the place of an append that failed.
-            self.entries.add(&entry, outcome.contains(&false))
-        } else {
-            self.take_back()
-        };
-        if noted.is_err() {
-            // Forgetting can only double records, while a plan left open could cut later ones.
-            self.clear();
-        }
+        let mut entry = Vec::new();
+        write::array(&mut entry, outcome.len());
+        outcome.iter().for_each(|&is_made| write::bool(&mut entry, is_made));
+        // Files can prove a success, but other lines may take the place of an append that failed.
+        self.file.conclude(outcome.contains(&true).then_some(&entry), outcome.contains(&false));
     }
 
     /// All records that were appended in this run have left the queue.
     pub fn lease_finished(&mut self) {
-        self.leases = self.leases.saturating_add(1);
-        if self.written.is_empty() || self.leases >= LEASES_TO_WAIT {
+        if !self.file.count_lease() || self.written.is_empty() {
             self.written = HashSet::default();
-            self.clear();
-        }
-    }
-
-    fn take_back(&mut self) -> io::Result<()> {
-        self.entries.cut(self.planned_at)?;
-        self.entries.sync()
-    }
-
-    fn clear(&mut self) {
-        if self.entries.end() > 0 {
-            let _ = self.entries.cut(0);
+            let _ = self.file.clear();
         }
     }
 }

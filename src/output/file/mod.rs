@@ -17,12 +17,12 @@ use std::time::SystemTime;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-pub(super) use self::append::{Permissions, sync_folders_of};
 use self::parts::PartSettings;
 use self::path::PathTemplate;
 use self::sink::Files;
+use super::disk::Permissions;
+use super::layout::Layout;
 use super::lines::{FormatForms, FormatSettings, LineFormat};
-use super::stdout::Layout;
 use super::{Compress, Output, OutputContext, Pacing, Partitions, Sink};
 use crate::event::{Batch, Features, Zone};
 use crate::settings::{Period, Result, Spanned};

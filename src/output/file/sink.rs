@@ -13,6 +13,7 @@ use super::append::{self, Appender};
 use super::journal::{Journal, Planned};
 use super::parts::{MOST_REMEMBERED, Parts};
 use crate::event::{Batch, RecordId, Time};
+use crate::output::disk::journal_file;
 use crate::output::{Answer, Cause, Commit, DocumentWriter, Sink, Verdict};
 
 const MOST_OPEN_FILES: usize = 32;
@@ -110,7 +111,7 @@ impl Files {
         let plan: Vec<_> = plan.collect();
         let planned = self.journal.as_mut().map(|journal| journal.plan(&plan));
         if let Some(Err(error)) = &planned {
-            self.warn_of_journal(error);
+            journal_file::warn(&self.shared.name, error);
         }
         for (lines, _, file) in &mut open {
             lines.error = file.write(&lines.bytes).err();
@@ -141,11 +142,6 @@ impl Files {
         self.links.insert(link, time);
     }
 
-    /// A queue on a full disk must still drain, so the work goes on.
-    fn warn_of_journal(&self, error: &io::Error) {
-        tracing::warn!(output = self.shared.name, %error, advice = "free space on the data directory's disk", "cannot note an append; a crash now could write some lines twice");
-    }
-
     /// A fault of one path must not hold up the others, unless there are none.
     fn verdict(&self, lines: &Lines) -> Verdict {
         use ErrorKind::{InvalidFilename, QuotaExceeded, ReadOnlyFilesystem, StorageFull};
@@ -171,13 +167,8 @@ impl Lines {
 
 impl Sink for Files {
     fn resume(&mut self, folder: &Path) -> io::Result<()> {
-        self.journal = match Journal::open(folder, self.shared.built) {
-            Err(error) if error.kind() == ErrorKind::StorageFull => {
-                self.warn_of_journal(&error);
-                None
-            }
-            opened => Some(opened?),
-        };
+        let opened = Journal::open(folder, self.shared.built);
+        self.journal = journal_file::unless_full(opened, &self.shared.name)?;
         Ok(())
     }
 

@@ -226,13 +226,7 @@ pub fn build(settings: Settings, context: &OutputContext<'_>) -> Result<Forward>
 impl Output for Forward {
     /// The key is the tag to send under, or empty for the record's own.
     fn partition(&self, batch: &Batch, keys: &mut Partitions) {
-        let Some(tag) = &self.0.tag else { return keys.push("", batch.len()) };
-        let (mut renderer, mut tag) = (tag.renderer(), String::new());
-        for record in batch.records() {
-            tag.clear();
-            renderer.render(record, record.entry.time, None, &mut tag);
-            keys.push(&tag[..tag.floor_char_boundary(MAX_TAG_BYTES)], 1);
-        }
+        keys.push_rendered(self.0.tag.as_ref(), batch, MAX_TAG_BYTES);
     }
 
     fn open(&self, _: &[u8], _: &tokio::runtime::Handle) -> std::io::Result<Box<dyn Sink>> {

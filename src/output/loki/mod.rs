@@ -151,13 +151,8 @@ impl Output for Loki {
 
     /// The key is the tenant, or empty for none.
     fn partition(&self, batch: &Batch, keys: &mut Partitions) {
-        let Some(tenant) = &self.0.tenant else { return keys.push("", batch.len()) };
-        let (mut renderer, mut tenant) = (tenant.renderer(), String::new());
-        for record in batch.records() {
-            tenant.clear();
-            renderer.render(record, record.entry.time, None, &mut tenant);
-            keys.push(&tenant[..tenant.ceil_char_boundary(MAX_TENANT_BYTES + 1)], 1);
-        }
+        // A name that is too long must still be so after the cut, which may take a character.
+        keys.push_rendered(self.0.tenant.as_ref(), batch, 2 * MAX_TENANT_BYTES);
     }
 
     fn open(&self, _: &[u8], runtime: &tokio::runtime::Handle) -> std::io::Result<Box<dyn Sink>> {

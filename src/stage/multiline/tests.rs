@@ -1,11 +1,13 @@
+use std::time::Instant;
+
 use proptest::prelude::*;
 
 use super::*;
 use crate::event::msgpack::{self, write};
-use crate::event::{Entry, RecordId, Store, Tag, Time};
+use crate::event::{Batch, Entry, RecordId, Store, Tag, Time};
 use crate::metrics::Metrics;
 use crate::server::Registry;
-use crate::stage::Emitted;
+use crate::stage::{Emitted, Emitter};
 use crate::testing;
 
 fn compiled(settings: &str) -> Result<Arc<Plan>> {
