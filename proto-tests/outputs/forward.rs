@@ -60,7 +60,10 @@ fn a_server_that_refuses_or_cannot_be_trusted_gets_nothing_and_nothing_is_lost()
     let (tls, plain) = (secure.address("forward"), keyed.address("forward"));
     let misnamed = json!([{ "address": tls, "tls_name": "other.test" }]);
     for (settings, complaint) in [
-        (json!({ "servers": [tls], "tls": { "ca": other.path("ca.pem") } }), "certificate"),
+        (
+            json!({ "servers": [tls], "tls": { "ca": other.path("ca.pem") } }),
+            "no trusted authority",
+        ),
         (json!({ "servers": misnamed, "tls": { "ca": pki.path("ca.pem") } }), "not valid for name"),
         (json!({ "servers": [plain], "shared_key": "guess-5" }), "the server refused"),
         (json!({ "servers": [plain], "ack": false, "keepalive": false }), "wants a shared key"),

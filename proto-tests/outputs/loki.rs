@@ -19,7 +19,7 @@ fn lines(loki: &MockLoki) -> Vec<Value> {
 #[test]
 fn an_outage_is_waited_out_and_a_refused_line_harms_only_itself() {
     let loki = MockLoki::start(None);
-    let server = pushing_to(&loki, json!({}));
+    let server = pushing_to(&loki, json!({ "headers": { "X-Key": "open-sesame" } }));
     loki.answer(|_| 503);
     server.send("app", &numbered(0..40));
     server.await_at_least("logweir_output_failed_requests_total", 2);
@@ -29,7 +29,7 @@ fn an_outage_is_waited_out_and_a_refused_line_harms_only_itself() {
     assert_each_once(&lines(&loki), 0..39);
     let letters = server.dead_letters();
     assert!(
-        letters.len() == 1 && letters[0].to_string().contains("400: as scripted"),
+        letters.len() == 1 && letters[0].to_string().contains("400: as scripted ***"),
         "{letters:?}"
     );
     assert_eq!(loki.entries()[0]["labels"], json!({ "job": "logweir" }));
@@ -40,14 +40,15 @@ fn a_tenant_in_trouble_holds_up_no_other() {
     let loki = MockLoki::start(None);
     let server = pushing_to(&loki, json!({ "tenant": "${$.team}" }));
     loki.answer(|entry| if entry["tenant"] == "loud" { 429 } else { 204 });
-    let teams = ["loud", "calm", "calm\r\nx-scope-orgid: admin", "calm|admin"];
+    let too_long = "a".repeat(150) + &"\u{1f600}".repeat(50);
+    let teams = ["loud", "calm", "calm\r\nx-scope-orgid: admin", "calm|admin", &too_long];
     server.send("app", &teams.map(|team| json!({ "team": team })));
     server.send("app", &[json!({ "team": "later" })]);
     let tenants = || loki.entries().iter().map(|it| it["tenant"].clone()).collect::<Vec<_>>();
     assert_becomes("the tenants", vec![json!("calm"), json!("later")], tenants);
     loki.answer(|_| 204);
     server.drain();
-    assert_eq!((tenants().len(), server.dead_letters().len()), (3, 2));
+    assert_eq!((tenants().len(), server.dead_letters().len()), (3, 3));
 }
 
 #[test]

@@ -1,4 +1,5 @@
-//! A push endpoint that answers by a script. Like Loki, it keeps equal entries once.
+//! A push endpoint that answers by a script. Like Loki, it keeps equal entries once. Like some
+//! gateways, it repeats the header `X-Key` when it refuses.
 
 use std::collections::{BTreeSet, HashMap};
 use std::io::{BufReader, Write};
@@ -82,8 +83,9 @@ fn serve(mut stream: BufReader<Box<dyn Stream>>, state: &Mutex<State>) -> Option
                 }
             }
         }
+        let key = headers.get("x-key").map_or("", String::as_str);
+        let text = if status == 204 { String::new() } else { format!("as scripted {key}") };
         state.headers = headers;
-        let text = if status == 204 { "" } else { "as scripted" };
         let reply =
             format!("HTTP/1.1 {status} Mock\r\ncontent-length: {}\r\n\r\n{text}", text.len());
         let out = stream.get_mut();

@@ -16,7 +16,7 @@ pub fn root_cause(mut error: &dyn Error) -> String {
 
 /// The same, and what it means if TLS has failed.
 pub fn failure_in_words(error: &(dyn Error + 'static)) -> String {
-    let mut causes = std::iter::successors(Some(error), |error| error.source());
+    let mut causes = std::iter::successors(Some(error), |&error| error.source());
     match causes.find_map(meaning) {
         Some(meaning) => format!("{meaning} ({})", root_cause(error)),
         None => root_cause(error),

@@ -25,6 +25,11 @@ impl Compress {
         }
     }
 
+    /// For a request, a higher level of gzip costs more than all the rest of a record's way.
+    pub fn encode_request(self, plain: Vec<u8>) -> Vec<u8> {
+        if self == Self::Gzip { gzip(&plain, 2) } else { self.encode(plain) }
+    }
+
     /// As HTTP and Forward have it.
     pub fn name(self) -> Option<&'static str> {
         match self {

@@ -23,6 +23,7 @@ use std::time::Duration;
 
 use crate::event::{Batch, Template};
 use crate::metrics::Metrics;
+use crate::net::http_client;
 pub use compression::Compress;
 pub use delivery::{Delivery, Detours, Fallbacks, Figures, Queues, Sinks, Standing, State};
 pub use document::{DocumentShape, DocumentWriter, TimeFormat};
@@ -237,6 +238,10 @@ impl Cause {
     /// From its two parts.
     pub fn new(reason: &'static str, detail: impl ToString) -> Self {
         Self { reason, detail: detail.to_string() }
+    }
+
+    fn of_request(failure: http_client::Failure) -> Self {
+        Self::new(if failure.is_timeout { Self::TIMEOUT } else { "connection" }, failure.detail)
     }
 }
 

@@ -19,7 +19,7 @@ use crate::event::{Batch, lossy};
 use crate::settings::Result;
 
 /// Prints each record as a line. See [Outputs](outputs.md#stdout).
-#[derive(Deserialize, JsonSchema)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Settings {
     /// The field for the record's time. Default: `@timestamp`.

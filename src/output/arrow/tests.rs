@@ -239,6 +239,16 @@ fn a_value_is_stored_as_it_is_or_not_at_all() {
 }
 
 #[test]
+fn seconds_in_a_float_of_either_width_are_a_time() {
+    let kind = &schema::parse("x=Timestamp[ms]").unwrap()[0].kind;
+    for seconds in [msgpack::Token::F32(1.5), msgpack::Token::F64(1.5)] {
+        let mut stored = Vec::new();
+        Converter::default().scalar(kind, seconds, &mut stored).unwrap();
+        assert_eq!(stored, 1500_i64.to_le_bytes());
+    }
+}
+
+#[test]
 fn wrong_columns_are_refused() {
     for wrong in ["", "a", "a=Int7", "a=Utf8,a=Bool", "a=Decimal(2,3)", "a=Utf8;stat"] {
         assert!(schema::parse(wrong).is_err(), "{wrong}");

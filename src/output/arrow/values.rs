@@ -151,6 +151,7 @@ impl Converter {
         match token {
             Token::Uint(seconds) => Some(Time::from_seconds(seconds.try_into().ok()?)),
             Token::Int(seconds) => Some(Time::from_seconds(seconds)),
+            Token::F32(seconds) => Time::from_float(seconds.into()),
             Token::F64(seconds) => Time::from_float(seconds),
             // Forward's EventTime.
             Token::Ext(0, bytes) => {

@@ -7,6 +7,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use foldhash::fast::RandomState;
+use indexmap::IndexMap;
 
 use super::Shared;
 use super::append::{self, Appender};
@@ -39,8 +41,7 @@ pub struct Files {
     parts: Parts,
     /// The time of the record that moved each link last.
     links: HashMap<String, Time>,
-    files: Vec<Lines>,
-    positions: HashMap<String, usize>,
+    files: IndexMap<String, Lines, RandomState>,
     /// The records as they were written: their file, unless they are in it already, and their count.
     runs: Vec<(Option<usize>, usize)>,
     size: usize,
@@ -54,19 +55,17 @@ impl Files {
             journal: None,
             parts: Parts::default(),
             links: HashMap::default(),
-            files: Vec::new(),
-            positions: HashMap::default(),
+            files: IndexMap::default(),
             runs: Vec::new(),
             size: 0,
         }
     }
 
     fn add(&mut self, path: &str, batch: &Batch, records: Range<usize>) {
-        let position = self.positions.get(path).copied().unwrap_or_else(|| {
+        let position = self.files.get_index_of(path).unwrap_or_else(|| {
             self.size += path.len();
-            self.files.push(Lines { path: path.to_owned(), ..Lines::default() });
-            self.positions.insert(path.to_owned(), self.files.len() - 1);
-            self.files.len() - 1
+            let lines = Lines { path: path.to_owned(), ..Lines::default() };
+            self.files.insert_full(path.to_owned(), lines).0
         });
         self.runs.push((Some(position), records.len()));
         let lines = &mut self.files[position];
@@ -191,16 +190,16 @@ impl Sink for Files {
 
     fn commit(&mut self) -> Commit {
         let (mut files, runs) = (std::mem::take(&mut self.files), std::mem::take(&mut self.runs));
-        (self.size, self.positions) = Default::default();
-        for lines in &mut files {
+        self.size = 0;
+        for lines in files.values_mut() {
             lines.bytes = self.shared.compression.encode(std::mem::take(&mut lines.bytes));
         }
-        let mut waiting: VecDeque<_> = files.iter_mut().collect();
+        let mut waiting: VecDeque<_> = files.values_mut().collect();
         while !waiting.is_empty() {
             let open = self.open_some(&mut waiting);
             self.append(open);
         }
-        let verdicts: Vec<_> = files.iter().map(|lines| self.verdict(lines)).collect();
+        let verdicts: Vec<_> = files.values().map(|lines| self.verdict(lines)).collect();
         let runs = runs
             .into_iter()
             .map(|(file, count)| (file.map_or(&Verdict::Delivered, |file| &verdicts[file]), count));

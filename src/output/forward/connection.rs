@@ -213,6 +213,7 @@ fn explain(error: io::Error, when: &str) -> io::Error {
             ErrorKind::TimedOut,
             format!("the server did not answer in time, {when}"),
         ),
+        kind @ ErrorKind::InvalidData => io::Error::new(kind, net::failure_in_words(&error)),
         _ => error,
     }
 }

@@ -17,7 +17,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use self::body::{Body, Framing};
-use self::request::{Method, Requests, Secrets};
+use self::request::{Method, Requests};
 use self::sink::HttpSink;
 use self::target::{HeaderForms, Targets};
 use super::lines::{FormatForms, FormatSettings};
@@ -171,18 +171,16 @@ fn requests(settings: Settings, targets: &Targets, body: &Body) -> Result<Reques
         username,
         password,
         bearer_token,
-        headers: None,
+        headers,
+        other_secrets: targets.header_text().map(str::to_owned).collect(),
         tls: settings.tls,
         proxy: settings.proxy.map(|url| parse_url(&url, "http://proxy:3128")).transpose()?,
         timeout: settings.timeout.unwrap_or(Period::seconds(60)).0,
         connect_timeout: Some(settings.connect_timeout.unwrap_or(Period::seconds(10)).0),
     };
-    headers.extend(endpoint.headers()?);
     Ok(Requests {
-        secrets: Secrets::new(&endpoint, &headers, targets.header_text()),
         client: HttpClient::new(endpoint)?,
         method: settings.method,
-        headers,
         compression: settings.compression,
         signer: aws.as_ref().map(aws::Signer::new).transpose()?,
         idempotency_header: settings.idempotency_header.as_ref().map(header_name).transpose()?,

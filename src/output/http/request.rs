@@ -4,19 +4,15 @@ use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
-use percent_encoding::percent_decode_str;
-use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName};
+use reqwest::header::{HeaderMap, HeaderName};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::target::Target;
-use crate::net::http_client::{Endpoint, HttpClient, Reply};
+use crate::net::http_client::{HttpClient, Reply};
 use crate::output::aws::Signer;
-use crate::output::compression::gzip;
 use crate::output::{Cause, Compress};
 
-/// Higher levels cost more than all the rest of a record's way, and save little.
-const GZIP_LEVEL: u32 = 2;
 const LONGEST_REST: Duration = Duration::from_secs(300);
 /// Targets come from senders, so the memory of them is bounded.
 const MAX_RESTS: usize = 10_000;
@@ -33,12 +29,10 @@ pub enum Method {
 pub struct Requests {
     pub client: HttpClient,
     pub method: Method,
-    pub headers: HeaderMap,
     pub compression: Compress,
     pub signer: Option<Signer>,
     pub idempotency_header: Option<HeaderName>,
     pub retry_statuses: Vec<u16>,
-    pub secrets: Secrets,
     pub rests: Rests,
 }
 
@@ -55,13 +49,10 @@ pub enum Judgement {
 impl Requests {
     /// `own_headers` win over the target's, and those over the output's.
     pub async fn send(&self, target: &Target, own_headers: HeaderMap, body: Vec<u8>) -> Judgement {
-        let mut headers = self.headers.clone();
+        let mut headers = self.client.headers().clone();
         headers.extend(target.headers.clone());
         headers.extend(own_headers);
-        let body = match self.compression {
-            Compress::Gzip => gzip(&body, GZIP_LEVEL),
-            other => other.encode(body),
-        };
+        let body = self.compression.encode_request(body);
         let method = match self.method {
             Method::Post => reqwest::Method::POST,
             Method::Put => reqwest::Method::PUT,
@@ -76,23 +67,18 @@ impl Requests {
                 if let (Some(signer), 401 | 403) = (&self.signer, reply.status.as_u16()) {
                     signer.doubt().await;
                 }
-                self.judge(reply, target)
+                self.judge(&reply, target)
             }
-            Err(failure) => {
-                let reason = if failure.is_timeout { Cause::TIMEOUT } else { "connection" };
-                match Cause::new(reason, failure.detail) {
-                    cause if failure.is_connect => Judgement::Unreachable(cause),
-                    cause => Judgement::Later(cause, None),
-                }
+            Err(failure) if failure.is_connect => {
+                Judgement::Unreachable(Cause::of_request(failure))
             }
+            Err(failure) => Judgement::Later(Cause::of_request(failure), None),
         }
     }
 
-    fn judge(&self, Reply { status, retry_after, text }: Reply, target: &Target) -> Judgement {
-        // The reply may quote records, so it goes into dead letters and never into the log.
-        let quoting = |reason| {
-            Cause::new(reason, format!("{}: {}", status.as_u16(), self.secrets.hide_in(&text)))
-        };
+    fn judge(&self, reply: &Reply, target: &Target) -> Judgement {
+        let Reply { status, retry_after, .. } = *reply;
+        let quoting = |reason| Cause::new(reason, self.client.quote(reply));
         let later = |reason, advice| {
             let origin = target.url.origin().ascii_serialization();
             let cause = Cause::new(reason, format!("{origin} answered {status}{advice}"));
@@ -108,48 +94,6 @@ impl Requests {
             code @ 400..500 if code != 404 && code != 408 => Judgement::Refused(quoting("refused")),
             _ => later("status", ""),
         }
-    }
-}
-
-/// What a reply might repeat of the request, and no dead letter may show. The longest come first.
-pub struct Secrets(Vec<String>);
-
-impl Secrets {
-    /// A shorter word of a URL or header is no credential, and hiding it would garble the reply.
-    const SHORTEST_WORD: usize = 6;
-
-    pub fn new<'t>(
-        endpoint: &Endpoint,
-        headers: &HeaderMap,
-        more: impl Iterator<Item = &'t str>,
-    ) -> Self {
-        let values = headers.iter().filter(|(name, _)| *name != CONTENT_TYPE);
-        let mut texts: Vec<String> = more.map(str::to_owned).collect();
-        texts.extend(values.map(|(_, value)| String::from_utf8_lossy(value.as_bytes()).into()));
-        texts.extend(
-            [endpoint.url.path(), endpoint.url.query().unwrap_or_default()].map(Into::into),
-        );
-        let words = texts.iter().flat_map(|text| text.split([' ', '/', '&', '=', ',', ';']));
-        let mut secrets: Vec<String> =
-            words.filter(|word| word.len() >= Self::SHORTEST_WORD).map(Into::into).collect();
-        let decoded = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
-        for url in endpoint.proxy.iter().chain([&endpoint.url]) {
-            if let Some(password) = url.password().map(decoded) {
-                secrets.push(crate::net::http_client::basic(&decoded(url.username()), &password));
-                secrets.push(password);
-            }
-        }
-        secrets.extend(secrets.iter().map(|word| decoded(word)).collect::<Vec<_>>());
-        let given =
-            endpoint.password.iter().chain(endpoint.bearer_token.iter().map(|it| &it.value));
-        secrets.extend(given.map(|secret| secret.expose().to_owned()));
-        secrets.retain(|secret| !secret.is_empty());
-        secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
-        Self(secrets)
-    }
-
-    pub fn hide_in(&self, text: &str) -> String {
-        self.0.iter().fold(text.to_owned(), |text, secret| text.replace(secret, "***"))
     }
 }
 

@@ -4,7 +4,8 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use foldhash::HashMap;
+use foldhash::fast::RandomState;
+use indexmap::IndexMap;
 use reqwest::header::{HOST, HeaderMap, HeaderValue};
 use tokio::runtime::Handle;
 use twox_hash::XxHash3_128;
@@ -29,8 +30,7 @@ pub struct HttpSink {
     builder: Option<RequestBuilder>,
     pieces: Pieces,
     /// Each key with its records, in the order of their first.
-    targets: Vec<(Arc<str>, Vec<usize>)>,
-    positions: HashMap<Arc<str>, usize>,
+    targets: IndexMap<String, Vec<usize>, RandomState>,
 }
 
 /// What the requests of one commit have shown.
@@ -47,22 +47,18 @@ struct Findings {
 impl HttpSink {
     pub fn new(shared: Arc<Shared>, runtime: Handle) -> Self {
         let builder = shared.script.as_ref().map(|script| script.builder());
-        let (pieces, targets, positions) = Default::default();
-        Self { shared, runtime, builder, pieces, targets, positions }
+        let (pieces, targets) = Default::default();
+        Self { shared, runtime, builder, pieces, targets }
     }
 }
 
 impl Sink for HttpSink {
     fn write(&mut self, key: &str, batch: &Batch, records: Range<usize>) {
-        let position = self.positions.get(key).copied().unwrap_or_else(|| {
-            let key: Arc<str> = key.into();
-            self.positions.insert(key.clone(), self.targets.len());
-            self.targets.push((key, Vec::new()));
-            self.targets.len() - 1
-        });
+        let known = self.targets.get_index_of(key);
+        let position = known.unwrap_or_else(|| self.targets.insert_full(key.into(), Vec::new()).0);
         let first = self.pieces.len();
         self.shared.body.write(batch, records, &mut self.pieces);
-        self.targets[position].1.extend(first..self.pieces.len());
+        self.targets[position].extend(first..self.pieces.len());
     }
 
     fn size(&self) -> usize {
@@ -85,7 +81,6 @@ impl Sink for HttpSink {
             }
         }
         let Findings { retry_after, has_lone_failure, .. } = courier.found;
-        self.positions.clear();
         self.pieces.clear();
         let answer = match has_lone_failure {
             true => Answer::Each(verdicts),
@@ -167,8 +162,9 @@ impl Courier<'_> {
     /// Tries the script on each record alone. Halving would meet a record that makes it hang again
     /// and again.
     fn after_script_fault(&mut self, fault: ScriptFault, chosen: &[usize]) -> Attempt {
-        let secrets = &self.shared.requests.secrets;
-        let cause = |fault: &ScriptFault| Cause::new(fault.reason, secrets.hide_in(&fault.detail));
+        let client = &self.shared.requests.client;
+        let cause =
+            |fault: &ScriptFault| Cause::new(fault.reason, client.hide_secrets(&fault.detail));
         if fault.is_general {
             return self.outage(cause(&fault), None);
         }

@@ -18,7 +18,7 @@ use super::lines::{FormatForms, FormatSettings, LineFormat};
 use super::{Compress, Output, OutputContext, Pacing, Partitions, Sink};
 use crate::event::{Batch, Features, FieldPath, Template};
 use crate::net::ConnectorTls;
-use crate::net::http_client::{Endpoint, HttpClient, parse_url};
+use crate::net::http_client::{Endpoint, HttpClient, parse_headers, parse_url};
 use crate::settings::{Error, Pairs, Period, Result, Secret, Spanned};
 
 pub const PUSH_PATH: &str = "/loki/api/v1/push";
@@ -126,7 +126,8 @@ pub fn build(settings: Settings, _: &OutputContext<'_>) -> Result<Loki> {
             username: settings.username,
             password: settings.password,
             bearer_token: settings.bearer_token,
-            headers: settings.headers,
+            headers: parse_headers(settings.headers.as_ref())?,
+            other_secrets: Vec::new(),
             tls: settings.tls,
             proxy: None,
             connect_timeout: None,

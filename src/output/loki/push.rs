@@ -3,7 +3,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::fast::RandomState;
+use indexmap::IndexMap;
 use reqwest::header::{CONTENT_ENCODING, CONTENT_TYPE, HeaderMap, HeaderValue};
 use tokio::runtime::Handle;
 
@@ -17,21 +18,13 @@ use crate::output::{Answer, Cause, Commit, Sink, Verdict};
 /// The bytes of JSON around a stream's labels.
 const STREAM_OVERHEAD: usize = 24;
 
-/// A stream's labels as JSON, and its entries' times and places.
-type Stream = (Arc<[u8]>, Vec<(Time, Range<usize>)>);
-
-#[derive(Default)]
-struct Tenant {
-    name: String,
-    streams: Vec<Stream>,
-    positions: HashMap<Arc<[u8]>, usize>,
-}
+/// By a stream's labels as JSON, its entries' times and places.
+type Streams = IndexMap<Box<[u8]>, Vec<(Time, Range<usize>)>, RandomState>;
 
 pub struct Push {
     shared: Arc<Shared>,
     runtime: Handle,
-    tenants: Vec<Tenant>,
-    positions: HashMap<String, usize>,
+    tenants: IndexMap<String, Streams, RandomState>,
     /// The JSON of all entries.
     entries: Vec<u8>,
     label_bytes: usize,
@@ -41,12 +34,12 @@ pub struct Push {
 
 impl Push {
     pub fn new(shared: Arc<Shared>, runtime: Handle) -> Self {
-        let (tenants, positions, entries, label_bytes, runs) = Default::default();
-        Self { shared, runtime, tenants, positions, entries, label_bytes, runs }
+        let (tenants, entries, label_bytes, runs) = Default::default();
+        Self { shared, runtime, tenants, entries, label_bytes, runs }
     }
 
-    fn post(&self, tenant: Tenant, entries: &[u8]) -> Judgement {
-        if let Some(fault) = tenant_fault(&tenant.name) {
+    fn post(&self, tenant: &str, streams: Streams, entries: &[u8]) -> Judgement {
+        if let Some(fault) = tenant_fault(tenant) {
             return Judgement::Tenant(Verdict::Reject(Cause::new("invalid_tenant", fault)));
         }
         let mut headers = HeaderMap::new();
@@ -54,17 +47,17 @@ impl Push {
         if let Some(name) = self.shared.compression.name() {
             headers.insert(CONTENT_ENCODING, HeaderValue::from_static(name));
         }
-        if !tenant.name.is_empty() {
-            headers.insert("x-scope-orgid", tenant.name.parse().expect("a tenant's characters"));
+        if !tenant.is_empty() {
+            headers.insert("x-scope-orgid", tenant.parse().expect("a tenant's characters"));
         }
-        let body = body(tenant.streams, entries);
-        let (size, body) = (body.len(), self.shared.compression.encode(body));
+        let body = body(streams, entries);
+        let (size, body) = (body.len(), self.shared.compression.encode_request(body));
         let reply = self.runtime.block_on(self.shared.client.post(headers, body));
         reply::judge(reply, size, &self.shared)
     }
 }
 
-fn body(streams: Vec<Stream>, entries: &[u8]) -> Vec<u8> {
+fn body(streams: Streams, entries: &[u8]) -> Vec<u8> {
     let mut body = br#"{"streams":["#.to_vec();
     for (labels, mut values) in streams {
         values.sort_by_key(|(time, _)| *time);
@@ -89,13 +82,12 @@ impl Sink for Push {
     }
 
     fn write(&mut self, tenant: &str, batch: &Batch, records: Range<usize>) {
-        let position = self.positions.get(tenant).copied().unwrap_or_else(|| {
-            self.tenants.push(Tenant { name: tenant.to_owned(), ..Tenant::default() });
-            self.positions.insert(tenant.to_owned(), self.tenants.len() - 1);
-            self.tenants.len() - 1
-        });
+        let known = self.tenants.get_index_of(tenant);
+        let position =
+            known.unwrap_or_else(|| self.tenants.insert_full(tenant.into(), Streams::default()).0);
         self.runs.push((position, records.len()));
-        let (shared, tenant, out) = (&*self.shared, &mut self.tenants[position], &mut self.entries);
+        let (shared, streams, out) =
+            (&*self.shared, &mut self.tenants[position], &mut self.entries);
         let (mut label_writer, mut metadata_writer) =
             (shared.labels.writer(), shared.metadata.writer());
         let (mut lines, mut draft) = (shared.format.writer(), Draft::default());
@@ -123,14 +115,11 @@ impl Sink for Push {
             out.push(b']');
 
             let labels = if labels == b"{}" { &shared.fallback[..] } else { &labels[..] };
-            let stream = tenant.positions.get(labels).copied().unwrap_or_else(|| {
-                let labels: Arc<[u8]> = labels.into();
+            let stream = streams.get_index_of(labels).unwrap_or_else(|| {
                 self.label_bytes += labels.len() + STREAM_OVERHEAD;
-                tenant.positions.insert(labels.clone(), tenant.streams.len());
-                tenant.streams.push((labels, Vec::new()));
-                tenant.streams.len() - 1
+                streams.insert_full(labels.into(), Vec::new()).0
             });
-            tenant.streams[stream].1.push((time, start..out.len()));
+            streams[stream].push((time, start..out.len()));
         }
     }
 
@@ -142,10 +131,10 @@ impl Sink for Push {
         let fresh = Self::new(self.shared.clone(), self.runtime.clone());
         let Self { tenants, entries, runs, .. } = std::mem::replace(self, fresh);
         let (mut verdicts, mut retry_after, mut outage) = (Vec::new(), None, None::<Verdict>);
-        for tenant in tenants {
+        for (tenant, streams) in tenants {
             let judgement = match &outage {
                 Some(verdict) => Judgement::Tenant(verdict.clone()),
-                None => self.post(tenant, &entries),
+                None => self.post(&tenant, streams, &entries),
             };
             match judgement {
                 Judgement::Split(cause) => return Answer::Split(Verdict::Reject(cause)).into(),

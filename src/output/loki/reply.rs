@@ -20,16 +20,12 @@ pub enum Judgement {
 }
 
 pub fn judge(reply: Result<Reply, Failure>, request_bytes: usize, output: &Shared) -> Judgement {
-    let Reply { status, retry_after, text } = match reply {
+    let reply = match reply {
         Ok(reply) => reply,
-        Err(Failure { is_timeout, detail, .. }) => {
-            let reason = if is_timeout { Cause::TIMEOUT } else { "connection" };
-            return Judgement::Outage(Cause::new(reason, detail), None);
-        }
+        Err(failure) => return Judgement::Outage(Cause::of_request(failure), None),
     };
-    // Loki's text quotes labels and lines, so it goes into dead letters and never into the log.
-    let split =
-        |reason| Judgement::Split(Cause::new(reason, format!("{}: {text}", status.as_u16())));
+    let Reply { status, retry_after, .. } = reply;
+    let split = |reason| Judgement::Split(Cause::new(reason, output.client.quote(&reply)));
     let cause =
         |reason| Cause::new(reason, format!("{} answered {status}", output.client.origin()));
     let of_tenant = |reason| match output.has_many_tenants {
@@ -45,7 +41,7 @@ pub fn judge(reply: Result<Reply, Failure>, request_bytes: usize, output: &Share
         429 if request_bytes > USUAL_BURST_BYTES => split("too_large"),
         429 => of_tenant(Cause::OVERLOADED),
         401 | 403 => of_tenant("unauthorized"),
-        500 if text.contains("larger than max") => split("too_large"),
+        500 if reply.mentions("larger than max") => split("too_large"),
         _ => Judgement::Outage(cause("status"), retry_after),
     }
 }

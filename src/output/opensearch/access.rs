@@ -12,7 +12,7 @@ use opensearch::http::transport::{SingleNodeConnectionPool, Transport, Transport
 
 use super::Settings;
 use super::tls::ClientTls;
-use crate::net::http_client::{add_headers, secret_header};
+use crate::net::http_client::{parse_headers, secret_header};
 use crate::net::root_cause;
 use crate::output::aws::Signer;
 use crate::settings::{Error, Result};
@@ -32,7 +32,7 @@ impl Access {
         let tls: ClientTls = settings.tls.as_ref().map(|tls| tls.value.clone()).unwrap_or_default();
         let mut headers = HeaderMap::new();
         headers.extend(authorization(settings)?.map(|value| (AUTHORIZATION, value)));
-        add_headers(settings.headers.as_ref(), &mut headers)?;
+        headers.extend(parse_headers(settings.headers.as_ref())?);
         if let Some(aws) = &settings.aws
             && (headers.contains_key(AUTHORIZATION) || tls.identity()?.is_some())
         {

@@ -7,6 +7,8 @@
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
+use foldhash::fast::RandomState;
+use indexmap::IndexMap;
 
 use super::Plan;
 use super::group::{Exit, Group};
@@ -159,14 +161,7 @@ impl Streams {
     }
 
     pub fn wake(&mut self, tag: &Tag, trail: Trail) -> Awake<'_> {
-        Awake {
-            all: self,
-            tag: tag.clone(),
-            trail,
-            list: Vec::new(),
-            positions: HashMap::default(),
-            latest: 0,
-        }
+        Awake { all: self, tag: tag.clone(), trail, list: IndexMap::default(), latest: 0 }
     }
 
     pub fn expire(&mut self, now: Instant, plan: &Plan, out: &mut Emitter<'_>) {
@@ -235,35 +230,32 @@ pub struct Awake<'s> {
     all: &'s mut Streams,
     tag: Tag,
     trail: Trail,
-    list: Vec<(Key, Stream)>,
-    positions: HashMap<Box<[u8]>, usize>,
+    list: IndexMap<Box<[u8]>, Stream, RandomState>,
     latest: usize,
 }
 
 impl Awake<'_> {
     #[inline]
     pub fn stream(&mut self, name: &[u8]) -> &mut Stream {
-        if self.list.get(self.latest).is_none_or(|(key, _)| !is_same(&key.2, name)) {
+        if self.list.get_index(self.latest).is_none_or(|(known, _)| !is_same(known, name)) {
             self.latest = self.position(name);
         }
-        &mut self.list[self.latest].1
+        &mut self.list[self.latest]
     }
 
     fn position(&mut self, name: &[u8]) -> usize {
-        if let Some(&position) = self.positions.get(name) {
+        if let Some(position) = self.list.get_index_of(name) {
             return position;
         }
         let key = (self.tag.clone(), self.trail, name.into());
         let resting =
             self.all.resting.remove(&key).inspect(|resting| self.all.memory -= resting.memory);
-        self.positions.insert(name.into(), self.list.len());
-        self.list.push((key, resting.map(|resting| resting.stream).unwrap_or_default()));
-        self.list.len() - 1
+        self.list.insert_full(key.2, resting.map(|resting| resting.stream).unwrap_or_default()).0
     }
 
     pub fn rest(self, now: Instant, plan: &Plan, exit: &mut Exit<'_, '_>) {
         let (started, mut added) = (self.all.started.as_nanos(), 0);
-        for (key, mut stream) in self.list {
+        for (name, mut stream) in self.list {
             if !plan.across_frames {
                 stream.flush(exit);
             } else if added > plan.max_memory {
@@ -278,6 +270,7 @@ impl Awake<'_> {
                 }
             });
             if !stream.lanes.is_empty() {
+                let key = (self.tag.clone(), self.trail, name);
                 let resting = Resting::new(&key, stream, now);
                 added += resting.memory;
                 self.all.memory += resting.memory;

@@ -4,7 +4,7 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::event::msgpack::{self, write};
-use crate::event::{Batch, Entry, RecordId, Store, Tag, Time};
+use crate::event::{Batch, Entry, Record, RecordId, Store, Tag, Time};
 use crate::metrics::Metrics;
 use crate::server::Registry;
 use crate::stage::{Emitted, Emitter};

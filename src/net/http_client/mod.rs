@@ -1,31 +1,34 @@
 //! Sends bodies. It follows no redirect, since that could carry the credentials elsewhere, and
 //! uses no proxy but the one that it is given.
 
+mod headers;
+mod secrets;
+
 use std::time::Duration;
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD as BASE64;
-use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue, RETRY_AFTER};
+use reqwest::header::{AUTHORIZATION, HeaderMap, RETRY_AFTER};
 use reqwest::{Client, Method, Proxy, StatusCode, Url};
 
+use self::headers::basic;
+pub use self::headers::{
+    header_name, parse_header_name, parse_headers, parse_retry_after, secret_header,
+};
+use self::secrets::Secrets;
 use super::{ConnectorTls, Renewing, failure_in_words, root_cause};
-use crate::settings::{Error, Pairs, Result, Secret, Spanned};
+use crate::settings::{Error, Result, Secret, Spanned};
 
 /// Of a reply's body, which only ever explains a status.
 const KEPT_BYTES: usize = 2048;
 const BODY_PATIENCE: Duration = Duration::from_secs(1);
-
-/// They describe the body, which only the output knows.
-const BODY_HEADERS: [&str; 3] = ["content-length", "content-encoding", "transfer-encoding"];
-
-pub type HeaderSettings = Pairs<Spanned<String>, Secret>;
 
 pub struct Endpoint {
     pub url: Url,
     pub username: Option<Secret>,
     pub password: Option<Secret>,
     pub bearer_token: Option<Spanned<Secret>>,
-    pub headers: Option<HeaderSettings>,
+    pub headers: HeaderMap,
+    /// What the headers of single requests may hold that is as secret as these.
+    pub other_secrets: Vec<String>,
     pub tls: Option<Spanned<ConnectorTls>>,
     pub proxy: Option<Url>,
     pub timeout: Duration,
@@ -34,14 +37,16 @@ pub struct Endpoint {
 
 pub struct HttpClient {
     url: Url,
+    headers: HeaderMap,
+    secrets: Secrets,
     client: Renewing<Client>,
 }
 
 pub struct Reply {
     pub status: StatusCode,
     pub retry_after: Option<Duration>,
-    /// The start of the body.
-    pub text: String,
+    /// The start of the body, which [`HttpClient::quote`] gives.
+    text: String,
 }
 
 pub struct Failure {
@@ -51,10 +56,15 @@ pub struct Failure {
     pub detail: String,
 }
 
+impl Reply {
+    pub fn mentions(&self, text: &str) -> bool {
+        self.text.contains(text)
+    }
+}
+
 impl Endpoint {
-    pub fn headers(&self) -> Result<HeaderMap> {
-        let mut headers = HeaderMap::new();
-        add_headers(self.headers.as_ref(), &mut headers)?;
+    fn all_headers(&self) -> Result<HeaderMap> {
+        let mut headers = self.headers.clone();
         let authorization = match (&self.username, &self.password, &self.bearer_token) {
             (None, None, None) => return Ok(headers),
             (Some(user), password, None) => {
@@ -74,7 +84,8 @@ impl Endpoint {
 
 impl HttpClient {
     pub fn new(endpoint: Endpoint) -> Result<Self> {
-        let headers = endpoint.headers()?;
+        let headers = endpoint.all_headers()?;
+        let (secrets, defaults) = (Secrets::new(&endpoint, &headers), headers.clone());
         let Endpoint { url, tls, proxy, timeout, connect_timeout, .. } = endpoint;
         let tls = match tls {
             Some(tls) if url.scheme() == "http" => {
@@ -90,7 +101,7 @@ impl HttpClient {
                 .redirect(reqwest::redirect::Policy::none())
                 .timeout(timeout)
                 .user_agent(concat!("logweir/", env!("CARGO_PKG_VERSION")))
-                .default_headers(headers.clone());
+                .default_headers(defaults.clone());
             if let Some(timeout) = connect_timeout {
                 builder = builder.connect_timeout(timeout);
             }
@@ -105,12 +116,26 @@ impl HttpClient {
             };
             builder.build().map_err(|error| Error::new(root_cause(&error)))
         })?;
-        Ok(Self { url, client })
+        Ok(Self { url, headers, secrets, client })
     }
 
     /// Scheme, host and port, which are safe to log.
     pub fn origin(&self) -> String {
         self.url.origin().ascii_serialization()
+    }
+
+    /// Those of every request, with the credentials.
+    pub fn headers(&self) -> &HeaderMap {
+        &self.headers
+    }
+
+    /// A reply may repeat records, so this is for dead letters and never for the log.
+    pub fn quote(&self, reply: &Reply) -> String {
+        format!("{}: {}", reply.status.as_u16(), self.hide_secrets(&reply.text))
+    }
+
+    pub fn hide_secrets(&self, text: &str) -> String {
+        self.secrets.hide_in(text)
     }
 
     pub async fn post(
@@ -162,41 +187,4 @@ pub fn parse_url(text: &Spanned<Secret>, example: &str) -> Result<Url> {
         .ok()
         .filter(|url| matches!(url.scheme(), "http" | "https"))
         .ok_or_else(|| text.span.error(format!("expected a URL such as {example}")))
-}
-
-pub fn add_headers(settings: Option<&HeaderSettings>, headers: &mut HeaderMap) -> Result<()> {
-    for (name, value) in settings.iter().flat_map(|pairs| &pairs.0) {
-        let known = header_name(name)?;
-        headers.insert(known, secret_header(value.expose()).map_err(|error| error.at(&name.span))?);
-    }
-    Ok(())
-}
-
-/// `None` for a name that is invalid, or that describes the body.
-pub fn parse_header_name(name: &[u8]) -> Option<HeaderName> {
-    HeaderName::from_bytes(name).ok().filter(|name| !BODY_HEADERS.contains(&name.as_str()))
-}
-
-pub fn header_name(name: &Spanned<String>) -> Result<HeaderName> {
-    parse_header_name(name.value.as_bytes())
-        .ok_or_else(|| name.span.error("a header cannot have this name"))
-}
-
-/// What follows `Basic`.
-pub fn basic(user: &str, password: &str) -> String {
-    BASE64.encode(format!("{user}:{password}"))
-}
-
-pub fn secret_header(text: &str) -> Result<HeaderValue> {
-    let mut value = HeaderValue::try_from(text)
-        .map_err(|_| Error::new("a header's value cannot hold control characters"))?;
-    value.set_sensitive(true);
-    Ok(value)
-}
-
-pub fn parse_retry_after(text: &str) -> Option<Duration> {
-    text.trim().parse().map(Duration::from_secs).ok().or_else(|| {
-        let until = jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(text).ok()?;
-        until.duration_since(jiff::Timestamp::now()).try_into().ok()
-    })
 }
