@@ -175,6 +175,19 @@ fn a_shared_key_from_an_unset_variable_does_not_open_the_input() {
 }
 
 #[test]
+fn two_stars_in_an_include_mean_what_one_does() {
+    let convert = |text: &str| on_classic("convert", text).expect_success();
+    assert_eq!(convert(&CLASSIC.replace("*.conf", "**.conf")), convert(CLASSIC));
+}
+
+#[test]
+fn a_key_of_a_refused_family_gets_its_advice() {
+    let text = "[INPUT]\n    Name dummy\n    Interval_Sec 5\n";
+    let errors = on_classic("check", text).expect_failure();
+    assert!(errors.contains(":3:5: `interval_sec` is not supported; `rate`"), "{errors}");
+}
+
+#[test]
 fn a_file_that_includes_itself_is_refused() {
     assert!(
         on_files("check", &[("a.conf", "@INCLUDE a.conf\n")]).expect_failure().contains("twice")

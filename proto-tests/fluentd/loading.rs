@@ -72,6 +72,14 @@ fn includes_are_read_in_the_order_of_their_names() {
 }
 
 #[test]
+fn includes_take_rubys_patterns() {
+    for pattern in ["conf.d/**.conf", "**/1.conf", "{conf.d,none}/{0,1}.conf"] {
+        let files = [("main", &*format!("@include {pattern}\n")), ("conf.d/1.conf", SOURCE)];
+        assert_has(&on_files("convert", &files).expect_success(), &["forward"]);
+    }
+}
+
+#[test]
 fn every_fault_of_syntax_is_listed_without_its_text() {
     let text = "<match a>\n  password 'hunter2\n  list [1, 2\n  x \"\\d\"\n  y \"a\" b\n</filter>\n<label @A>\n";
     let errors = on_text("check", text).expect_failure();

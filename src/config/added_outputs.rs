@@ -10,7 +10,7 @@ use super::build::{IntoNode, Map};
 use super::section::{Dialect, Section, Text};
 use super::yaml::{self, Repeats};
 use super::{Purpose, own_step};
-use crate::settings::{Content, Node};
+use crate::settings::Node;
 
 /// They are a fact about the binary, like the tables of the built-in plugins.
 static ADDED: OnceLock<Vec<AddedOutput>> = OnceLock::new();
@@ -152,24 +152,20 @@ fn from_line<D: Dialect>(section: &Section<'_, D>, line: Text, form: Form) -> Op
         let node = section.checked(parsed.map_err(|error| error.moved_to(span)))?;
         return Some(own_step::placed(&node, span));
     }
-    let items = value.split(',').map(str::trim).filter(|item| !item.is_empty());
+
     if form == Form::List {
-        return Some(items.collect::<Vec<_>>().into_node(span));
+        return Some(line.items(",").collect::<Vec<_>>().into_node(span));
     }
-    let pairs = items.map(|item| item.split_once(':').unwrap_or((item, "")));
-    Some(pairs.fold(Map::at(span), |map, (key, value)| map.with(key, value)).into_node(span))
+    Some(
+        line.pairs()
+            .fold(Map::at(span), |map, (key, value)| map.with(&key.value, value))
+            .into_node(span),
+    )
 }
 
 fn with_texts(node: &Node, change: &impl Fn(&Node) -> Node) -> Node {
-    let content = match &node.content {
-        Content::Text(_) => return change(node),
-        Content::Null => Content::Null,
-        Content::List(items) => {
-            Content::List(items.iter().map(|item| with_texts(item, change)).collect())
-        }
-        Content::Map(members) => Content::Map(
-            members.iter().map(|(key, value)| (key.clone(), with_texts(value, change))).collect(),
-        ),
-    };
-    Node { content, span: node.span.clone() }
+    match node.text() {
+        Some(_) => change(node),
+        None => node.map_children(|_, child| with_texts(child, change)),
+    }
 }

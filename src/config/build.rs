@@ -29,6 +29,17 @@ impl Map {
         }
     }
 
+    /// A list or a map without members adds nothing.
+    #[must_use]
+    pub fn unless_empty(self, key: &str, value: impl IntoNode) -> Self {
+        let node = value.into_node(&self.span);
+        match &node.content {
+            Content::List(items) if items.is_empty() => self,
+            Content::Map(members) if members.is_empty() => self,
+            _ => self.with(key, node),
+        }
+    }
+
     #[must_use]
     pub fn with(mut self, key: &str, value: impl IntoNode) -> Self {
         self.add(key, value);
@@ -98,6 +109,29 @@ impl Map {
     }
 }
 
+impl Span {
+    /// A text that errors place here.
+    pub(super) fn text(&self, value: impl Into<String>) -> Text {
+        Text { value: value.into(), span: self.clone() }
+    }
+}
+
+impl Text {
+    /// The items between `delimiter`s, trimmed, without the empty ones.
+    pub(super) fn items<'t>(&'t self, delimiter: &'t str) -> impl Iterator<Item = Text> {
+        let items = self.value.split(delimiter).map(str::trim).filter(|item| !item.is_empty());
+        items.map(|item| self.span.text(item))
+    }
+
+    /// Those of `key:value,key:value`.
+    pub(super) fn pairs(&self) -> impl Iterator<Item = (Text, Text)> {
+        self.items(",").map(|Text { value: item, span }| {
+            let (key, value) = item.split_once(':').unwrap_or((&item, ""));
+            (span.text(key), span.text(value))
+        })
+    }
+}
+
 /// The path of a top-level key, whatever it is made of.
 pub fn key(name: &Text) -> Text {
     let is_plain = !name.value.is_empty() && !name.value.starts_with('$');
@@ -109,16 +143,27 @@ pub fn key_under(parent: &str, name: &Text) -> Text {
     name.clone().map(|name| format!("{parent}[{quote}{name}{quote}]"))
 }
 
+/// The path for keys with dots between them.
+pub fn nested_keys(dotted: &Text) -> Text {
+    let under = |parent: Text, name: &str| key_under(&parent.value, &dotted.span.text(name));
+    dotted.value.split('.').fold(dotted.span.text("$"), under)
+}
+
 /// The template that gives just this text.
 pub fn literal(text: &Text) -> Text {
     text.clone().map(|text| text.replace('$', "$$"))
+}
+
+/// The same for a setting in which `%` starts a time.
+pub fn timeless_literal(text: &str) -> String {
+    text.replace('$', "$$").replace('%', "%%")
 }
 
 /// Makes the template of a path absolute, since the model starts a relative one at its file.
 pub fn from_working_directory(path: Text) -> Text {
     path.map(|path| match std::env::current_dir().ok().filter(|_| !path.starts_with('/')) {
         Some(folder) => {
-            let folder = folder.display().to_string().replace('$', "$$").replace('%', "%%");
+            let folder = timeless_literal(&folder.display().to_string());
             format!("{}/{}", folder.trim_end_matches('/'), path.trim_start_matches("./"))
         }
         None => path,

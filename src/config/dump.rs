@@ -1,7 +1,8 @@
 //! A configuration as it may be shown.
 
+use super::build::IntoNode;
 use super::{Config, yaml};
-use crate::settings::{Content, Node};
+use crate::settings::Node;
 
 /// What stands in the place of a value that may be a secret.
 pub const MASK: &str = "xxxxxx";
@@ -18,18 +19,10 @@ impl Config {
 }
 
 fn masked(node: &Node, is_harmless: bool) -> Node {
-    let content = match &node.content {
-        Content::Text(_) if !is_harmless => Content::Text(MASK.into()),
-        Content::List(items) => {
-            Content::List(items.iter().map(|item| masked(item, is_harmless)).collect())
-        }
-        Content::Map(members) => {
-            let member = |(key, value): &(Node, Node)| {
-                (key.clone(), masked(value, key.text().is_some_and(|key| HARMLESS.contains(&key))))
-            };
-            Content::Map(members.iter().map(member).collect())
-        }
-        other => other.clone(),
-    };
-    Node { content, span: node.span.clone() }
+    if node.text().is_some() && !is_harmless {
+        return MASK.into_node(&node.span);
+    }
+    node.map_children(|key, child| {
+        masked(child, key.map_or(is_harmless, |it| HARMLESS.contains(&it)))
+    })
 }

@@ -6,11 +6,13 @@
 mod added_outputs;
 mod build;
 mod dump;
+mod file_patterns;
 mod fluent_bit;
 mod fluentd;
 mod http_output;
 mod kubernetes;
 mod model;
+mod names;
 mod own_step;
 mod section;
 mod tail;
@@ -23,9 +25,10 @@ pub use added_outputs::{AddedOutput, announce_outputs};
 pub use model::Component;
 pub use model::{
     Config, DeadLetterSettings, File, Http, InputOptions, Named, StepConfig, StepOptions,
-    checked_name,
 };
+pub use names::{MAIN_ROUTE, checked_name, numbered_name};
 
+use self::build::IntoNode;
 use self::yaml::Repeats;
 use crate::logging::ON_REQUEST;
 use crate::settings::{Content, Error, Node, Result, Secret, read_text};
@@ -63,6 +66,11 @@ struct Remarks {
     notices: Vec<String>,
 }
 
+/// The first that is neither blank nor a comment.
+fn first_line(text: &str) -> Option<&str> {
+    text.split(['\n', '\r']).map(str::trim).find(|line| !line.is_empty() && !line.starts_with('#'))
+}
+
 /// `None` for a file that is logweir's own.
 fn import(path: &Path, text: &str, purpose: Purpose) -> Result<Option<Lowered>> {
     let lowered = if let Some(document) = fluentd::read(path, text) {
@@ -72,31 +80,15 @@ fn import(path: &Path, text: &str, purpose: Purpose) -> Result<Option<Lowered>> 
     } else {
         return Ok(None);
     };
-    lowered
-        .remarks
-        .warnings
-        .iter()
-        .for_each(|warning| tracing::warn!(target: ON_REQUEST, "{warning}"));
-    lowered
-        .remarks
-        .notices
-        .iter()
-        .for_each(|notice| tracing::info!(target: ON_REQUEST, "{notice}"));
+    let Remarks { warnings, notices } = &lowered.remarks;
+    warnings.iter().for_each(|warning| tracing::warn!(target: ON_REQUEST, "{warning}"));
+    notices.iter().for_each(|notice| tracing::info!(target: ON_REQUEST, "{notice}"));
     Ok(Some(lowered))
 }
 
 /// The names that outputs have in the other tools' files.
 pub fn output_plugins() -> impl Iterator<Item = &'static str> {
     fluentd::output_plugins().chain(fluent_bit::output_plugins())
-}
-
-/// A name that is not taken, made of what a name may hold.
-fn free_name(wanted: &str, is_taken: impl Fn(&str) -> bool) -> String {
-    let plain = |c: char| if c.is_ascii_alphanumeric() || "_-.".contains(c) { c } else { '_' };
-    let name: String = wanted.chars().map(plain).take(80).collect();
-    let mut candidates =
-        std::iter::once(name.clone()).chain((2..).map(|count| format!("{name}.{count}")));
-    candidates.find(|name| !is_taken(name)).expect("endless candidates")
 }
 
 /// Another tool's file as logweir's own YAML.
@@ -124,28 +116,17 @@ fn parse_any_dialect(text: &str, path: &Path) -> Result<(Node, Option<String>)> 
 /// Puts a text that is also a URL in the place of each secret that cannot be had. Under `routes`
 /// secrets shape the results, and so are left.
 fn with_stand_ins(node: &Node, is_root: bool) -> Node {
-    let content = match &node.content {
-        Content::List(items) => {
-            Content::List(items.iter().map(|item| with_stand_ins(item, false)).collect())
-        }
-        Content::Map(members) => {
-            let is_source = |(key, value): &(Node, Node)| {
-                matches!(key.text(), Some("env" | "file")) && value.text().is_some()
-            };
-            let member = |(key, value): &(Node, Node)| match key.text() {
-                Some("routes") if is_root => (key.clone(), value.clone()),
-                _ => (key.clone(), with_stand_ins(value, false)),
-            };
-            match &members[..] {
-                [only] if is_source(only) && node.parse::<Secret>().is_err() => {
-                    Content::Text("https://stand-in.invalid".into())
-                }
-                _ => Content::Map(members.iter().map(member).collect()),
-            }
-        }
-        other => other.clone(),
-    };
-    Node { content, span: node.span.clone() }
+    if let Content::Map(members) = &node.content
+        && let [(key, value)] = &members[..]
+        && matches!((key.text(), value.text()), (Some("env" | "file"), Some(_)))
+        && node.parse::<Secret>().is_err()
+    {
+        return "https://stand-in.invalid".into_node(&node.span);
+    }
+    node.map_children(|key, child| match key {
+        Some("routes") if is_root => child.clone(),
+        _ => with_stand_ins(child, false),
+    })
 }
 
 /// Reads a YAML file in which it matters whether a value is text or a number.

@@ -6,6 +6,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::Deserialize;
 
 use super::build::IntoNode;
+use super::checked_name;
 use crate::logging;
 use crate::net::Address;
 use crate::output::PacingSettings;
@@ -173,9 +174,7 @@ impl StepOptions {
     pub const KEYS: [&str; 3] = ["match", "name", "on_error"];
 }
 
-pub struct StepConfig {
-    pub component: Component<StepOptions>,
-}
+pub type StepConfig = Component<StepOptions>;
 
 impl Config {
     /// For the inputs whose senders all connect again, unless they state their own age or are on a
@@ -210,9 +209,7 @@ impl Config {
             }
             Some(node) => Http::At(node.parse::<HttpSettings>()?.listen),
         };
-        let step = |source: Node| {
-            Ok(StepConfig { component: Component::read(&source, &StepOptions::KEYS)? })
-        };
+        let step = |source: Node| Component::read(&source, &StepOptions::KEYS);
         Ok(Self {
             data_dir: file.data_dir,
             http,
@@ -248,17 +245,6 @@ fn named<T>(section: Option<&Node>, read: impl Fn(&Node) -> Result<T>) -> Result
         None | Some((Content::Null, _)) => Ok(Vec::new()),
         Some((_, span)) => Err(span.error("expected a map from names to settings")),
     }
-}
-
-/// Names end up in paths and labels.
-pub fn checked_name(name: Spanned<String>) -> Result<Spanned<String>> {
-    let plain = name.value.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c));
-    if plain && (1..=100).contains(&name.value.len()) {
-        return Ok(name);
-    }
-    Err(name
-        .span
-        .error(format!("{:?} is not a name; use up to 100 letters, digits, and _ - .", name.value)))
 }
 
 impl<Options: serde::de::DeserializeOwned> Component<Options> {

@@ -8,7 +8,8 @@ use std::collections::BTreeSet;
 use std::fmt::Display;
 
 use super::build::{IntoNode, Map};
-use super::{Purpose, Remarks, free_name};
+use super::names::free_name;
+use super::{Purpose, Remarks};
 use crate::settings::{Content, Error, Node, Result, Span, Spanned, near_miss, suggestion};
 
 pub type Text = Spanned<String>;
@@ -151,7 +152,7 @@ impl<'d, D: Dialect> Section<'d, D> {
 
     pub fn expanded(&self, node: &Node) -> Option<Text> {
         let text: Text = match node.content {
-            Content::Null => Spanned { value: String::new(), span: node.span.clone() },
+            Content::Null => node.span.text(String::new()),
             _ => self.checked(node.parse())?,
         };
         let mut unset =
@@ -194,7 +195,7 @@ impl<'d, D: Dialect> Section<'d, D> {
     /// Gives a key this value if it has none.
     pub fn default_to(&mut self, key: &str, value: &str) {
         if self.peek(key).is_none() {
-            let key = Text { value: key.to_owned(), span: self.span.clone() };
+            let key = self.span.text(key);
             self.left.push((key, value.into_node(&self.span)));
         }
     }
@@ -227,8 +228,7 @@ impl<'d, D: Dialect> Section<'d, D> {
     }
 
     pub fn text_or(&mut self, key: &str, default: &str) -> Text {
-        self.text(key)
-            .unwrap_or_else(|| Spanned { value: default.to_owned(), span: self.span.clone() })
+        self.text(key).unwrap_or_else(|| self.span.text(default))
     }
 
     pub fn required(&mut self, key: &str) -> Option<Text> {
@@ -287,7 +287,7 @@ impl<'d, D: Dialect> Section<'d, D> {
             Some(name) => Map::at(span).with("env", name).into_node(span),
             None => {
                 let value = document.expand_value(&written, &mut drop);
-                self.expanded_secret(key, Text { value, span: span.clone() })
+                self.expanded_secret(key, span.text(value))
             }
         }
     }
@@ -313,20 +313,16 @@ impl<'d, D: Dialect> Section<'d, D> {
         self.report.notice(span, format!("a secret is not printed; {advice}"));
     }
 
-    /// Accepts keys that only tune the other tool. One that ends in `*` stands for all with that start.
+    /// Accepts keys that only tune the other tool.
     pub fn ignore(&mut self, keys: &[&str]) {
-        let fits = |key: &str| {
-            keys.iter().any(|known| {
-                known.strip_suffix('*').map_or(*known == key, |start| key.starts_with(start))
-            })
-        };
-        let taken = self.left.extract_if(.., |(key, _)| fits(&key.value));
+        let taken = self.left.extract_if(.., |(key, _)| is_among(&key.value, keys));
         self.report.tuning.borrow_mut().extend(taken.map(|(key, _)| key.value));
     }
 
     /// Refuses keys that would change the data. `advice` says what to do.
     pub fn refuse(&mut self, keys: &[&str], advice: &str) {
-        for (key, _) in self.nodes(keys) {
+        self.asked.extend(keys.iter().filter(|key| !key.ends_with('*')).map(|&key| key.to_owned()));
+        for (key, _) in self.left.extract_if(.., |(key, _)| is_among(&key.value, keys)) {
             self.report.error(&key.span, format!("`{}` is not supported; {advice}", key.value));
         }
     }
@@ -349,7 +345,7 @@ impl<'d, D: Dialect> Section<'d, D> {
     }
 
     /// For a section whose unknown keys the other tool passes over too.
-    pub fn finish_with_notices(self) {
+    pub fn finish_with_warnings(self) {
         for (span, name) in self.unknown_keys() {
             let hint =
                 near_miss(name, &self.asked).map(|hint| format!("; {hint}")).unwrap_or_default();
@@ -364,6 +360,11 @@ impl<'d, D: Dialect> Section<'d, D> {
         let keys = self.left.iter().map(|(key, _)| key);
         keys.map(|key| (&key.span, key.value.split(['=', ':']).next().unwrap_or_default()))
     }
+}
+
+/// One of `known` that ends in `*` stands for all with that start.
+fn is_among(key: &str, known: &[&str]) -> bool {
+    known.iter().any(|it| it.strip_suffix('*').map_or(*it == key, |start| key.starts_with(start)))
 }
 
 /// `HOST:PORT` from two keys.
@@ -389,7 +390,7 @@ pub fn address(
 pub fn balancer_keys<D: Dialect>(section: &mut Section<'_, D>) -> Map {
     let words = |text: Text| -> Vec<_> {
         let words = text.value.split([',', ' ']).filter(|word| !word.is_empty());
-        words.map(|word| text.clone().map(|_| word.to_owned())).collect()
+        words.map(|word| text.span.text(word)).collect()
     };
     let proxy = section.text("proxy_protocol").map(words).and_then(super::build::single_or_list);
     let age = section.text("max_connection_age");

@@ -57,7 +57,7 @@ fn yaml(input: &[u8]) -> bool {
         let steps = config.routes.iter().flat_map(|route| &route.value);
         let reaches_out = config.inputs.iter().any(|input| reaches_out(&input.value))
             || config.outputs.iter().any(|output| reaches_out(&output.value))
-            || steps.into_iter().any(|step| reaches_out(&step.component));
+            || steps.into_iter().any(reaches_out);
         if reaches_out {
             return Ok(());
         }

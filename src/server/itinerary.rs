@@ -128,7 +128,7 @@ impl Walker<'_> {
                     passes = self.visit(stage, at, arrival, hops, &mut effects);
                 }
             }
-            let span = self.config.routes[arrival.route].value[position].component.span.clone();
+            let span = self.config.routes[arrival.route].value[position].span.clone();
             stops.push(Stop { step: step.name.clone(), span, effects });
             if !passes && fits == Some(true) {
                 break;

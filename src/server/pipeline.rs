@@ -21,8 +21,6 @@ use crate::resources::Resources;
 use crate::route::{RouteTable, Start};
 use crate::settings::{Content, Error, Node, Origin, Result, Size};
 
-/// Inputs enter here unless they name another route.
-pub(super) const MAIN_ROUTE: &str = "main";
 const HTTP_PORT: u16 = 24231;
 /// Within the 30 s that Kubernetes gives a pod by default.
 const DEFAULT_GRACE: Duration = Duration::from_secs(20);

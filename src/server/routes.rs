@@ -6,9 +6,9 @@ use std::sync::Arc;
 use foldhash::HashSet;
 
 use super::Registry;
-use super::pipeline::MAIN_ROUTE;
+
 use super::stages::{self, Lineage};
-use crate::config::{Config, Named, StepConfig, checked_name};
+use crate::config::{Config, MAIN_ROUTE, Named, StepConfig, checked_name, numbered_name};
 use crate::metrics::Metrics;
 use crate::route::{Action, OnError, Route, RouteTable, StageStep, Step, TagPattern, Target};
 use crate::settings::{Content, Error, Node, Origin, Result, Span, Spanned, suggestion};
@@ -139,7 +139,7 @@ fn refuse_circles(config: &Config, routes: &[Route]) -> Result<()> {
             while let Some(target) = ahead.pop() {
                 match target {
                     Target::Route(next) if next == origin => {
-                        return Err(written.component.span.error(format!(
+                        return Err(written.span.error(format!(
                             "this step leads records back to the route {:?}, in a circle",
                             route.name
                         )));
@@ -176,19 +176,19 @@ impl Compiler<'_> {
         if let Some(next) =
             steps.iter().position(takes_all).and_then(|last| route.value.get(last + 1))
         {
-            return Err(next.component.span.error("no record gets here: the step before takes them all; to go on after it, use `copy_to`"));
+            return Err(next.span.error("no record gets here: the step before takes them all; to go on after it, use `copy_to`"));
         }
-        route.value.iter().for_each(|step| step.component.source.hash(&mut digest));
+        route.value.iter().for_each(|step| step.source.hash(&mut digest));
         if !steps.last().is_some_and(takes_all) {
-            let end = route.value.last().map_or(&route.name.span, |step| &step.component.span);
+            let end = route.value.last().map_or(&route.name.span, |step| &step.span);
             return Err(end.error(format!("the route {name:?} must end in a step that takes every record: `to`, or `drop: true`, without `match`")));
         }
         Ok(Route { name: name.clone(), digest: format!("{:016x}", digest.finish()), steps })
     }
 
     fn step(&mut self, route: &str, config: &StepConfig) -> Result<Step> {
-        let (kind, settings) = config.component.kind(&self.kinds)?;
-        let options = &config.component.options;
+        let (kind, settings) = config.kind(&self.kinds)?;
+        let options = &config.options;
         let name = self.step_name(options.name.as_ref(), &format!("{route}.{}", kind.value))?;
         if let Some(policy) = options.on_error.as_ref().filter(|policy| policy.value == route) {
             return Err(policy
@@ -238,11 +238,9 @@ impl Compiler<'_> {
                 Err(given.span.error(format!("another step is called {:?}", given.value)))
             };
         }
-        let mut candidates =
-            std::iter::once(usual.to_owned()).chain((2..).map(|count| format!("{usual}.{count}")));
-        Ok(candidates
-            .find(|name| self.step_names.insert(name.clone()))
-            .expect("endless candidates"))
+        let name = numbered_name(usual, |name| self.step_names.contains(name));
+        self.step_names.insert(name.clone());
+        Ok(name)
     }
 
     fn stage(

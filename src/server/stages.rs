@@ -111,7 +111,7 @@ fn approach(config: &Config, routes: &[Route], holder: Start) -> u64 {
     holder.hash(&mut digest);
     for (position, &length) in lengths.iter().enumerate() {
         let steps = &config.routes[position].value[..length];
-        steps.iter().for_each(|step| (position, &step.component.source).hash(&mut digest));
+        steps.iter().for_each(|step| (position, &step.source).hash(&mut digest));
     }
     digest.finish()
 }

@@ -90,6 +90,11 @@ impl serde::de::Error for Error {
     }
 }
 
+/// Says that `name` is none of the `known` names of a `what`, and suggests one.
+pub fn no_such(what: &str, name: &str, known: &[impl AsRef<str>]) -> String {
+    format!("there is no {what} {name:?}; {}", suggestion(name, known))
+}
+
 /// Names the nearest of the `known` names, or all of them when none is near.
 pub fn suggestion(name: &str, known: &[impl AsRef<str>]) -> String {
     let all: Vec<_> = known.iter().map(AsRef::as_ref).collect();

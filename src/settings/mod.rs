@@ -15,7 +15,7 @@ mod source;
 mod units;
 
 pub use de::Spanned;
-pub use error::{Error, Result, near_miss, suggestion};
+pub use error::{Error, Result, near_miss, no_such, suggestion};
 pub use files::{Answer, Files, LateReader, Role};
 pub use node::{Content, Node, Span};
 pub use origin::Origin;

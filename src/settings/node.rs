@@ -62,6 +62,21 @@ impl Node {
         }
     }
 
+    /// A copy in which each item, or each member's value, is what `change` makes of it. A member's
+    /// key comes along.
+    #[must_use]
+    pub fn map_children(&self, change: impl Fn(Option<&str>, &Self) -> Self) -> Self {
+        let member = |(key, value): &(Self, Self)| (key.clone(), change(key.text(), value));
+        let content = match &self.content {
+            Content::List(items) => {
+                Content::List(items.iter().map(|it| change(None, it)).collect())
+            }
+            Content::Map(members) => Content::Map(members.iter().map(member).collect()),
+            scalar => scalar.clone(),
+        };
+        Self { content, span: self.span.clone() }
+    }
+
     /// Splits a map into the members named in `keys`, as a map, and the others.
     pub fn partition(&self, keys: &[&str]) -> Result<(Node, Vec<(Node, Node)>)> {
         let Content::Map(members) = &self.content else {

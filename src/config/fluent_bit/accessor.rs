@@ -6,7 +6,7 @@ use crate::event::FieldPath;
 /// The field path for `$key['a'][0]`, or for a bare top-level key.
 pub fn field(section: &Section<'_>, accessor: &Text) -> Option<Text> {
     let path = path_of(&accessor.value).map_err(|cause| accessor.span.error(cause));
-    section.checked(path).map(|path| accessor.clone().map(|_| path))
+    section.checked(path).map(|path| accessor.span.text(path))
 }
 
 fn path_of(accessor: &str) -> Result<String, String> {
@@ -27,7 +27,7 @@ fn path_of(accessor: &str) -> Result<String, String> {
 pub fn template(section: &Section<'_>, text: &Text, groups: usize, missing: &str) -> Option<Text> {
     let template =
         template_of(&text.value, groups, missing).map_err(|cause| text.span.error(cause));
-    section.checked(template).map(|template| text.clone().map(|_| template))
+    section.checked(template).map(|template| text.span.text(template))
 }
 
 fn template_of(text: &str, groups: usize, missing: &str) -> Result<String, String> {

@@ -1,7 +1,7 @@
 //! How Fluent Bit's Kubernetes plugins reach the API server.
 
 use super::Context;
-use super::section::{Section, Text};
+use super::section::Section;
 use crate::config::build::Map;
 use crate::config::kubernetes::{Access, SERVICE_ACCOUNT};
 
@@ -22,7 +22,7 @@ pub fn lower(section: &mut Section<'_>, context: &Context<'_>) -> Option<Map> {
         token_file: file("kube_token_file"),
         ca: file("kube_ca_file"),
         verifies: section.flag("tls.verify") != Some(false),
-        folder: Text { value: SERVICE_ACCOUNT.into(), span: section.span.clone() },
+        folder: section.span.text(SERVICE_ACCOUNT),
         needs_files: !is_plain,
     };
     access.lower(section.map().maybe("server_name", section.text("tls.vhost")))

@@ -64,14 +64,14 @@ pub fn read(path: &Path, text: &str, document: &mut Document) {
         match (key.as_str(), open) {
             ("@include", _) => document.include(&value),
             ("@set", _) => match value.value.split_once('=') {
-                Some((name, text)) => document
-                    .set_variable(name.trim(), value.clone().map(|_| text.trim().to_owned())),
+                Some((name, text)) => {
+                    document.set_variable(name.trim(), value.span.text(text.trim()))
+                }
                 None => document.errors.push(span.error("expected @SET NAME=VALUE")),
             },
-            (_, Some(Some(block))) => document
-                .block_mut(block)
-                .entries
-                .push((Spanned { value: key, span: span.clone() }, value.into_node(&span))),
+            (_, Some(Some(block))) => {
+                document.block_mut(block).entries.push((span.text(key), value.into_node(&span)))
+            }
             (_, Some(None)) => {}
             (_, None) => document
                 .errors

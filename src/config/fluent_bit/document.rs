@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use super::{classic, yaml};
+use crate::config::file_patterns;
 pub use crate::config::section::Block;
 use crate::settings::{Error, Role, Span, Spanned, files, read_text, read_text_as};
 
@@ -77,7 +78,7 @@ impl Document {
                 span,
             );
         }
-        match files::matching(&self.folder, &text, true) {
+        match files::matching(&self.folder, &file_patterns::of_c(&span.text(&text)).value, true) {
             Ok(paths) => {
                 if paths.is_empty() {
                     self.notices.push(span.error(format!("no file matches {text:?}")));

@@ -14,7 +14,7 @@ mod outputs;
 mod parsers;
 mod section;
 mod service;
-mod tail;
+mod tls;
 mod yaml;
 
 use std::path::{Path, PathBuf};
@@ -22,19 +22,15 @@ use std::path::{Path, PathBuf};
 use self::document::{Document, Kind};
 pub use self::outputs::output_plugins;
 use self::section::{Report, Section};
+pub use self::yaml::is_yaml;
 use super::build::{IntoNode, Map};
-use super::{Lowered, Purpose, free_name};
+use super::names::{Taken, free_name};
+use super::{Lowered, MAIN_ROUTE, Purpose, first_line};
 use crate::settings::{Node, Result, Span, Spanned};
 
-const MAIN_ROUTE: &str = "main";
-
 pub fn is_classic(text: &str) -> bool {
-    let mut lines =
-        text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'));
-    lines.next().is_some_and(|line| line.starts_with(['[', '@']))
+    first_line(text).is_some_and(|line| line.starts_with(['[', '@']))
 }
-
-pub use self::yaml::is_yaml;
 
 pub fn lower(path: &Path, text: &str, purpose: Purpose) -> Result<Lowered> {
     let span = Span { file: path.into(), line: 1, column: 1 };
@@ -66,7 +62,7 @@ struct Context<'d> {
     outputs: Map,
     /// The addresses at which metrics are served.
     http: Vec<Node>,
-    step_names: Vec<String>,
+    step_names: Taken,
     /// The name of the output plugin that is being read.
     output_kind: &'static str,
 }
@@ -79,7 +75,7 @@ impl<'d> Context<'d> {
             routes: Map::at(span),
             outputs: Map::at(span),
             http: Vec::new(),
-            step_names: vec!["unmatched".to_owned()],
+            step_names: Taken::of(&["unmatched"]),
             output_kind: "",
         }
     }
@@ -92,12 +88,6 @@ impl<'d> Context<'d> {
     fn file(&self, path: Spanned<String>) -> Spanned<String> {
         let found: PathBuf = self.document.locate(&path.value);
         path.map(|_| std::path::absolute(&found).unwrap_or(found).display().to_string())
-    }
-
-    fn free_step_name(&mut self, wanted: &str) -> String {
-        let name = free_name(wanted, |name| self.step_names.iter().any(|taken| taken == name));
-        self.step_names.push(name.clone());
-        name
     }
 
     /// A name that no route or output has yet, made of what a name may hold.

@@ -7,7 +7,7 @@ use super::section::{Report, Section, Text, words};
 use crate::codec::text::{stock_names, stock_pattern};
 use crate::config::build::{IntoNode, Map};
 use crate::event::{Regex, TimeParser, TimeRules};
-use crate::settings::{Node, Span, suggestion};
+use crate::settings::{Node, Span, no_such, suggestion};
 
 const KEYS: [&str; 15] = [
     "name",
@@ -51,10 +51,7 @@ pub fn lower(name: &Text, context: &Context<'_>) -> Option<Map> {
         None => {
             let stock = stock_names().into_iter().map(str::to_owned);
             let known: Vec<_> = definitions().map(|(own, _)| own).chain(stock).collect();
-            let hint = suggestion(&name.value, &known);
-            context
-                .report
-                .error(&name.span, format!("there is no parser {:?}; {hint}", name.value));
+            context.report.error(&name.span, no_such("parser", &name.value, &known));
             return None;
         }
     };
@@ -66,7 +63,7 @@ pub fn all(span: &Span, context: &Context<'_>) -> Map {
     let defined = context.document.blocks(Kind::Parser).filter_map(|it| name_of(it, context));
     let mut parsers = Map::at(span);
     for value in defined.chain(stock_names().into_iter().map(str::to_owned)) {
-        let name = Text { value, span: span.clone() };
+        let name = span.text(value);
         if parsers.has(&name.value) {
             continue;
         }
@@ -189,7 +186,7 @@ fn time(section: &mut Section<'_>) -> Option<Map> {
     // A literal Z after the seconds counts as a zone too.
     let states_zone = ["%z", "%Z", "%SZ", "%S.%LZ"].iter().any(|part| format.value.contains(part));
     let zone = match name.or(offset) {
-        _ if is_local => Some(Text { value: "local".to_owned(), span: section.span.clone() }),
+        _ if is_local => Some(section.span.text("local")),
         zone => zone.filter(|zone| !states_zone && zone.value != "Z"),
     };
     let time = Map::at(&format.span)

@@ -37,6 +37,11 @@ impl Section<'_> {
         self.checked(super::yaml::block(node)).map(|block| Self::new(&block, self.report))
     }
 
+    /// A length of time. Zero leaves the default.
+    pub fn period(&mut self, key: &str) -> Option<Text> {
+        self.text(key).map(with_unit).filter(|text| text.value != "0s")
+    }
+
     /// Looks the plugin up by the key `name`. If there is none, the other keys are not judged.
     pub fn plugin<T: Copy>(
         &mut self,
@@ -56,6 +61,14 @@ impl Section<'_> {
         }
         found.copied()
     }
+}
+
+/// Fluent Bit takes a bare number for seconds.
+pub fn with_unit(period: Text) -> Text {
+    period.map(|period| {
+        let unit = if period.ends_with(|last: char| last.is_ascii_digit()) { "s" } else { "" };
+        period.to_ascii_lowercase() + unit
+    })
 }
 
 /// Splits a value into `count` words, the last of which is the rest as it stands. Double quotes keep

@@ -1,9 +1,9 @@
-//! The `service` section, and the listening address that several sections have.
+//! The `service` section.
 
 use super::Context;
 use super::document::Kind;
 use crate::config::build::{IntoNode, Map};
-pub use crate::config::section::address;
+use crate::config::section::address;
 use crate::settings::Span;
 
 const TUNING: &[&str] = &[
@@ -41,7 +41,7 @@ pub fn lower(span: &Span, context: &mut Context<'_>) -> Map {
         section.refuse(&["streams_file"], "use stages in place of the stream processor");
         section.refuse_if_on("security.fips_mode", "logweir has no FIPS mode");
         section.ignore(TUNING);
-        section.finish_with_notices();
+        section.finish_with_warnings();
     }
     Map::at(span).maybe("data_dir", data_dir).maybe("watch", watch)
 }

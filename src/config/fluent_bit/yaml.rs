@@ -44,7 +44,7 @@ fn read_top(key: &Spanned<String>, value: &Node, document: &mut Document) -> Res
         "env" => {
             for (name, text) in members(value)? {
                 let text = if matches!(text.content, Content::Null) {
-                    Spanned { value: String::new(), span: text.span.clone() }
+                    text.span.text(String::new())
                 } else {
                     text.parse()?
                 };

@@ -2,17 +2,15 @@
 
 use std::path::{Path, PathBuf};
 
-use foldhash::HashSet;
-
 use super::dump;
 use super::inputs::Monitoring;
 use super::section::{Section, Text};
+use crate::config::MAIN_ROUTE;
 use crate::config::build::Map;
-use crate::config::free_name;
+use crate::config::names::Taken;
 use crate::settings::files;
 use crate::settings::{Span, suggestion};
 
-pub const MAIN_ROUTE: &str = "main";
 pub const ERROR_LABEL: &str = "@ERROR";
 
 /// One of the file's plugins, as Fluentd's monitoring lists it.
@@ -52,8 +50,9 @@ pub struct Context {
     pub error_route: Option<String>,
     /// Each with its route. Later ones hide earlier ones.
     pub labels: Vec<(String, String)>,
-    names: HashSet<String>,
-    step_names: HashSet<String>,
+    /// Of routes and outputs.
+    pub names: Taken,
+    pub step_names: Taken,
     folder: PathBuf,
 }
 
@@ -76,24 +75,15 @@ impl Context {
             error_route: None,
             labels: vec![("@ROOT".to_owned(), MAIN_ROUTE.to_owned())],
             // The last two have a meaning of their own after `on_error`.
-            names: [MAIN_ROUTE, "pass", "dead_letter"].map(str::to_owned).into_iter().collect(),
-            step_names: HashSet::default(),
+            names: Taken::of(&[MAIN_ROUTE, "pass", "dead_letter"]),
+            step_names: Taken::of(&[]),
             folder: span.folder().to_owned(),
         }
     }
 
-    /// Reserves a name for a route or an output.
-    pub fn free_name(&mut self, wanted: &str) -> String {
-        reserve(&mut self.names, wanted)
-    }
-
-    pub fn free_step_name(&mut self, wanted: &str) -> String {
-        reserve(&mut self.step_names, wanted)
-    }
-
     /// Adds a route whose last step takes every record, and gives its name.
     pub fn add_route(&mut self, wanted: &str, steps: Vec<Map>) -> String {
-        let name = self.free_name(wanted);
+        let name = self.names.reserve(wanted);
         self.routes.add(&name, self.guarded(steps));
         name
     }
@@ -181,16 +171,10 @@ impl Context {
     pub fn add_steps_of(&mut self, plugin: Plugin, steps: &mut [Map]) {
         let name = steps.first_mut().filter(|first| !first.has("name")).map(|first| {
             let usual = format!("{}.{}", self.route, plugin.kind);
-            let name = self.free_step_name(plugin.id.as_ref().map_or(&usual, |id| &id.value));
+            let name = self.step_names.reserve(plugin.id.as_ref().map_or(&usual, |id| &id.value));
             first.insert(0, "name", name.clone());
             name
         });
         self.plugins.push(Plugin { name, is_steps: true, ..plugin });
     }
-}
-
-fn reserve(taken: &mut HashSet<String>, wanted: &str) -> String {
-    let name = free_name(wanted, |name| taken.contains(name));
-    taken.insert(name.clone());
-    name
 }

@@ -31,7 +31,7 @@ pub fn beside(buffer_paths: &[Text], outputs: &[&str]) -> Option<Text> {
     let usable =
         own.ancestors().take_while(|above| above.starts_with(common) && serves(above, own));
     let folder = used.or(usable.last()).unwrap_or(own);
-    Some(Text { value: folder.join(NAME).display().to_string(), span: first.span.clone() })
+    Some(first.span.text(folder.join(NAME).display().to_string()))
 }
 
 /// The folder that holds the chunks, and the parent of the path.

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::syntax::{self, Entries};
+use crate::config::file_patterns;
 use crate::config::section::{Block, Text};
 use crate::settings::{Error, Result, Span, files, read_text};
 
@@ -90,13 +91,11 @@ fn matching_files(pattern: &Text) -> Result<Vec<PathBuf>> {
     if text.is_empty() || text.contains("://") {
         return Err(Error::new("@include needs the path of a file; download a URL beforehand"));
     }
-    let braces =
-        text.split_once('{').and_then(|(start, rest)| Some((start, rest.split_once('}')?)));
-    let (start, (choices, end)) = braces.unwrap_or((text, ("", "")));
+
     let mut paths = Vec::new();
-    for choice in choices.split(',') {
+    for choice in file_patterns::of_ruby(&pattern.span.text(text)) {
         // Kubernetes keeps the real files of a ConfigMap in hidden folders.
-        let found = files::matching(pattern.span.folder(), &[start, choice, end].concat(), false);
+        let found = files::matching(pattern.span.folder(), &choice.value, false);
         paths.extend(found.map_err(|error| match error.kind() {
             std::io::ErrorKind::InvalidInput => {
                 Error::new(format!("{text:?} is not a file pattern: {error}"))

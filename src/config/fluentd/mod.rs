@@ -26,15 +26,12 @@ use self::document::Document;
 pub use self::outputs::output_plugins;
 use self::section::{Report, Section};
 use super::build::IntoNode;
-use super::{Lowered, Purpose};
+use super::{Lowered, Purpose, first_line};
 use crate::settings::Result;
 
 /// `None` for a file of another dialect. Fluent Bit's may start with `@include` too.
 pub fn read(path: &Path, text: &str) -> Option<Document> {
-    let first = text
-        .split(['\n', '\r'])
-        .map(str::trim)
-        .find(|line| !line.is_empty() && !line.starts_with('#'))?;
+    let first = first_line(text)?;
     let has_yaml_key = first.split_whitespace().next().is_some_and(|word| word.ends_with(':'));
     if has_yaml_key || first.starts_with(['[', '{', '-', '%']) {
         return None;

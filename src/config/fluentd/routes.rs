@@ -2,11 +2,12 @@
 
 use std::ops::Range;
 
-use super::context::{Context, ERROR_LABEL, MAIN_ROUTE};
+use super::context::{Context, ERROR_LABEL};
 use super::inputs::Source;
 use super::section::{Child, Section};
 use super::tag_pattern::tag_pattern;
 use super::{filters, inputs, outputs};
+use crate::config::MAIN_ROUTE;
 use crate::config::build::Map;
 use crate::settings::Span;
 
@@ -56,7 +57,7 @@ fn finish(mut section: Section<'_>) {
             section.refuse(&[key], &format!("did you mean <{meant}>?"));
         }
     }
-    section.finish_with_notices();
+    section.finish_with_warnings();
 }
 
 pub fn lower(mut root: Section<'_>, context: &mut Context) {
@@ -82,7 +83,7 @@ pub fn lower(mut root: Section<'_>, context: &mut Context) {
     });
     for (number, mut scope) in routing {
         let (route, known) =
-            (context.free_name(&format!("worker.{}", number.value)), context.labels.len());
+            (context.names.reserve(&format!("worker.{}", number.value)), context.labels.len());
         context.labels.push(("@ROOT".to_owned(), route.clone()));
         scope.rules.splice(..0, shared_rules.clone());
         sources.append(&mut scope.sources);
@@ -122,7 +123,7 @@ fn lower_scope(
                 .error(&section.span, "a label needs a name of its own, other than @ROOT");
             continue;
         }
-        let route = context.free_name(argument.value.trim_start_matches('@'));
+        let route = context.names.reserve(argument.value.trim_start_matches('@'));
         context.labels.push((argument.value.clone(), route.clone()));
         labels.push((route, section));
     }
@@ -169,8 +170,8 @@ fn add_route(rules: Vec<Child<'_>>, span: &Span, context: &mut Context) {
     }
     if catch_all.is_none() || !steps.last().is_some_and(outputs::consumes) {
         let name = match context.route.as_str() {
-            MAIN_ROUTE => context.free_step_name("unmatched"),
-            route => context.free_step_name(&format!("{route}.unmatched")),
+            MAIN_ROUTE => context.step_names.reserve("unmatched"),
+            route => context.step_names.reserve(&format!("{route}.unmatched")),
         };
         steps.push(Map::at(span).with("name", name).with("drop", true));
     }

@@ -64,7 +64,7 @@ impl<'d> Section<'d> {
         nodes.iter().filter_map(|(key, node)| self.open(key, node)).collect()
     }
 
-    /// Takes each `<name>`. Call `finish_with_notices` on them in the end.
+    /// Takes each `<name>`. Call `finish_with_warnings` on them in the end.
     pub fn children(&mut self, name: &str) -> Vec<Child<'d>> {
         self.children_of(&[name])
     }
@@ -111,16 +111,16 @@ impl<'d> Section<'d> {
 
     /// A JSON map, or `key:value` pairs with commas between them.
     pub fn hash(&mut self, key: &str) -> Option<Vec<(Text, Text)>> {
-        let Text { value, span } = self.verbatim(key)?;
-        let placed = |value: String| Text { value, span: span.clone() };
-        if value.starts_with('{') {
-            let map = serde_json::from_str::<serde_json::Map<_, _>>(&value)
-                .map_err(|error| span.error(format!("`{key}` is not a JSON map: {error}")));
-            let pairs = self.checked(map)?.into_iter();
-            return Some(pairs.map(|(key, value)| (placed(key), placed(plain(value)))).collect());
+        let text = self.verbatim(key)?;
+        if !text.value.starts_with('{') {
+            return Some(text.pairs().collect());
         }
-        let pairs = items(&value).map(|pair| pair.split_once(':').unwrap_or((pair, "")));
-        Some(pairs.map(|(key, value)| (placed(key.into()), placed(value.into()))).collect())
+        let map = serde_json::from_str::<serde_json::Map<_, _>>(&text.value)
+            .map_err(|error| text.span.error(format!("`{key}` is not a JSON map: {error}")));
+        let pairs = self.checked(map)?.into_iter();
+        Some(
+            pairs.map(|(key, value)| (text.span.text(key), text.span.text(plain(value)))).collect(),
+        )
     }
 
     fn typed<T>(
@@ -174,22 +174,20 @@ impl<'d> Section<'d> {
 
 /// The field path for a key or a record accessor.
 pub fn field(written: &Text) -> Text {
-    let is_accessor = written.value.starts_with("$.") || written.value.starts_with("$[");
-    if is_accessor { written.clone() } else { build::key(written) }
+    if is_accessor(&written.value) { written.clone() } else { build::key(written) }
+}
+
+pub fn is_accessor(value: &str) -> bool {
+    value.starts_with("$.") || value.starts_with("$[")
 }
 
 pub fn list(text: &Text) -> Result<Vec<Text>> {
-    let placed = |value| Text { value, span: text.span.clone() };
     if !text.value.starts_with('[') {
-        return Ok(items(&text.value).map(|item| placed(item.to_owned())).collect());
+        return Ok(text.items(",").collect());
     }
     let values = serde_json::from_str::<Vec<serde_json::Value>>(&text.value)
         .map_err(|error| text.span.error(format!("this is not a JSON list: {error}")))?;
-    Ok(values.into_iter().map(plain).map(placed).collect())
-}
-
-fn items(text: &str) -> impl Iterator<Item = &str> {
-    text.split(',').map(str::trim).filter(|item| !item.is_empty())
+    Ok(values.into_iter().map(|value| text.span.text(plain(value))).collect())
 }
 
 fn plain(value: serde_json::Value) -> String {

@@ -148,7 +148,7 @@ impl<'t> Reader<'t> {
     }
 
     fn section(&mut self, span: Span, depth: usize) -> Result<(Text, Node)> {
-        let name = Text { value: self.name().to_owned(), span: span.clone() };
+        let name = span.text(self.name());
         if name.value.is_empty() {
             return Err(span.error("expected a section's name directly after <"));
         }
@@ -158,7 +158,7 @@ impl<'t> Reader<'t> {
         }
         let mut entries = Entries::default();
         let opening = self.argument().and_then(|argument| {
-            entries.set(name.clone().map(|_| ARGUMENT.to_owned()), argument);
+            entries.set(name.span.text(ARGUMENT), argument);
             self.end_line("a section's opening tag")
         });
         self.fault(opening);

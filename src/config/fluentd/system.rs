@@ -46,7 +46,7 @@ pub fn lower(root: &mut Section<'_>, context: &mut Context) {
     section.refuse_if_on("without_source", "`logweir drain` delivers a buffer without listening");
     section.refuse_if_on("with_source_only", "logweir buffers whenever an output is down");
     section.ignore(TUNING);
-    section.finish_with_notices();
+    section.finish_with_warnings();
 }
 
 fn log(system: &mut Section<'_>) -> Map {
@@ -63,6 +63,6 @@ fn log(system: &mut Section<'_>) -> Map {
         .maybe("rotate_age", section.text("rotate_age"))
         .maybe("rotate_size", section.size("rotate_size").map(|size| size.map(build::size)));
     section.ignore(&["time_format", "path", "forced_stacktrace_level"]);
-    section.finish_with_notices();
+    section.finish_with_warnings();
     settings
 }

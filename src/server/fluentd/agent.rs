@@ -12,15 +12,16 @@ use tokio_util::sync::CancellationToken;
 
 use super::Monitor;
 use super::plugins::{Plugin, Report};
+use crate::config::MAIN_ROUTE;
 use crate::event::Tag;
 use crate::input::{self, Input, Started};
 use crate::intake::Port;
 use crate::net::http::{Response, response};
 use crate::net::{Address, Peer};
 use crate::route::{Action, Target};
+use crate::server::Desk;
 use crate::server::control::Status;
 use crate::server::endpoints::{JSON, TEXT};
-use crate::server::{Desk, pipeline::MAIN_ROUTE};
 use crate::settings::{Period, Spanned};
 
 #[derive(Deserialize, JsonSchema)]

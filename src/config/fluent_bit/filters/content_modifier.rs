@@ -87,5 +87,5 @@ fn scope_key(section: &Section<'_>, name: &str, key: Option<Text>, action: &str)
     if matches!(action, "rename" | "extract" | "convert") {
         section.report.error(&section.span, format!("a scope's {name} cannot take `{action}`"));
     }
-    Text { value: name.to_owned(), span: section.span.clone() }
+    section.span.text(name)
 }

@@ -15,7 +15,7 @@ pub fn accessed(section: &Section<'_>, written: &Text) -> Option<Text> {
                 "as in Fluent Bit, the key ends at its first dot; for a nested field write {start}['{rest}']"
             );
             section.report.notice(&written.span, notice);
-            accessor::field(section, &written.clone().map(|_| start.to_owned()))
+            accessor::field(section, &written.span.text(start))
         }
         None => accessor::field(section, written),
     }
@@ -39,7 +39,7 @@ pub fn rule(kind: &str, field: &Text, value: Text) -> Map {
 
 /// The words of a line, each with the line's place.
 pub fn placed(line: &Text, words: Vec<String>) -> Vec<Text> {
-    words.into_iter().map(|value| Text { value, span: line.span.clone() }).collect()
+    words.into_iter().map(|value| line.span.text(value)).collect()
 }
 
 /// For a plugin without rules, which Fluent Bit runs too.

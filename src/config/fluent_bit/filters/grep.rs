@@ -38,7 +38,7 @@ pub fn test(section: &Section<'_>, line: &Text) -> Option<Map> {
             "as in Fluent Bit, the regex starts after the first space, and so with a space";
         section.report.notice(&line.span, notice);
     }
-    let accessor = line.clone().map(|_| format!("${}", key.strip_prefix('$').unwrap_or(key)));
+    let accessor = line.span.text(format!("${}", key.strip_prefix('$').unwrap_or(key)));
     let field = Map::at(&line.span).with("field", fields::accessed(section, &accessor)?);
     Some(field.with("type", "string").with("matches", pattern))
 }

@@ -19,12 +19,12 @@ pub fn lower(section: &mut Section<'_>, context: &mut Context<'_>) -> Vec<Map> {
         settings = settings.maybe("value", field.and_then(|text| accessor::field(section, &text)));
     }
     if mode == "histogram" {
-        settings = settings.maybe("buckets", some(section.all("bucket")));
+        settings = settings.unless_empty("buckets", section.all("bucket"));
     }
     let (labels, tests) = (labels(section), tests(section));
     let settings = settings
-        .maybe("labels", (!labels.is_empty()).then_some(labels))
-        .maybe("if", some(tests))
+        .unless_empty("labels", labels)
+        .unless_empty("if", tests)
         .maybe("max_series", section.text("max_series"))
         // Fluent Bit never forgets a series.
         .with("keep_idle", true)
@@ -32,10 +32,6 @@ pub fn lower(section: &mut Section<'_>, context: &mut Context<'_>) -> Vec<Map> {
     section.ignore(&["tag", "emitter_*", "flush_interval_*", "value_field", "bucket"]);
     note_missing_exporter(section, context);
     vec![settings.under("log_to_metrics")]
-}
-
-fn some<T>(items: Vec<T>) -> Option<Vec<T>> {
-    (!items.is_empty()).then_some(items)
 }
 
 fn name(section: &mut Section<'_>, mode: &str) -> Text {
@@ -98,7 +94,7 @@ fn pair(section: &Section<'_>, text: &Text, expected: &str) -> Option<[Text; 2]>
     let parts = text.value.split_once(' ').map(|(word, rest)| [word, rest.trim_start()]);
     let parts =
         section.checked(parts.ok_or_else(|| text.span.error(format!("expected {expected}"))));
-    parts.map(|parts| parts.map(|part| text.clone().map(|_| part.to_owned())))
+    parts.map(|parts| parts.map(|part| text.span.text(part)))
 }
 
 fn note_missing_exporter(section: &Section<'_>, context: &Context<'_>) {

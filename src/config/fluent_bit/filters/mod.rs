@@ -85,7 +85,7 @@ fn lower(what: &str, mut section: Section<'_>, context: &mut Context<'_>) -> Vec
         (section.text("alias"), section.choice("on_error", &["dead_letter", "pass"]));
     let mut steps = lower(&mut section, context);
     if let Some((first, alias)) = steps.first_mut().zip(alias) {
-        first.add("name", alias.map(|alias| context.free_step_name(&alias)));
+        first.add("name", alias.map(|alias| context.step_names.reserve(&alias)));
     }
     section.ignore(&["log_level", "log_suppress_interval"]);
     section.finish();

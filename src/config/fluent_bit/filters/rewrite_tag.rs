@@ -1,6 +1,7 @@
+use crate::config::MAIN_ROUTE;
 use crate::config::build::{IntoNode, Map};
 use crate::config::fluent_bit::section::{Section, Text, words};
-use crate::config::fluent_bit::{Context, MAIN_ROUTE, accessor};
+use crate::config::fluent_bit::{Context, accessor};
 use crate::event::Regex;
 
 pub fn lower(section: &mut Section<'_>, _: &mut Context<'_>) -> Vec<Map> {
@@ -12,8 +13,7 @@ pub fn lower(section: &mut Section<'_>, _: &mut Context<'_>) -> Vec<Map> {
 }
 
 fn rule(section: &Section<'_>, text: &Text) -> Option<Map> {
-    let words =
-        words(&text.value, 4).into_iter().map(|value| Text { value, span: text.span.clone() });
+    let words = words(&text.value, 4).into_iter().map(|value| text.span.text(value));
     let Ok([field, pattern, tag, keep]) = <[Text; 4]>::try_from(words.collect::<Vec<_>>()) else {
         section.report.error(&text.span, "expected a key, a regex, a new tag, and true or false");
         return None;

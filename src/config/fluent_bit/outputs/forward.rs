@@ -1,13 +1,13 @@
 //! The output `forward`.
 
-use super::{Lowered, connector_tls};
+use super::Lowered;
 use crate::config::fluent_bit::section::Section;
-use crate::config::fluent_bit::{Context, accessor};
+use crate::config::fluent_bit::{Context, accessor, tls};
 use crate::config::section::address;
 
 pub fn lower(section: &mut Section<'_>, context: &mut Context<'_>) -> Option<Lowered> {
     let tls_name = section.text("tls.vhost");
-    let tls = connector_tls(section, context);
+    let tls = tls::connector(section, context);
     let address = address(section, ["host", "port"], "127.0.0.1", "24224");
     let address =
         section.text("unix_path").map_or(address, |path| path.map(|it| format!("unix:{it}")));

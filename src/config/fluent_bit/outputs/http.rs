@@ -1,16 +1,16 @@
 //! The output `http`.
 
-use super::{Lowered, connector_tls, json_date, opensearch};
+use super::{Lowered, json_date, opensearch};
 use crate::config::build::Map;
-use crate::config::fluent_bit::Context;
 use crate::config::fluent_bit::section::{Section, Text, words};
+use crate::config::fluent_bit::{Context, tls};
 use crate::config::http_output::{fixed_header, url_node};
 use crate::config::section::address;
 
 const BY_SCRIPT: &str = "run `logweir convert`, and build the body with the output's `lua`";
 
 pub fn lower(section: &mut Section<'_>, context: &mut Context<'_>) -> Option<Lowered> {
-    let tls = connector_tls(section, context);
+    let tls = tls::connector(section, context);
     let has_variables = section.has_variables("uri");
     let (scheme, uri) = (if tls.is_some() { "https" } else { "http" }, section.text_or("uri", "/"));
     let path = uri.value.strip_prefix('/').unwrap_or(&uri.value).replace("${", "$%7B");
@@ -24,7 +24,7 @@ pub fn lower(section: &mut Section<'_>, context: &mut Context<'_>) -> Option<Low
         "send a token that is renewed in a file, as `bearer_token` in logweir's own YAML",
     );
     let compression = section.choice("compress", &["gzip", "zstd", "none", "off", "false"]);
-    let timeout = seconds(section, "http.response_timeout");
+    let timeout = section.period("http.response_timeout");
     let settings = section
         .map()
         .with("url", url_node(section, url, has_variables))
@@ -36,18 +36,10 @@ pub fn lower(section: &mut Section<'_>, context: &mut Context<'_>) -> Option<Low
         .maybe("tls", tls.and_then(Map::filled))
         .maybe("proxy", section.optional_secret("proxy"))
         .maybe("timeout", timeout)
-        .maybe("connect_timeout", seconds(section, "net.connect_timeout"));
+        .maybe("connect_timeout", section.period("net.connect_timeout"));
     section.ignore(&["allow_duplicated_headers", "log_response_payload", "http.read_idle_timeout"]);
     section.ignore(&["oauth2.*", "gelf_*", "aws_*", "http_user", "http_passwd"]);
     Some(Lowered { component: Some(settings.under("http")), destination, steps: Vec::new() })
-}
-
-/// A bare number is seconds, and zero leaves the default.
-fn seconds(section: &mut Section<'_>, key: &str) -> Option<Text> {
-    let text = section.text(key).filter(|it| !matches!(it.value.as_str(), "0" | "0s"))?;
-    Some(
-        text.map(|it| if it.parse::<u64>().is_ok() { format!("{it}s") } else { it.to_lowercase() }),
-    )
 }
 
 fn body(section: &mut Section<'_>) -> Map {

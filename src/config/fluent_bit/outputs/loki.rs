@@ -1,15 +1,15 @@
 //! The output `loki`.
 
-use super::{Lowered, connector_tls};
+use super::Lowered;
 use crate::config::build::{self, Map};
 use crate::config::fluent_bit::section::{Section, Text, words};
-use crate::config::fluent_bit::{Context, accessor};
+use crate::config::fluent_bit::{Context, accessor, tls};
 use crate::config::section::address;
 use crate::output::loki::PUSH_PATH;
 use crate::settings::read_text;
 
 pub fn lower(section: &mut Section<'_>, context: &mut Context<'_>) -> Option<Lowered> {
-    let tls = connector_tls(section, context);
+    let tls = tls::connector(section, context);
     let (scheme, path) =
         (if tls.is_some() { "https" } else { "http" }, section.text_or("uri", PUSH_PATH).value);
     let url = address(section, ["host", "port"], "127.0.0.1", "3100")
@@ -35,7 +35,7 @@ pub fn lower(section: &mut Section<'_>, context: &mut Context<'_>) -> Option<Low
         (section.optional_secret("http_user"), section.optional_secret("http_passwd"));
     let token = section.optional_secret("bearer_token").filter(|_| user.is_none());
     let pod = section.is_on("auto_kubernetes_labels").then(|| vec!["$.kubernetes.labels"]);
-    let filled = |fields: Vec<Text>| Some(fields).filter(|fields| !fields.is_empty());
+
     let settings = section
         .map()
         .with("url", url)
@@ -44,8 +44,8 @@ pub fn lower(section: &mut Section<'_>, context: &mut Context<'_>) -> Option<Low
         .maybe("labels_from", pod)
         .with("fallback_job", "fluent-bit")
         .maybe("structured_metadata", metadata)
-        .maybe("structured_metadata_from", filled(metadata_maps))
-        .maybe("remove", filled(removed))
+        .unless_empty("structured_metadata_from", metadata_maps)
+        .unless_empty("remove", removed)
         .with("format", format(section))
         .maybe("password", password.filter(|_| user.is_some()))
         .maybe("username", user)
@@ -58,13 +58,7 @@ pub fn lower(section: &mut Section<'_>, context: &mut Context<'_>) -> Option<Low
 }
 
 fn list(section: &mut Section<'_>, key: &str) -> Vec<Text> {
-    let items = |line: Text| {
-        let items = line.value.split(',').map(str::trim).filter(|item| !item.is_empty());
-        items
-            .map(|item| Text { value: item.to_owned(), span: line.span.clone() })
-            .collect::<Vec<_>>()
-    };
-    section.all(key).into_iter().flat_map(items).collect()
+    section.all(key).iter().flat_map(|line| line.items(",")).collect()
 }
 
 fn tenant(section: &mut Section<'_>) -> Option<Text> {
@@ -83,7 +77,7 @@ fn labels(section: &Section<'_>, items: &[Text], removed: &mut Vec<Text>) -> Opt
             _ if item.value.starts_with('$') => {
                 (item.value[1..].replace('[', "_").replace([']', '\''], ""), item.clone())
             }
-            Some((name, value)) => (name.to_owned(), item.clone().map(|_| value.to_owned())),
+            Some((name, value)) => (name.to_owned(), item.span.text(value)),
             None => {
                 section.report.error(&item.span, "expected NAME=VALUE or a record accessor");
                 continue;
@@ -118,7 +112,7 @@ fn label_map(section: &mut Section<'_>, context: &Context<'_>) -> Vec<Text> {
     });
     let mut items = Vec::new();
     section.checked(map).iter().for_each(|map| walk(map, "", &mut items));
-    items.into_iter().map(|value| Text { value, span: path.span.clone() }).collect()
+    items.into_iter().map(|value| path.span.text(value)).collect()
 }
 
 fn format(section: &mut Section<'_>) -> Map {
@@ -138,7 +132,7 @@ fn headers(section: &mut Section<'_>) -> Option<Map> {
     for (_, line) in section.nodes(&["header"]) {
         match &words(line.text().unwrap_or_default(), 2)[..] {
             [name, value] => {
-                let value = Text { value: value.clone(), span: line.span.clone() };
+                let value = line.span.text(value.clone());
                 headers.set(name, section.secret_from(name, value));
             }
             _ => section.report.error(&line.span, "expected a header's name and its value"),

@@ -7,11 +7,12 @@ mod loki;
 mod opensearch;
 
 use super::document::Kind;
-use super::section::{Section, Text};
-use super::service::address;
+use super::section::{Section, with_unit};
+
 use super::{Context, filters, matching};
 use crate::config::added_outputs::{self, Form};
 use crate::config::build::{IntoNode, Map};
+use crate::config::section::address;
 
 /// What an output's section comes to.
 pub struct Lowered {
@@ -61,8 +62,7 @@ pub fn lower_all(context: &mut Context<'_>) -> Vec<Map> {
     for mut section in sections {
         let Some((kind, lower)) = section.plugin("output", &plugins) else { continue };
         context.output_kind = kind;
-        let everything =
-            is_only_pair.then(|| Text { value: "**".to_owned(), span: section.span.clone() });
+        let everything = is_only_pair.then(|| section.span.text("**"));
         let (pattern, alias) =
             (matching::pattern(&mut section).or(everything), section.text("alias"));
         let processors = filters::lower_processors(&mut section, context);
@@ -106,51 +106,6 @@ fn add(name: &str, lowered: Lowered, section: &Section<'_>, context: &mut Contex
     route
 }
 
-/// Whether TLS is on. Its keys that logweir lacks are dealt with here.
-pub fn uses_tls(section: &mut Section<'_>) -> bool {
-    if !section.is_on("tls") {
-        if section.is_on("tls.verify_client_cert") {
-            section
-                .report
-                .notice(&section.span, "`tls` is off, so no client's certificate is checked");
-        }
-        section.ignore(&["tls.*"]);
-        return false;
-    }
-    section.refuse(
-        &["tls.ca_path"],
-        "put the authorities into one file, and name it in `tls.ca_file`",
-    );
-    section.refuse(&["tls.key_passwd"], "give a key that is not encrypted");
-    section.refuse(
-        &["tls.max_version", "tls.ciphers"],
-        "logweir offers TLS 1.2 and 1.3 with modern ciphers; remove the key",
-    );
-    if let Some(version) =
-        section.text("tls.min_version").filter(|version| version.value.ends_with("1.3"))
-    {
-        section.report.error(
-            &version.span,
-            "logweir also offers TLS 1.2; enforce 1.3 at the other end, and remove the key",
-        );
-    }
-    true
-}
-
-/// The `tls` of `forward`, `http` and `loki`, if it is on.
-fn connector_tls(section: &mut Section<'_>, context: &Context<'_>) -> Option<Map> {
-    let passphrase = section.optional_secret("tls.key_passwd");
-    let needs_13 = section.text("tls.min_version").is_some_and(|it| it.value.ends_with("1.3"));
-    let checks_name = section.flag("tls.verify_hostname") != Some(false);
-    section.ignore(&["tls.debug"]);
-    uses_tls(section).then(|| {
-        opensearch::client_tls(section, context)
-            .maybe("key_passphrase", passphrase)
-            .maybe("verify_name", (!checks_name).then_some(false))
-            .maybe("min_version", needs_13.then_some("1.3"))
-    })
-}
-
 /// The settings for `json_date_key` and `json_date_format`.
 fn json_date(section: &mut Section<'_>) -> Map {
     const DATES: [(&str, &str); 7] = [
@@ -192,8 +147,7 @@ fn added(section: &mut Section<'_>, context: &mut Context<'_>) -> Option<Lowered
     let (component, destination) =
         added_outputs::lower(context.output_kind, section, |section, key, form| {
             let text = (form == Form::Duration).then(|| section.text(key))??;
-            let unit = if text.value.parse::<u64>().is_ok() { "s" } else { "" };
-            Some(text.map(|time| time + unit).into_node(&section.span))
+            Some(with_unit(text).into_node(&section.span))
         });
     let workers = section.text("workers").filter(|workers| workers.value != "0");
     let component = Some(component.maybe("workers", workers));

@@ -1,11 +1,11 @@
 //! The outputs `opensearch` and `es`, which differ only in that `es` takes no accessor in `index`.
 
-use super::{Lowered, uses_tls};
-use crate::config::build::Map;
+use super::Lowered;
+use crate::config::build::{Map, timeless_literal};
 use crate::config::fluent_bit::filters::fields;
 use crate::config::fluent_bit::section::{Section, Text};
-use crate::config::fluent_bit::service::address;
-use crate::config::fluent_bit::{Context, accessor};
+use crate::config::fluent_bit::{Context, accessor, tls};
+use crate::config::section::address;
 
 const TUNING: &[&str] = &[
     "suppress_type_name",
@@ -22,7 +22,7 @@ pub fn lower(
     context: &mut Context<'_>,
     index_takes_accessors: bool,
 ) -> Option<Lowered> {
-    let tls = uses_tls(section).then(|| client_tls(section, context));
+    let tls = tls::is_on(section).then(|| tls::client(section, context));
     let (scheme, path) =
         (if tls.is_some() { "https" } else { "http" }, section.text_or("path", "").value);
     let url = address(section, ["host", "port"], "127.0.0.1", "9200")
@@ -118,7 +118,6 @@ fn index(
     takes_accessors: bool,
     replaces_dots: bool,
 ) -> Option<(Text, &'static str)> {
-    let literal = |text: &str| text.replace('$', "$$").replace('%', "%%");
     let plain = section.text_or("index", "fluent-bit");
     let prefix = section.text_or("logstash_prefix", "logstash");
     let prefix_key = section.text("logstash_prefix_key");
@@ -136,9 +135,9 @@ fn index(
                     false => accessor::template(section, &key, 0, &prefix.value)?,
                 }
             }
-            None => prefix.map(|prefix| literal(&prefix)),
+            None => prefix.map(|prefix| timeless_literal(&prefix)),
         };
-        let name = start.map(|start| format!("{start}{}{date}", literal(&separator)));
+        let name = start.map(|start| format!("{start}{}{date}", timeless_literal(&separator)));
         return Some((name, if by_clock { "received" } else { "record" }));
     }
     if takes_accessors && !by_clock && plain.value.contains('$') {
@@ -160,19 +159,4 @@ fn with_plain_keys(accessors: &str, replaces_dots: bool) -> String {
         if replaces_dots && position % 2 == 1 { text.replace('.', "_") } else { text.to_owned() }
     };
     parts.map(part).collect::<Vec<_>>().join("'")
-}
-
-pub(super) fn client_tls(section: &mut Section<'_>, context: &Context<'_>) -> Map {
-    let verifies = section.flag("tls.verify") != Some(false);
-    if verifies {
-        section.refuse(&["tls.vhost"], "put the name that the certificate has into `host`");
-    } else {
-        section.ignore(&["tls.ca_file", "tls.vhost"]);
-    }
-    let mut tls = section.map().maybe("verify", (!verifies).then_some(false));
-    for (theirs, ours) in [("tls.ca_file", "ca"), ("tls.crt_file", "cert"), ("tls.key_file", "key")]
-    {
-        tls = tls.maybe(ours, section.text(theirs).map(|path| context.file(path)));
-    }
-    tls
 }

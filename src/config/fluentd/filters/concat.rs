@@ -168,7 +168,7 @@ fn docker(section: &mut Section<'_>) -> Option<Mode> {
             "docker-journald" => format!("container_partial_{name}").to_uppercase(),
             _ => format!("container_partial_{name}"),
         };
-        Text { value, span: section.span.clone() }
+        section.span.text(value)
     });
     let [message, id, _, last] = fields.clone();
     Some(Mode {

@@ -23,7 +23,7 @@ pub fn lower(section: &mut Section<'_>, _: &mut Context) -> Vec<Map> {
         for (side, tests) in [(&mut keep, kept), (&mut drop, dropped)] {
             if name == "and" { &mut side.all } else { &mut side.any }.extend(tests);
         }
-        section.finish_with_notices();
+        section.finish_with_warnings();
     }
     let joined = |key, tests: Vec<Map>| (!tests.is_empty()).then(|| section.map().with(key, tests));
     keep.all.extend(joined("any", keep.any));
@@ -47,7 +47,7 @@ fn tests(section: &mut Section<'_>, name: &str) -> Vec<Map> {
         let field = section.field("key").or_else(|| section.required("key"));
         let pattern = section.regexp("pattern").or_else(|| section.required("pattern"));
         let test = section.map().maybe("field", field).maybe("text_matches", pattern);
-        section.finish_with_notices();
+        section.finish_with_warnings();
         test
     };
     section.children(name).into_iter().map(test).collect()
@@ -63,7 +63,7 @@ fn numbered(section: &mut Section<'_>, name: &str) -> Vec<Map> {
             .split_once(' ')
             .ok_or_else(|| line.span.error("expected a key and a pattern"));
         let Some((key, pattern)) = section.checked(parts) else { continue };
-        let test = Map::at(&line.span).with("field", field(&line.clone().map(|_| key.to_owned())));
+        let test = Map::at(&line.span).with("field", field(&line.span.text(key)));
         tests.push(test.with("text_matches", format!("/{pattern}/")));
     }
     tests

@@ -48,6 +48,6 @@ pub fn lower(mut section: Section<'_>, context: &mut Context) -> Vec<Map> {
     };
     let mut steps = lower(&mut section, context);
     context.add_steps_of(plugin, &mut steps);
-    section.finish_with_notices();
+    section.finish_with_warnings();
     steps
 }

@@ -6,7 +6,7 @@ use regex::Regex;
 
 use crate::config::build::{IntoNode, Map};
 use crate::config::fluentd::context::Context;
-use crate::config::fluentd::section::{Child, Section, Text};
+use crate::config::fluentd::section::{Child, Section, Text, is_accessor};
 use crate::expression::{literal_template, quote};
 use crate::settings::Node;
 
@@ -18,7 +18,7 @@ type Labels = Vec<(String, Text)>;
 pub fn lower(section: &mut Section<'_>, context: &mut Context) -> Vec<Map> {
     let mut shared = with_labels(Labels::new(), section);
     if context.workers > 1 {
-        put(&mut shared, "worker_id", Text { value: "0".to_owned(), span: section.span.clone() });
+        put(&mut shared, "worker_id", section.span.text("0"));
     }
     let metrics = section.children("metric").into_iter();
     metrics.map(|child| metric(child.section, shared.clone()).under("log_to_metrics")).collect()
@@ -38,7 +38,7 @@ fn put(labels: &mut Labels, name: &str, value: Text) {
 fn with_labels(mut labels: Labels, section: &mut Section<'_>) -> Labels {
     if let Some(Child { mut section, .. }) = section.child("labels") {
         section.pairs().into_iter().for_each(|(name, value)| put(&mut labels, &name.value, value));
-        section.finish_with_notices();
+        section.finish_with_warnings();
     }
     labels
 }
@@ -66,12 +66,12 @@ fn metric(mut section: Section<'_>, shared: Labels) -> Map {
         .maybe("only_numbers", value.map(|_| true))
         .maybe("bounds_as_written", buckets.as_ref().map(|_| true))
         .maybe("buckets", buckets)
-        .maybe("labels", (!written.is_empty()).then_some(written))
-        .maybe("start_with", (!first_series.is_empty()).then_some(first_series))
+        .unless_empty("labels", written)
+        .unless_empty("start_with", first_series)
         .maybe("max_series", section.text("max_series"))
         // Fluentd never forgets a series.
         .with("keep_idle", true);
-    section.finish_with_notices();
+    section.finish_with_warnings();
     settings
 }
 
@@ -83,11 +83,7 @@ fn buckets(list: &Text) -> Vec<Text> {
         Some(found) if found.get(1).is_some() => format!("{:?}", found[0].parse().unwrap_or(0.0)),
         found => found.and_then(|found| found[0].parse().ok()).unwrap_or(0_i64).to_string(),
     };
-    list.value.split_terminator(',').map(|text| list.clone().map(|_| bound(text))).collect()
-}
-
-fn is_accessor(value: &str) -> bool {
-    value.starts_with("$.") || value.starts_with("$[")
+    list.value.split_terminator(',').map(|text| list.span.text(bound(text))).collect()
 }
 
 fn first_series(section: &mut Section<'_>, labels: &Labels) -> Vec<Map> {

@@ -51,7 +51,7 @@ impl Modifier {
         let edit = section
             .map()
             .maybe("in_place", (!set.is_empty()).then_some(true))
-            .maybe("set", (!set.is_empty()).then_some(set))
+            .unless_empty("set", set)
             .maybe("keep", kept)
             .maybe("remove", removed.map(|keys| keys.iter().map(path).collect::<Vec<_>>()));
         let edit = (!edit.is_empty()).then(|| self.setting(section, &values).and(edit));
@@ -71,7 +71,7 @@ impl Modifier {
             return text.clone();
         }
         let code = sole_code(&text.value);
-        text.clone().map(|_| ruby_template(section, &mut self.compiler, text, code, ["\"", "\""]))
+        text.span.text(ruby_template(section, &mut self.compiler, text, code, ["\"", "\""]))
     }
 }
 
@@ -92,7 +92,7 @@ fn replacement(Child { mut section, .. }: Child<'_>) -> Option<Map> {
     let [key, pattern] = ["key", "expression"].map(|key| section.required(key));
     let new = section.verbatim("replace").or_else(|| section.required("replace"));
     let map = section.map();
-    section.finish_with_notices();
+    section.finish_with_warnings();
     let (place, pattern, new) = (format!("record[{}]", quote(&key?.value)), pattern?, new?);
     let code = pattern.map(|text| {
         let bare = text.strip_prefix('/').and_then(|inner| inner.strip_suffix('/'));

@@ -26,7 +26,7 @@ pub fn lower(section: &mut Section<'_>, _: &mut Context) -> Vec<Map> {
     let settings = section
         .map()
         .maybe("keep", renews.then(|| kept.unwrap_or_default()))
-        .maybe("set", (!set.is_empty()).then_some(set))
+        .unless_empty("set", set)
         .maybe("time_from", section.text("renew_time_key"))
         .maybe("remove", removed.map(|keys| keys.iter().map(field).collect::<Vec<_>>()));
     if settings.is_empty() { Vec::new() } else { vec![settings.under("transform")] }
@@ -42,7 +42,7 @@ pub fn record_pairs(section: &mut Section<'_>) -> Vec<(Text, Text)> {
                 None => pairs.push((key, value)),
             }
         }
-        section.finish_with_notices();
+        section.finish_with_warnings();
     }
     pairs
 }
@@ -97,8 +97,7 @@ impl Values<'_, '_> {
     }
 
     fn json(&self, json: Value, span: &Span) -> Node {
-        let template =
-            |value, keeps_type| self.template(&Text { value, span: span.clone() }, keeps_type);
+        let template = |value, keeps_type| self.template(&span.text(value), keeps_type);
         match json {
             Value::String(text) => template(text, self.keeps_types).into_node(span),
             Value::Array(items) => items

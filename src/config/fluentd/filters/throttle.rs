@@ -4,12 +4,8 @@ use crate::config::fluentd::section::Section;
 
 pub fn lower(section: &mut Section<'_>, _: &mut Context) -> Vec<Map> {
     section.default_to("group_key", "kubernetes.container_name");
-    let fields = section.list("group_key").unwrap_or_default().into_iter().map(|dotted| {
-        let under = |parent: String, name: &str| {
-            build::key_under(&parent, &dotted.clone().map(|_| name.to_owned())).value
-        };
-        format!("${{{}}}", dotted.value.split('.').fold("$".to_owned(), under))
-    });
+    let fields = section.list("group_key").unwrap_or_default();
+    let fields = fields.iter().map(|dotted| format!("${{{}}}", build::nested_keys(dotted).value));
     let key = Some(fields.collect::<Vec<_>>().join("/")).filter(|key| !key.is_empty());
     let limit = above_zero(section, "group_bucket_limit").unwrap_or(6000);
     let period = above_zero(section, "group_bucket_period_s").unwrap_or(60);

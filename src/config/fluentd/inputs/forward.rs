@@ -60,17 +60,17 @@ fn security(mut section: Section<'_>) -> Map {
         .map()
         .maybe("shared_key", key)
         .maybe("self_hostname", section.text("self_hostname"))
-        .maybe("users", Some(users).filter(|users| !users.is_empty()))
-        .maybe("clients", Some(clients).filter(|clients| !clients.is_empty()))
+        .unless_empty("users", users)
+        .unless_empty("clients", clients)
         .maybe("allow_anonymous", anonymous.filter(|allowed| !allowed));
-    section.finish_with_notices();
+    section.finish_with_warnings();
     settings
 }
 
 fn user(Child { mut section, .. }: Child<'_>) -> Map {
     let (name, password) = (section.required("username"), section.secret("password"));
     let settings = section.map().maybe("username", name).maybe("password", password);
-    section.finish_with_notices();
+    section.finish_with_warnings();
     settings
 }
 
@@ -80,6 +80,6 @@ fn client(Child { mut section, .. }: Child<'_>, checks_users: bool) -> Map {
         .maybe("network", transport::client_network(&mut section))
         .maybe("shared_key", section.secret("shared_key"))
         .maybe("users", section.list("users").filter(|users| checks_users && !users.is_empty()));
-    section.finish_with_notices();
+    section.finish_with_warnings();
     settings
 }

@@ -71,6 +71,6 @@ fn body(source: &mut Section<'_>, context: &mut Context) -> Map {
     if body.is_some() {
         parse.refuse(&["types"], "convert the fields in a filter");
     }
-    parse.finish_with_notices();
-    source.map().maybe("body", body).maybe("time", Some(time).filter(|time| !time.is_empty()))
+    parse.finish_with_warnings();
+    source.map().maybe("body", body).unless_empty("time", time)
 }

@@ -60,10 +60,10 @@ pub fn lower_tcp(section: &mut Section<'_>, context: &mut Context) -> Option<Low
         if clients.is_empty() {
             section.report.error(&section.span, "<security> needs a <client>");
         }
-        section.finish_with_notices();
+        section.finish_with_warnings();
         let network = |Child { mut section, .. }| {
             let network = transport::client_network(&mut section);
-            section.finish_with_notices();
+            section.finish_with_warnings();
             network
         };
         clients.into_iter().filter_map(network).collect::<Vec<_>>()

@@ -11,11 +11,12 @@ mod transport;
 use std::ops::Range;
 
 pub use self::monitoring::Monitoring;
-use super::context::{Context, MAIN_ROUTE, Plugin};
+use super::context::{Context, Plugin};
 use super::parsers;
 use super::section::Section;
+use crate::config::MAIN_ROUTE;
 use crate::config::build::Map;
-use crate::config::free_name;
+use crate::config::names::free_name;
 
 pub struct Source<'d> {
     pub section: Section<'d>,
@@ -71,7 +72,7 @@ pub fn lower_all(sources: Vec<Source<'_>>, context: &mut Context) {
         let name = lower(&mut section, context).map(|lowered| add(&plugin, lowered, context));
         context.route = outer;
         context.plugins.push(Plugin { name, ..plugin });
-        section.finish_with_notices();
+        section.finish_with_warnings();
     }
 }
 

@@ -4,9 +4,10 @@ use std::collections::HashSet;
 use std::ops::Range;
 
 use super::{Lowered, transport};
+use crate::config::MAIN_ROUTE;
 use crate::config::build::Map;
-use crate::config::fluentd::context::{Context, MAIN_ROUTE, Plugin};
-use crate::config::fluentd::section::{Child, Section, Text};
+use crate::config::fluentd::context::{Context, Plugin};
+use crate::config::fluentd::section::{Child, Section, Text, is_accessor};
 use crate::config::section::address;
 use crate::settings::Span;
 
@@ -46,7 +47,7 @@ impl Ports {
         for worker in workers.take(if base == 0 { 1 } else { 1 + MOST_SPARE_PORTS }) {
             let port = if base == 0 { 0 } else { base + worker };
             let mut own = settings.clone();
-            own.set("listen", listen.clone().map(|_| format!("{host}:{port}")));
+            own.set("listen", listen.span.text(format!("{host}:{port}")));
             let own = own.maybe("spare", (worker != first).then_some(true));
             self.settings.push(once.take().into_iter().fold(own, Map::and));
         }
@@ -105,7 +106,7 @@ fn old_tls(mut ssl: Section<'_>, context: &Context) -> Option<Map> {
         }
     });
     ssl.ignore(&["certificate_path", "private_key_path", "ca_path", "extra_conf"]);
-    ssl.finish_with_notices();
+    ssl.finish_with_warnings();
     tls
 }
 
@@ -133,16 +134,16 @@ fn labelled(section: &mut Section<'_>) -> Map {
     let mut labels = section.map();
     if let Some(Child { mut section, .. }) = section.child("labels") {
         for (name, value) in section.pairs() {
-            if value.value.starts_with("$.") || value.value.starts_with("$[") {
+            if is_accessor(&value.value) {
                 section
                     .report
                     .error(&value.span, "this source has no records to take a label from");
             }
             labels.add(&name.value, value);
         }
-        section.finish_with_notices();
+        section.finish_with_warnings();
     }
-    section.map().maybe("labels", Some(labels).filter(|labels| !labels.is_empty()))
+    section.map().unless_empty("labels", labels)
 }
 
 impl Monitoring {
@@ -154,15 +155,15 @@ impl Monitoring {
         }
         let mut ids = HashSet::new();
         let plugins = plugins.into_iter().map(|plugin| listed(plugin, has_agent, &mut ids, span));
-        let filled = |list: Vec<Map>| Some(list).filter(|list| !list.is_empty());
+
         let settings = Map::at(span)
             .maybe("rpc", self.rpc)
-            .maybe("monitor_agent", filled(self.agents.settings))
-            .maybe("prometheus", filled(self.prometheus.settings))
+            .unless_empty("monitor_agent", self.agents.settings)
+            .unless_empty("prometheus", self.prometheus.settings)
             .maybe("status_metrics", self.status_metrics)
             .maybe("output_metrics", self.output_metrics)
-            .maybe("plugins", filled(plugins.collect()));
-        Some(settings).filter(|settings| !settings.is_empty())
+            .unless_empty("plugins", plugins.collect::<Vec<_>>());
+        settings.filled()
     }
 }
 

@@ -4,7 +4,8 @@ use super::{Lowered, parse_section, parsers_of};
 use crate::config::build;
 use crate::config::fluentd::context::Context;
 use crate::config::fluentd::section::{Section, Text};
-use crate::config::{free_name, tail};
+use crate::config::names::free_name;
+use crate::config::{file_patterns, tail};
 
 const TUNING: &[&str] = &[
     "pos_file_compaction_interval",
@@ -34,10 +35,10 @@ pub fn lower(section: &mut Section<'_>, context: &mut Context) -> Option<Lowered
             _ => &['*'],
         };
     let patterns = |path: &Text| match path.value.contains(wildcards) {
-        true => tail::patterns(path, true),
+        true => file_patterns::of_ruby(path),
         false => vec![path.clone().map(|path| glob::Pattern::escape(&path))],
     };
-    let paths = path.iter().flat_map(|path| tail::split(path, &delimiter));
+    let paths = path.iter().flat_map(|path| path.items(&delimiter));
     let paths = Vec::from_iter(paths.flat_map(|path| patterns(&path)));
     let exclude = Vec::from_iter(section.list("exclude_path").iter().flatten().flat_map(patterns));
     let has_dates = paths.iter().chain(&exclude).any(|path| path.value.contains('%'));
@@ -60,7 +61,7 @@ pub fn lower(section: &mut Section<'_>, context: &mut Context) -> Option<Lowered
     let settings = section
         .map()
         .with("paths", paths)
-        .maybe("exclude", Some(exclude).filter(|all| !all.is_empty()))
+        .unless_empty("exclude", exclude)
         .maybe("folder", path.as_ref().and_then(|path| tail::folder(path, &delimiter)))
         .maybe("path_zone", zone)
         .maybe("tag", tag)

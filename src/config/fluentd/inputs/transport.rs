@@ -54,7 +54,7 @@ pub fn lower(
     }
     section.ignore(TLS_KEYS);
     section.ignore(&["linger_timeout", "receive_buffer_size"]);
-    section.finish_with_notices();
+    section.finish_with_warnings();
     Transport { protocol, settings }
 }
 

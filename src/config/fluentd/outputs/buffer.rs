@@ -147,7 +147,7 @@ impl Buffering {
             span,
         };
         section.ignore(TUNING);
-        section.finish_with_notices();
+        section.finish_with_warnings();
         buffering
     }
 
@@ -193,11 +193,11 @@ impl Buffering {
             Some("block") => None,
             _ => is_optional.then_some("drop"),
         };
-        let filled = |map: Map| Some(map).filter(|map| !map.is_empty());
+
         Map::at(&self.span)
-            .maybe("batch", filled(batch))
+            .unless_empty("batch", batch)
             .maybe("workers", self.threads.clone().map(|it| it.map(|count| count.min(MAX_THREADS))))
-            .maybe("retry", filled(self.retries.settings(&self.span, secondary)))
+            .unless_empty("retry", self.retries.settings(&self.span, secondary))
             .maybe("max_size", self.total_bytes.clone().map(|bytes| bytes.map(build::size)))
             .maybe("when_full", when_full)
     }
@@ -206,7 +206,7 @@ impl Buffering {
 /// The `<buffer>` that the old keys stand for, and its chunk keys.
 fn old_form<'d>(output: &mut Section<'d>, slices: Option<&Text>) -> (Section<'d>, Text) {
     let mut section = output.split_off(OLD_NAMES);
-    let keys = Text { value: String::new(), span: output.span.clone() };
+    let keys = output.span.text(String::new());
     if let Some(zone) = output.peek("timezone") {
         section.default_to("timekey_zone", &zone.value);
     }

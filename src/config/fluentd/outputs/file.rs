@@ -120,7 +120,6 @@ fn files(section: &mut Section<'_>, path: Text, buffering: &Buffering, context: 
 
 pub fn permissions(section: &Section<'_>, path: &Text, context: &Context) -> Map {
     let [files, folders] = context.permissions.clone();
-    let mode =
-        |stated: Option<Text>, usual: &str| stated.unwrap_or(path.clone().map(|_| usual.into()));
+    let mode = |stated: Option<Text>, usual: &str| stated.unwrap_or(path.span.text(usual));
     section.map().with("files", mode(files, "644")).with("folders", mode(folders, "755"))
 }

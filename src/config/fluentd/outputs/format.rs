@@ -109,7 +109,7 @@ impl Times {
 
     fn format(&self) -> Text {
         let iso_8601 = if self.zone.value == "UTC" { "%FT%TZ" } else { "%FT%T%:z" };
-        self.format.clone().unwrap_or_else(|| self.zone.clone().map(|_| iso_8601.to_owned()))
+        self.format.clone().unwrap_or_else(|| self.zone.span.text(iso_8601))
     }
 }
 
@@ -140,7 +140,7 @@ fn added_fields(mut section: Section<'_>) -> Option<Map> {
             added.add(&name.value, value);
         }
     }
-    section.finish_with_notices();
+    section.finish_with_warnings();
     added.filled()
 }
 
@@ -152,7 +152,7 @@ pub fn line_format(mut section: Section<'_>, purpose: Purpose) -> Map {
     let newline = section.choice("newline", &["lf", "crlf"]);
     let format = match kind.value.as_str() {
         "stdout" => {
-            let usual = || kind.clone().map(|_| "%Y-%m-%d %H:%M:%S.%N %z".to_owned());
+            let usual = || kind.span.text("%Y-%m-%d %H:%M:%S.%N %z");
             let inner = section.text_or("output_type", "json");
             let around = section
                 .map()
@@ -170,7 +170,7 @@ pub fn line_format(mut section: Section<'_>, purpose: Purpose) -> Map {
     let end = match newline {
         _ if purpose == Purpose::Stdout || kind.value == "stdout" => {
             section.ignore(&["output_type", "@log_level"]);
-            section.finish_with_notices();
+            section.finish_with_warnings();
             return format.maybe("trim_newline", is_bare.then_some(true));
         }
         _ if is_bare => Some(""),
@@ -178,7 +178,7 @@ pub fn line_format(mut section: Section<'_>, purpose: Purpose) -> Map {
         _ => None,
     };
     section.ignore(&["@log_level"]);
-    section.finish_with_notices();
+    section.finish_with_warnings();
     format.maybe("end", end)
 }
 

@@ -35,7 +35,7 @@ pub fn lower(
             section.report.error(&section.span, "the key `shared_key` is missing");
         }
         let security = section.map().maybe("self_hostname", name).maybe("shared_key", key);
-        section.finish_with_notices();
+        section.finish_with_warnings();
         security
     });
     let mut sections = section.children("server");
@@ -85,7 +85,7 @@ fn discovered(Child { mut section, .. }: Child<'_>) -> Vec<Child<'_>> {
         return Vec::new();
     }
     let services = section.children("service");
-    section.finish_with_notices();
+    section.finish_with_warnings();
     services
 }
 
@@ -108,7 +108,7 @@ fn server(mut section: Section<'_>, uses_tls: bool, shakes_hands: bool) -> (Stri
             .maybe("password", password.filter(|_| user.is_some()))
             .maybe("username", user);
     }
-    section.finish_with_notices();
+    section.finish_with_warnings();
     (address.value, server)
 }
 

@@ -129,7 +129,7 @@ fn credentials(plugin: &mut Section<'_>) -> Map {
             .maybe("username", section.optional_secret("username"))
             .maybe("password", section.optional_secret("password"))
     };
-    section.finish_with_notices();
+    section.finish_with_warnings();
     settings
 }
 

@@ -16,7 +16,7 @@ pub fn lower(section: &mut Section<'_>, context: &mut Context) -> Vec<Map> {
             let case = section.map().with("if", condition).with("route", route);
             cases.push(case.maybe("tag", tag));
         }
-        section.finish_with_notices();
+        section.finish_with_warnings();
     }
     let has_default = ["default_route", "default_tag"]
         .iter()
@@ -74,7 +74,7 @@ fn condition(matches: Vec<Child<'_>>) -> Option<Map> {
         } else {
             ways.push(all([exclusions.clone(), tests].concat(), &section));
         }
-        section.finish_with_notices();
+        section.finish_with_warnings();
     }
     if ways.len() > 1 { Some(Map::at(&span).with("any", ways)) } else { ways.pop() }
 }

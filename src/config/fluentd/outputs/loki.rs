@@ -4,6 +4,7 @@ use super::{Buffering, Lowered};
 use crate::config::build::{self, IntoNode, Map};
 use crate::config::fluentd::context::Context;
 use crate::config::fluentd::section::{Child, Section, field};
+use crate::config::http_output::without_user;
 use crate::output::loki::PUSH_PATH;
 
 pub fn lower(
@@ -18,7 +19,7 @@ pub fn lower(
     });
     let tls = tls(section, context).filled().filter(|_| url.value.starts_with("https"));
     let tenant = section.text("tenant").map(|tenant| buffering.template(section, &tenant));
-    let place = url.value.rsplit('@').next().unwrap_or_default();
+    let place = without_user(&url.value);
     let destination = format!("{place} {}", tenant.as_ref().map_or("", |it| it.value.as_str()));
     let url = match url.value.contains('@') {
         true => section.secret_from("url", url),
@@ -37,7 +38,7 @@ pub fn lower(
         .with("url", url)
         .maybe("tenant", tenant)
         .and(labels(section))
-        .maybe("remove", Some(removed).filter(|fields| !fields.is_empty()))
+        .unless_empty("remove", removed)
         .with("format", format)
         .and(credentials(section, context))
         .maybe("tls", tls)
@@ -51,7 +52,7 @@ fn labels(section: &mut Section<'_>) -> Map {
         for (name, key) in section.pairs() {
             moved.set(&name.value, field(if key.value.is_empty() { &name } else { &key }));
         }
-        section.finish_with_notices();
+        section.finish_with_warnings();
     }
     let mut fixed = section.map();
     for (name, value) in section.hash("extra_labels").unwrap_or_default() {

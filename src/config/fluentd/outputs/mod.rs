@@ -135,7 +135,7 @@ fn lower(mut section: Section<'_>, place: Place<'_>, context: &mut Context) -> V
         }
     };
     section.ignore(&["slow_flush_log_threshold", "time_as_integer"]);
-    section.finish_with_notices();
+    section.finish_with_warnings();
     steps
 }
 
@@ -165,7 +165,7 @@ fn add_output(
     };
     let digest = twox_hash::XxHash3_64::oneshot(identity.as_bytes()) as u32;
     let usual = format!("{}.{digest:08x}", plugin.kind);
-    let name = context.free_name(plugin.id.as_ref().map_or(&usual, |id| &id.value));
+    let name = context.names.reserve(plugin.id.as_ref().map_or(&usual, |id| &id.value));
 
     let secondary = section.child("secondary").map(|Child { section, .. }| {
         let (span, primary) = (section.span.clone(), Some((plugin.kind, buffering)));

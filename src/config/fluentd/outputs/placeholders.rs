@@ -27,7 +27,7 @@ impl Buffering {
             match key {
                 "tag" if self.has_key(key) => format!("${{{name}:-}}"),
                 _ if self.has_key(key) && key != "time" => {
-                    let path = field(&written.clone().map(|_| key.to_owned())).value;
+                    let path = field(&written.span.text(key)).value;
                     if path == key && !key.starts_with('$') {
                         format!("${{$['{key}']:-}}")
                     } else {

@@ -52,7 +52,7 @@ pub fn lower(section: &mut Section<'_>, context: &mut Context) -> Vec<Map> {
             let rule = rule(&section, [key, pattern, tag], inverts, &host);
             rules.extend(rule.map(|rule| rule.maybe("route", route)));
         }
-        section.finish_with_notices();
+        section.finish_with_warnings();
     }
     section.ignore(&["emit_mode"]);
     let settings = section
@@ -90,8 +90,7 @@ fn numbered_rules(section: &mut Section<'_>, host: &str) -> Vec<Map> {
             (pattern.trim().trim_start_matches('!'), pattern.trim().starts_with('!'));
         let pattern =
             pattern.strip_prefix('"').and_then(|inner| inner.strip_suffix('"')).unwrap_or(pattern);
-        let parts = [key, &format!("/{pattern}/"), tag]
-            .map(|part| Text { value: part.to_owned(), span: span.clone() });
+        let parts = [key, &format!("/{pattern}/"), tag].map(|part| span.text(part));
         rule(section, parts, inverts, host)
     };
     keys.iter().filter_map(|(_, key)| read(key)).collect()

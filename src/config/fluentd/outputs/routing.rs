@@ -63,7 +63,7 @@ pub fn route(section: &mut Section<'_>, context: &mut Context) -> Vec<Map> {
             );
         }
         is_open &= !takes_all;
-        section.finish_with_notices();
+        section.finish_with_warnings();
     }
     steps.extend(is_open.then(|| section.map().with("drop", true)));
     section.ignore(&["match_cache_size", "tag_cache_size"]);

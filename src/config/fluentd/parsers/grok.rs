@@ -70,7 +70,7 @@ pub fn lower(
                 }
                 (name, _) => named(parser, &name.map(|name| name.value).unwrap_or_default()),
             });
-            section.finish_with_notices();
+            section.finish_with_warnings();
         }
     }
     if parsers.is_empty() && !section.report.has_errors() {

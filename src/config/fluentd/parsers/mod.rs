@@ -115,7 +115,7 @@ fn lower_type(
     let &(name, lower) = section.checked(found)?;
     let parsers = lower(&mut section, needs, context);
     section.ignore(&["timeout", "@log_level", "@id"]);
-    section.finish_with_notices();
+    section.finish_with_warnings();
     (!parsers.is_empty()).then_some((name, parsers))
 }
 

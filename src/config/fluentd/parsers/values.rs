@@ -44,7 +44,7 @@ impl Reading<'_> {
         }
         let has_offset =
             |format: &Text| format.value.starts_with("leading_") || format.value.contains("%z");
-        let local = Text { value: "local".to_owned(), span: section.span.clone() };
+        let local = section.span.text("local");
         let zone = match &formats[..] {
             _ if formats.iter().all(has_offset) => None,
             [format] if format.value == "%iso8601" || format.value.contains("%Z") => Some(local),
@@ -64,7 +64,7 @@ impl Reading<'_> {
         let usual = if self.counts_seconds && format.is_none() { "float" } else { "string" };
         let kind =
             section.choice("time_type", &["string", "unixtime", "float", "mixed"]).unwrap_or(usual);
-        let named = |name: &str| vec![Text { value: name.to_owned(), span: section.span.clone() }];
+        let named = |name: &str| vec![section.span.text(name)];
         match (kind, format) {
             ("unixtime", _) => named("leading_integer"),
             ("float", _) => named("leading_float"),
@@ -119,7 +119,7 @@ fn types(section: &mut Section<'_>, is_utc: bool) -> Option<Map> {
     let pairs = if delimiters.iter().any(Option::is_some) {
         let [between, within] = delimiters.map(|text| text.map(|text| text.value));
         let text = section.text("types")?;
-        let placed = |part: &str| text.clone().map(|_| part.to_owned());
+        let placed = |part: &str| text.span.text(part);
         let pairs = text.value.split(between.as_deref().unwrap_or(","));
         let pairs = pairs.filter_map(|pair| pair.split_once(within.as_deref().unwrap_or(":")));
         pairs.map(|(field, kind)| (placed(field), placed(kind))).collect()
@@ -137,7 +137,7 @@ fn types(section: &mut Section<'_>, is_utc: bool) -> Option<Map> {
             types.insert(0, &field.value, kind.map(with_zone));
         }
     }
-    (!types.is_empty()).then_some(types)
+    types.filled()
 }
 
 fn starts_with_zone(option: &str) -> bool {
@@ -151,7 +151,7 @@ fn nulls(section: &mut Section<'_>) -> Option<Text> {
         (Some(pattern), true) => {
             Some(pattern.map(|text| format!("{EMPTY}|(?:{})", Regex::bare(&text))))
         }
-        (None, true) => Some(Text { value: EMPTY.to_owned(), span: section.span.clone() }),
+        (None, true) => Some(section.span.text(EMPTY)),
         (pattern, false) => pattern,
     }
 }

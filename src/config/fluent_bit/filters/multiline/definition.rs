@@ -1,7 +1,6 @@
 //! `[MULTILINE_PARSER]` and `multiline_parsers`.
 
-use super::{comma_separated, top_level};
-use crate::config::build::Map;
+use crate::config::build::{self, Map};
 use crate::config::fluent_bit::section::{Section, Text, words};
 
 const START: &str = "start_state";
@@ -15,8 +14,8 @@ struct Rule {
 /// The filter's `multiline.key_content` comes before the parser's own.
 pub fn lower(mut section: Section<'_>, filter_has_field: bool) -> Option<Map> {
     let kind = section.choice("type", &["regex", "endswith", "equal", "eq"]);
-    let [field, marker, per] =
-        ["key_content", "key_pattern", "key_group"].map(|key| section.text(key).map(top_level));
+    let [field, marker, per] = ["key_content", "key_pattern", "key_group"]
+        .map(|key| section.text(key).as_ref().map(build::key));
     let has_field = filter_has_field || field.is_some();
     let parser =
         section.map().maybe("field", field.filter(|_| !filter_has_field)).maybe("per", per);
@@ -46,30 +45,30 @@ pub fn lower(mut section: Section<'_>, filter_has_field: bool) -> Option<Map> {
             "this parser joins nothing unless `multiline.key_content` is set",
         );
     }
-    section.finish_with_notices();
+    section.finish_with_warnings();
     parser.filter(|_| has_field)
 }
 
 fn rules(section: &mut Section<'_>) -> Vec<Rule> {
     let mut rules = Vec::new();
     for line in section.all("rule") {
-        let mut words = words(&line.value, 4).into_iter().map(|word| line.clone().map(|_| word));
+        let mut words = words(&line.value, 4).into_iter().map(|word| line.span.text(word));
         let (Some(from), Some(pattern)) = (words.next(), words.next()) else {
             section.report.error(&line.span, "expected a state, a regex and the next state");
             continue;
         };
         // With no next state, no line can follow.
-        let to = words.next().unwrap_or_else(|| line.clone().map(|_| START.to_owned()));
-        rules.push(Rule { from: comma_separated(&from).collect(), pattern, to });
+        let to = words.next().unwrap_or_else(|| line.span.text(START));
+        rules.push(Rule { from: from.items(",").collect(), pattern, to });
     }
     for (_, node) in section.nodes(&["rules"]) {
         let Some(mut rule) = section.nested(&node) else { continue };
         if let [Some(from), Some(pattern), Some(to)] =
             ["state", "regex", "next_state"].map(|key| rule.required(key))
         {
-            rules.push(Rule { from: comma_separated(&from).collect(), pattern, to });
+            rules.push(Rule { from: from.items(",").collect(), pattern, to });
         }
-        rule.finish_with_notices();
+        rule.finish_with_warnings();
     }
     rules
 }

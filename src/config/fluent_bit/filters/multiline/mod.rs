@@ -3,11 +3,12 @@
 mod definition;
 
 use super::fields;
+use crate::config::MAIN_ROUTE;
 use crate::config::build::{self, IntoNode, Map};
+use crate::config::fluent_bit::Context;
 use crate::config::fluent_bit::document::Kind;
 use crate::config::fluent_bit::section::{Section, Text};
-use crate::config::fluent_bit::{Context, MAIN_ROUTE};
-use crate::settings::{Content, Node, suggestion};
+use crate::settings::{Content, Node, no_such};
 
 /// Fluent Bit's names, and logweir's.
 const BUILT_IN: [(&str, &str); 6] = [
@@ -40,7 +41,7 @@ pub fn lower(section: &mut Section<'_>, context: &mut Context<'_>) -> Vec<Map> {
         if lists.is_empty() {
             section.report.error(&section.span, "the key `multiline.parser` is missing");
         }
-        let names = lists.iter().flat_map(comma_separated);
+        let names = lists.iter().flat_map(|list| list.items(","));
         names.filter_map(|name| parser(&name, field.as_ref(), section, context)).collect()
     };
     if parsers.is_empty() {
@@ -49,7 +50,7 @@ pub fn lower(section: &mut Section<'_>, context: &mut Context<'_>) -> Vec<Map> {
 
     let mut settings = section
         .map()
-        .maybe("field", field.map(top_level))
+        .maybe("field", field.as_ref().map(build::key))
         .with("parsers", parsers)
         .maybe("max_size", size_limit(context));
     if !is_buffered {
@@ -77,7 +78,7 @@ pub fn join_lines(
     section: &Section<'_>,
     context: &Context<'_>,
 ) -> Vec<Map> {
-    let names = lists.iter().flat_map(comma_separated);
+    let names = lists.iter().flat_map(|list| list.items(","));
     let parsers =
         Vec::from_iter(names.filter_map(|name| parser(&name, Some(key), section, context)));
     if parsers.is_empty() {
@@ -96,10 +97,10 @@ pub fn join_lines(
     });
     let settings = section
         .map()
-        .with("field", top_level(key.clone()))
+        .with("field", build::key(key))
         .with("parsers", parsers)
-        .with("stream", vec![top_level(stream_key.clone())])
-        .maybe("keep", Some(kept).filter(|keys| !keys.is_empty()))
+        .with("stream", vec![build::key(stream_key)])
+        .unless_empty("keep", kept)
         .maybe("max_size", size_limit(context));
     [settings.under("multiline")].into_iter().chain(ending).collect()
 }
@@ -107,15 +108,6 @@ pub fn join_lines(
 fn follows_other_filters(section: &Section<'_>, context: &Context<'_>) -> bool {
     let own = section.span.to_string();
     context.document.blocks(Kind::Filter).skip(1).any(|block| block.span.to_string() == own)
-}
-
-fn comma_separated(list: &Text) -> impl Iterator<Item = Text> + use<'_> {
-    crate::config::tail::split(list, ",")
-}
-
-/// These keys are never record accessors.
-fn top_level(key: Text) -> Text {
-    key.map(|key| if key.starts_with('$') { format!("$[\"{key}\"]") } else { key })
 }
 
 /// `None` also for one that takes no line in Fluent Bit.
@@ -148,10 +140,7 @@ fn parser(
         }
         known.push(own.value);
     }
-    let hint = suggestion(&name.value, &known);
-    filter
-        .report
-        .error(&name.span, format!("there is no multiline parser {:?}; {hint}", name.value));
+    filter.report.error(&name.span, no_such("multiline parser", &name.value, &known));
     None
 }
 

@@ -83,7 +83,7 @@ pub fn lower(
 
 /// A secret that is only a part of a line, and so is not the variable that the line may name.
 fn secret(section: &Section<'_>, key: &str, value: String) -> Node {
-    section.secret_from(key, Text { value, span: section.span.clone() })
+    section.secret_from(key, section.span.text(value))
 }
 
 /// `host` takes all that `hosts` does.
@@ -103,8 +103,7 @@ fn urls(
     };
     let list = signed.or(list).unwrap_or(host).map(|it| LOGIN.replace_all(&it, escape).into());
     let list = parameters.timeless(section, &list);
-    let nodes = list.value.split(',').map(str::trim).filter(|node| !node.is_empty());
-    nodes.map(|node| list.clone().map(|_| url(node, scheme, port, &path))).collect()
+    list.items(",").map(|node| node.map(|node| url(&node, scheme, port, &path))).collect()
 }
 
 /// A whole URL has its own scheme and port.
@@ -188,7 +187,7 @@ fn headers(section: &mut Section<'_>) -> Option<Map> {
             headers.add(&name.value, secret(section, &name.value, value.value));
         }
     }
-    Some(headers).filter(|headers| !headers.is_empty())
+    headers.filled()
 }
 
 fn tls(section: &mut Section<'_>, context: &Context) -> Map {
@@ -249,7 +248,7 @@ fn aws(Child { mut section, .. }: Child<'_>, context: &Context) -> (Option<Text>
         "sts_credentials_region",
     ]);
     section.ignore(&["ecs_container_credentials_relative_uri", "refresh_credentials_interval"]);
-    section.finish_with_notices();
+    section.finish_with_warnings();
     (url, aws)
 }
 

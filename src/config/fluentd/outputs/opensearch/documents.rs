@@ -36,7 +36,7 @@ pub fn lower(
     let times = times(section, names, is_removed(TIME_KEY), flavor);
 
     let type_key = flavor.is_elastic.then(|| section.text("target_type_key")).flatten();
-    let hidden = hidden.into_iter().map(|value| Text { value, span: section.span.clone() });
+    let hidden = hidden.into_iter().map(|value| section.span.text(value));
     let remove: Vec<_> =
         removed.iter().map(build::key).chain(type_key.map(dotted_path)).chain(hidden).collect();
     let type_name = flavor.is_elastic.then(|| section.text_or("type_name", "fluentd"));
@@ -45,7 +45,7 @@ pub fn lower(
         .and(times)
         .maybe("tag_key", tag_key.clone())
         .maybe("tag_overwrites", tag_key.map(|_| true))
-        .maybe("remove", (!remove.is_empty()).then_some(remove))
+        .unless_empty("remove", remove)
         .with("otel", false)
         .maybe(
             "legacy_type",
@@ -56,7 +56,7 @@ pub fn lower(
 fn comma_list(section: &mut Section<'_>, key: &str, trim: fn(&str) -> &str) -> Vec<Text> {
     let Some(list) = section.text(key) else { return Vec::new() };
     let items = list.value.split(',').map(trim).filter(|item| !item.is_empty());
-    items.map(|item| list.clone().map(|_| item.to_owned())).collect()
+    items.map(|item| list.span.text(item)).collect()
 }
 
 fn times(section: &mut Section<'_>, names: &Names, is_removed: bool, flavor: Flavor) -> Map {
@@ -93,7 +93,7 @@ fn times(section: &mut Section<'_>, names: &Names, is_removed: bool, flavor: Fla
     });
     let is_read = (names.is_dated_by_fields || own_key.is_some() || write.is_some())
         && format.as_ref().is_none_or(|format| can_fit(section, format));
-    let first = Text { value: TIME_KEY.to_owned(), span: section.span.clone() };
+    let first = section.span.text(TIME_KEY);
     let time_from = section
         .map()
         .with(
@@ -144,7 +144,7 @@ fn action(section: &mut Section<'_>, flavor: Flavor) -> Map {
     let except = comma_list(section, "remove_keys_on_update", |key| key);
     let update = section
         .map()
-        .maybe("except", (!except.is_empty()).then_some(except))
+        .unless_empty("except", except)
         .maybe("except_key", section.text("remove_keys_on_update_key"))
         .maybe("raw", section.is_on("suppress_doc_wrap").then_some(true));
     let settings = section.map().maybe("routing_field", routing);

@@ -144,7 +144,7 @@ fn lower(
         .and(names.settings)
         .maybe("pipeline", pipeline)
         .and(documents)
-        .maybe("templates", (!templates.is_empty()).then_some(templates));
+        .unless_empty("templates", templates);
     let destination = format!("{} {}", connection.hosts, names.index.value);
     Some(Lowered { component: settings.under("opensearch"), destination, steps })
 }
@@ -185,6 +185,6 @@ fn refuse_the_rest(section: &mut Section<'_>, flavor: Flavor) {
             section.refuse_if_on("include_chunk_id", "logweir has no such chunks");
         }
         section.ignore(&["include_chunk_id", "chunk_id_key"]);
-        section.finish_with_notices();
+        section.finish_with_warnings();
     }
 }

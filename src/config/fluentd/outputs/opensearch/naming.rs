@@ -1,8 +1,8 @@
 //! The name of the index or data stream.
 
-use super::parameters::{Parameters, USUAL_DATE, literal};
+use super::parameters::{Parameters, USUAL_DATE};
 use super::{Flavor, Form};
-use crate::config::build::{self, Map};
+use crate::config::build::{self, Map, timeless_literal};
 use crate::config::fluentd::outputs::Buffering;
 use crate::config::fluentd::section::{Section, Text};
 
@@ -45,7 +45,7 @@ pub fn lower(
         }
         // Its placeholders are of no use then, and deserve neither warnings nor steps.
         (_, Some(_)) if section.peek("deflector_alias").is_none() => {
-            plain.map(|name| literal(&name))
+            plain.map(|name| timeless_literal(&name))
         }
         _ => parameters.template(section, &plain),
     };
@@ -73,13 +73,9 @@ pub fn lower(
 
 fn logstash(section: &mut Section<'_>, parameters: &mut Parameters<'_>) -> Option<Logstash> {
     let span = section.span.clone();
-    let mut part = |key, usual: &str| {
-        section
-            .verbatim(key)
-            .unwrap_or_else(|| Text { value: usual.to_owned(), span: span.clone() })
-    };
+    let mut part = |key, usual: &str| section.verbatim(key).unwrap_or_else(|| span.text(usual));
     let prefix = part("logstash_prefix", "logstash");
-    let separator = literal(&part("logstash_prefix_separator", "-").value);
+    let separator = timeless_literal(&part("logstash_prefix_separator", "-").value);
     let date = part("logstash_dateformat", USUAL_DATE);
     if !section.is_on("logstash_format") {
         return None;
@@ -94,16 +90,10 @@ fn logstash(section: &mut Section<'_>, parameters: &mut Parameters<'_>) -> Optio
 /// The text around the day in `<logs-{now/d}>`, which the server would fill in.
 fn date_math(name: &Text) -> Option<[Text; 2]> {
     let (before, after) = name.value.strip_prefix('<')?.strip_suffix('>')?.split_once("{now/d}")?;
-    Some([before, after].map(|text| name.clone().map(|_| text.to_owned())))
+    Some([before, after].map(|text| name.span.text(text)))
 }
 
-/// The field path for keys with dots between them.
+/// The field path for a key, or for several with dots between them.
 pub fn dotted_path(written: Text) -> Text {
-    if !written.value.contains('.') {
-        return build::key(&written);
-    }
-    let add = |path: Text, key: &str| {
-        build::key_under(&path.value, &written.clone().map(|_| key.to_owned()))
-    };
-    written.value.split('.').fold(written.clone().map(|_| "$".to_owned()), add)
+    if written.value.contains('.') { build::nested_keys(&written) } else { build::key(&written) }
 }

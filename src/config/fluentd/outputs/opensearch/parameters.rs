@@ -46,7 +46,7 @@ impl<'b> Parameters<'b> {
                 taken.iter().for_each(|(key, _)| section.report.error(&key.span, &message));
             }
         }
-        let usual = Text { value: "_".to_owned(), span: section.span.clone() };
+        let usual = section.span.text("_");
         let separator = section.verbatim("flatten_hashes_separator").unwrap_or(usual);
         Self {
             buffering,
@@ -76,7 +76,7 @@ impl<'b> Parameters<'b> {
             let path: FieldPath = path.parse().ok()?;
             let keys = path.parts().iter().map(|part| str::from_utf8(part.key()?).ok());
             let key = keys.collect::<Option<Vec<_>>>()?.join(&separator.value);
-            Some(format!("${{{}:-}}", build::key_under("$", &written.clone().map(|_| key)).value))
+            Some(format!("${{{}:-}}", build::key_under("$", &written.span.text(key)).value))
         };
         template.map(|text| {
             map_parts(&text, str::to_owned, |whole| {
@@ -125,7 +125,7 @@ impl<'b> Parameters<'b> {
             };
             let code = code.replace("@logstash_dateformat", &quote(&self.date_format));
             let key = format!("logweir_part_{}", self.computed.len() + 1);
-            self.computed.push((key.clone(), written.clone().map(|_| format!("${{{code}}}"))));
+            self.computed.push((key.clone(), written.span.text(format!("${{{code}}}"))));
             format!("${{$.{key}:-}}")
         };
         written.clone().map(|text| CODE.replace_all(&text, replace).into_owned())
@@ -165,9 +165,4 @@ pub fn map_parts(
 
 pub fn lowercased(template: Text) -> Text {
     template.map(|text| map_parts(&text, str::to_lowercase, str::to_owned))
-}
-
-/// The template for just this text, in a setting in which `%` starts a time.
-pub fn literal(text: &str) -> String {
-    text.replace('$', "$$").replace('%', "%%")
 }

@@ -1,9 +1,9 @@
 //! Index templates, lifecycle policies and rollover aliases.
 
 use super::naming::{Logstash, Names};
-use super::parameters::{Parameters, literal, lowercased};
+use super::parameters::{Parameters, lowercased};
 use super::{Flavor, Form, warn_unused};
-use crate::config::build::Map;
+use crate::config::build::{Map, timeless_literal};
 use crate::config::fluentd::context::Context;
 use crate::config::fluentd::section::{Section, Text};
 
@@ -47,7 +47,7 @@ pub fn lower(
 
     let mut templates = Vec::new();
     for (name, file) in section.hash("templates").unwrap_or_default() {
-        let template = section.map().with("name", name.map(|name| literal(&name)));
+        let template = section.map().with("name", name.map(|name| timeless_literal(&name)));
         templates.push(
             template
                 .and(source(section, context, file))
@@ -99,7 +99,7 @@ fn replacements(section: &mut Section<'_>, parameters: &mut Parameters<'_>) -> O
     for (old, new) in section.hash("customize_template")? {
         pairs.add(&old.value, lowercased(parameters.template(section, &new)));
     }
-    Some(pairs).filter(|pairs| !pairs.is_empty())
+    pairs.filled()
 }
 
 /// With a policy, each alias has a template of its own, and `name` becomes the alias's.
@@ -131,11 +131,13 @@ fn lifecycle(
     }
     let application = section.text_or("application_name", "default");
     let application = parameters.template(section, &application).value;
-    let separator = literal(&section.text_or("index_separator", "-").value);
-    let date_math =
-        section.verbatim("index_date_pattern").map_or("now/d".to_owned(), |it| literal(&it.value));
+    let separator = timeless_literal(&section.text_or("index_separator", "-").value);
+    let date_math = section
+        .verbatim("index_date_pattern")
+        .map_or("now/d".to_owned(), |it| timeless_literal(&it.value));
     // Before version 4 of the plugin, this stood for `index_name` here.
-    let old_stem = section.text("index_prefix").map(|prefix| prefix.map(|it| literal(&it)));
+    let old_stem =
+        section.text("index_prefix").map(|prefix| prefix.map(|it| timeless_literal(&it)));
 
     let stem = match &names.logstash {
         Some(Logstash { prefix, separator, date }) if deflector.is_none() => prefix
@@ -144,7 +146,7 @@ fn lifecycle(
         _ => old_stem.unwrap_or_else(|| names.plain.clone()),
     };
     let stem = lowercased(stem);
-    let application = lowercased(stem.clone().map(|_| application)).value;
+    let application = lowercased(stem.span.text(application)).value;
     let first_index = stem.clone().map(|stem| match (&names.logstash, date_math.as_str()) {
         (Some(_), _) => format!("{stem}-000001"),
         (None, "") => format!("{stem}{separator}{application}-000001"),
@@ -173,12 +175,12 @@ fn policy(section: &mut Section<'_>, parameters: &mut Parameters<'_>) -> Map {
     // The usual policy never replaces one that is there.
     let overwrites =
         section.is_on("ilm_policy_overwrite") && (body.is_some() || bodies.has(&name.value));
-    let usual = name.clone().map(|_| USUAL_POLICY.to_owned());
+    let usual = name.span.text(USUAL_POLICY);
     section
         .map()
         .with("name", parameters.template(section, &name))
         .with("body", body.unwrap_or(usual))
-        .maybe("bodies", Some(bodies).filter(|bodies| !bodies.is_empty()))
+        .unless_empty("bodies", bodies)
         .maybe("overwrite", overwrites.then_some(true))
 }
 

@@ -1,10 +1,10 @@
 //! The input `tail`.
 
-use super::document::Kind;
-use super::section::{Section, Text};
-use super::{Context, filters, parsers};
 use crate::config::build::Map;
-use crate::config::tail;
+use crate::config::fluent_bit::document::Kind;
+use crate::config::fluent_bit::section::{Section, Text};
+use crate::config::fluent_bit::{Context, filters, parsers};
+use crate::config::{file_patterns, tail};
 
 /// Keeps the lines of files apart while they are joined, where no `path_key` does.
 const STREAM_KEY: &str = "logweir_tail_path";
@@ -33,13 +33,12 @@ pub fn lower(section: &mut Section<'_>, context: &Context<'_>, number: usize) ->
     let positions = positions(section, context, number);
     refuse_others(section);
     section.ignore(TUNING);
-    let patterns = |list: &Text| {
-        Vec::from_iter(tail::split(list, ",").flat_map(|path| tail::patterns(&path, false)))
-    };
+    let patterns =
+        |list: &Text| Vec::from_iter(list.items(",").map(|path| file_patterns::of_c(&path)));
     let (path, key) = (section.required("path"), section.text_or("key", "log"));
     let (path_key, offset_key) = (section.text("path_key"), section.text("offset_key"));
     let lists = section.all("multiline.parser");
-    let stream_key = path_key.clone().unwrap_or_else(|| key.clone().map(|_| STREAM_KEY.to_owned()));
+    let stream_key = path_key.clone().unwrap_or_else(|| key.span.text(STREAM_KEY));
     let kept = Vec::from_iter(path_key.iter().chain(&offset_key).cloned());
     let mut steps = filters::join_lines(&lists, &key, &stream_key, kept, section, context);
     let joins = !steps.is_empty();
@@ -58,14 +57,14 @@ pub fn lower(section: &mut Section<'_>, context: &Context<'_>, number: usize) ->
         .with("tag", section.text_or("tag", &format!("tail.{number}")))
         .maybe("tag_pattern", section.text("tag_regex"))
         .maybe("start", (!section.is_on("read_from_head")).then_some("end"))
-        .maybe("ignore_older", period(section, "ignore_older"))
+        .maybe("ignore_older", section.period("ignore_older"))
         .maybe("unmatched", parser.as_ref().map(|_| "emit"))
         .maybe("parsers", parser.map(|parser| vec![parser]))
         .with("text_key", key)
         .with("keep_empty_lines", !section.is_on("skip_empty_lines"))
         .maybe("path_key", if joins { Some(stream_key) } else { path_key })
         .maybe("offset_key", offset_key)
-        .maybe("rotate_wait", period(section, "rotate_wait"))
+        .maybe("rotate_wait", section.period("rotate_wait"))
         .with("positions", positions)
         .maybe("fluent_bit_db", section.text("db").map(|db| context.file(db)))
         .with("quirks", "fluent_bit");
@@ -83,10 +82,6 @@ fn refuse_others(section: &mut Section<'_>) {
             format!("`{key} off` is not supported; use `ignore_older` to pass over old files");
         section.report.error(&section.span, text);
     }
-}
-
-fn period(section: &mut Section<'_>, key: &str) -> Option<Text> {
-    section.text(key).filter(|text| text.value != "0").map(super::inputs::with_unit)
 }
 
 /// Inputs may share a `db`, and even a tag.
