@@ -118,7 +118,12 @@ impl Metrics {
     }
 
     /// A gauge that goes with its last holder, so that no alert outlives what it is about.
-    pub fn held_gauge(&self, name: &'static str, help: &str, labels: Labels<'_>) -> Arc<Gauge> {
+    pub(crate) fn held_gauge(
+        &self,
+        name: &'static str,
+        help: &str,
+        labels: Labels<'_>,
+    ) -> Arc<Gauge> {
         let held = &mut self.registered.lock().held_gauges;
         held.retain(|_, gauge| gauge.strong_count() > 0);
         let known = held.entry(key(name, labels)).or_default();

@@ -4,21 +4,19 @@
 use std::io::{self, BufRead, Write};
 use std::ops::ControlFlow;
 use std::path::Path;
-use std::sync::Arc;
+
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio_util::sync::CancellationToken;
 
-use super::fluentd::Monitor;
 use super::tapping::{self, TapRequest};
-use super::upkeep::{Chore, Upkeep};
+use super::upkeep::Chore;
 use super::{Desk, Overview, Throttling};
-use crate::buffer::Queue;
-use crate::net::{self, Address, Stream};
-use crate::route::RouteTable;
+
+use crate::net::{self, Stream};
 
 const SOCKET: &str = "control.sock";
 const MAX_CONNECTIONS: usize = 16;
@@ -57,21 +55,6 @@ impl Line {
     pub fn encode(&self) -> String {
         format!("{}\n", json!(self))
     }
-}
-
-/// What the server tells about itself.
-pub(super) struct Status {
-    pub listeners: Vec<(String, Address)>,
-    pub http: Option<Address>,
-    /// The HTTP ports, by their kind.
-    pub endpoints: Vec<(String, Address)>,
-    pub upkeep: Arc<Upkeep>,
-    /// Each input with its route in `table`.
-    pub entrances: Vec<(String, usize)>,
-    /// As `table` counts them.
-    pub outputs: Vec<String>,
-    pub table: Arc<RouteTable>,
-    pub monitor: Arc<Monitor>,
 }
 
 pub(super) fn serve(data_dir: &Path, desk: Desk) -> io::Result<impl Future<Output = ()> + use<>> {
@@ -130,27 +113,6 @@ async fn answer(mut stream: Stream, desk: Desk) -> io::Result<()> {
         Ok(())
     };
     tokio::join!(work, replies).1
-}
-
-impl Status {
-    fn to_json(&self) -> Value {
-        let counts = |queues: &[Arc<Queue>]| -> Map<_, _> {
-            queues.iter().map(|queue| (queue.name().to_owned(), queue.records().into())).collect()
-        };
-        let addresses = |named: &[(String, Address)]| -> Map<_, _> {
-            named.iter().map(|(name, address)| (name.clone(), address.to_string().into())).collect()
-        };
-        json!({
-            "version": env!("CARGO_PKG_VERSION"),
-            "pid": std::process::id(),
-            "state": if self.upkeep.stopping.is_cancelled() { "stopping" } else { "running" },
-            "http": self.http.as_ref().map(Address::to_string),
-            "endpoints": addresses(&self.endpoints),
-            "inputs": addresses(&self.listeners),
-            "queued_records": counts(&self.upkeep.queues),
-            "orphaned_records": counts(&self.upkeep.orphans),
-        })
-    }
 }
 
 pub fn answers(data_dir: &Path) -> bool {

@@ -9,7 +9,7 @@ use serde_json::Value;
 use tokio::sync::{Mutex, MutexGuard, mpsc, oneshot, watch};
 use tokio_util::sync::CancellationToken;
 
-use super::control::Status;
+use super::status::Status;
 use super::upkeep::{Chore, Progress};
 
 const EXPIRE_AT_LEAST_EVERY: Duration = Duration::from_secs(60);

@@ -1,7 +1,7 @@
 //! The HTTP ports. They show no record, and only Fluentd's `rpc` changes anything. The probes keep
 //! passing while outputs are down and buffers are full: a restart would help with neither.
 
-use std::io::{self, Write};
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,12 +10,13 @@ use hyper::{Method, StatusCode};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::control::Status;
 use super::fluentd::{agent, rpc};
+use super::status::Status;
 use super::{Desk, Pipeline, status_page};
 use crate::metrics::Reader;
 use crate::net::http::{self, Request, Response, response};
 use crate::net::{Address, Estate, Listener, ServerTls, Sockets};
+use crate::output::Compress;
 use crate::settings::{Node, Origin, Result};
 
 const MAX_CONNECTIONS: usize = 256;
@@ -236,9 +237,8 @@ fn metrics(status: &Status, reader: Reader, gzip: bool) -> Response {
     if !gzip {
         return response(StatusCode::OK, prometheus::TEXT_FORMAT, text);
     }
-    let mut packer = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
-    let packed = packer.write_all(text.as_bytes()).and_then(|()| packer.finish());
-    let mut page = response(StatusCode::OK, prometheus::TEXT_FORMAT, packed.expect("in memory"));
+    let packed = Compress::Gzip.encode(text.into());
+    let mut page = response(StatusCode::OK, prometheus::TEXT_FORMAT, packed);
     page.headers_mut().insert(CONTENT_ENCODING, HeaderValue::from_static("gzip"));
     page
 }

@@ -4,8 +4,9 @@ use std::sync::atomic::Ordering;
 
 use serde::{Deserialize, Serialize};
 
-use super::control::Status;
-use crate::route::{Action, OnError, Step, Target};
+use super::routes::targets;
+use super::status::Status;
+use crate::route::{Step, Target};
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Outline {
@@ -57,22 +58,11 @@ impl Outline {
 impl StepOutline {
     fn of(step: &Step, status: &Status) -> Self {
         let (mut outputs, mut routes) = (Vec::new(), Vec::new());
-        match &step.action {
-            Action::To(targets) | Action::CopyTo(targets) => {
-                for target in targets {
-                    match *target {
-                        Target::Output(output) => outputs.push(status.outputs[output].clone()),
-                        Target::Route(route) => routes.push(route),
-                    }
-                }
+        for target in targets(step) {
+            match target {
+                Target::Output(output) => outputs.push(status.outputs[output].clone()),
+                Target::Route(route) => routes.push(route),
             }
-            Action::Stage(stage) => {
-                routes.extend(&stage.routes);
-                if let OnError::Route(route) = stage.on_error {
-                    routes.push(route);
-                }
-            }
-            Action::Drop => {}
         }
         routes.sort_unstable();
         routes.dedup();

@@ -4,8 +4,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::control::Status;
 use super::outline::Outline;
+use super::status::Status;
 use crate::metrics::{StreamFigures, seconds_since_1970};
 use crate::output::Standing;
 

@@ -90,38 +90,9 @@ impl Pipeline {
 
         let inputs = compile_inputs(config, &names, registry);
         let table = routes::compile(config, &names, registry, workers, metrics, earlier);
-        let output_kinds: Vec<_> = registry.outputs.keys().copied().collect();
-        let outputs = config.outputs.iter().map(|named| {
-            let (kind, settings) = named.value.kind(&output_kinds)?;
-            let context = OutputContext { name: &named.name.value, metrics };
-            let build = || (registry.outputs[kind.value.as_str()].build)(settings, &context);
-            let (output, origin) = Origin::trace(&kind.value, &named.value.source, build)
-                .map_err(|error| error.at(&kind.span))?;
-            named.value.options.routes().try_for_each(|route| names.route(route).map(drop))?;
-            let fluentd_buffer = named.value.options.fluentd_buffer();
-            fluentd_buffer.route.as_ref().map(|route| names.route(route)).transpose()?;
-            let mut usual = output.pacing();
-            let in_flight = named.value.options.over(usual).workers;
-            usual.max_bytes =
-                resources.request_size(usual.max_bytes, in_flight, config.outputs.len());
-            Ok(NamedOutput {
-                fluentd_buffer,
-                fallbacks: named.value.options.fallbacks()?,
-                name: named.name.value.clone(),
-                pacing: named.value.options.over(usual),
-                when_full: named.value.options.when_full,
-                output: output.into(),
-                origin,
-            })
-        });
-        let outputs = Error::gather(outputs);
-        Error::all(
-            [inputs.as_ref().err(), table.as_ref().err(), outputs.as_ref().err()]
-                .into_iter()
-                .flatten()
-                .cloned()
-                .collect(),
-        )?;
+        let outputs = compile_outputs(config, &names, registry, metrics);
+        let errors = [inputs.as_ref().err(), table.as_ref().err(), outputs.as_ref().err()];
+        Error::all(errors.into_iter().flatten().cloned().collect())?;
         let (mut inputs, (mut table, lineage)) = (inputs?, table?);
         let Compiled { monitor, sites, inputs: reporters } =
             fluentd::compile(config, &names, &mut table, metrics)?;
@@ -264,6 +235,42 @@ fn compile_inputs(
         inputs.push(NamedInput { name: named.name.value.clone(), route, input, origin, terms });
     }
     Ok(inputs)
+}
+
+fn compile_outputs(
+    config: &Config,
+    names: &Names<'_>,
+    registry: &Registry,
+    metrics: &Metrics,
+) -> Result<Vec<NamedOutput>> {
+    let kinds: Vec<_> = registry.outputs.keys().copied().collect();
+    let outputs = config.outputs.iter().map(|named| {
+        let (kind, settings) = named.value.kind(&kinds)?;
+        let context = OutputContext { name: &named.name.value, metrics };
+        let build = || (registry.outputs[kind.value.as_str()].build)(settings, &context);
+        let (output, origin) = Origin::trace(&kind.value, &named.value.source, build)
+            .map_err(|error| error.at(&kind.span))?;
+        named.value.options.routes().try_for_each(|route| names.route(route).map(drop))?;
+        let fluentd_buffer = named.value.options.fluentd_buffer();
+        fluentd_buffer.route.as_ref().map(|route| names.route(route)).transpose()?;
+        let mut usual = output.pacing();
+        let in_flight = named.value.options.over(usual).workers;
+        usual.max_bytes = Resources::of_this_process().request_size(
+            usual.max_bytes,
+            in_flight,
+            config.outputs.len(),
+        );
+        Ok(NamedOutput {
+            fluentd_buffer,
+            fallbacks: named.value.options.fallbacks()?,
+            name: named.name.value.clone(),
+            pacing: named.value.options.over(usual),
+            when_full: named.value.options.when_full,
+            output: output.into(),
+            origin,
+        })
+    });
+    Error::gather(outputs)
 }
 
 fn terms(kind: &str, settings: &Node, left_out: &[&str]) -> Option<u64> {

@@ -10,7 +10,7 @@ use crate::event::Batch;
 use crate::metrics::Metrics;
 use crate::output::Partitions;
 use crate::route::{DROPPED_RECORDS, Destination, Router, Start};
-use crate::settings::{Error, Result, suggestion};
+use crate::settings::{Error, Result, no_such};
 
 /// Records with their partition key.
 type Partitioned = (Arc<str>, Batch);
@@ -46,11 +46,8 @@ impl Rehearsal {
         let entrance =
             pipeline.inputs.iter().find(|known| input.is_none_or(|name| name == known.name));
         let route = entrance.map(|input| input.route).ok_or_else(|| {
-            let (name, names): (_, Vec<_>) = (
-                input.unwrap_or_default(),
-                pipeline.inputs.iter().map(|input| &input.name).collect(),
-            );
-            Error::new(format!("there is no input {name:?}; {}", suggestion(name, &names)))
+            let names: Vec<_> = pipeline.inputs.iter().map(|input| &input.name).collect();
+            Error::new(no_such("input", input.unwrap_or_default(), &names))
         })?;
         let outputs =
             pipeline.outputs.iter().map(|output| (output.name.clone(), Vec::new())).collect();

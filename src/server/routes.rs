@@ -11,7 +11,7 @@ use super::stages::{self, Lineage};
 use crate::config::{Config, MAIN_ROUTE, Named, StepConfig, checked_name, numbered_name};
 use crate::metrics::Metrics;
 use crate::route::{Action, OnError, Route, RouteTable, StageStep, Step, TagPattern, Target};
-use crate::settings::{Content, Error, Node, Origin, Result, Span, Spanned, suggestion};
+use crate::settings::{Content, Error, Node, Origin, Result, Span, Spanned, no_such, suggestion};
 use crate::stage::StageContext;
 
 pub(super) const MOVES: [&str; 3] = ["to", "copy_to", "drop"];
@@ -40,13 +40,7 @@ impl<'c> Names<'c> {
     }
 
     pub fn route(&self, name: &Spanned<String>) -> Result<usize> {
-        let missing = || {
-            name.span.error(format!(
-                "there is no route {:?}; {}",
-                name.value,
-                suggestion(&name.value, &self.routes)
-            ))
-        };
+        let missing = || name.span.error(no_such("route", &name.value, &self.routes));
         self.find_route(&name.value).ok_or_else(missing)
     }
 
@@ -71,8 +65,8 @@ impl<'c> Names<'c> {
                 self.outputs.iter().position(|output| *output == name.value).map(Target::Output);
             let target =
                 output.or_else(|| self.route(&name).ok().map(Target::Route)).ok_or_else(|| {
-                    let hint = suggestion(&name.value, &[&self.outputs[..], &self.routes].concat());
-                    name.span.error(format!("there is no output or route {:?}; {hint}", name.value))
+                    let known = [&self.outputs[..], &self.routes].concat();
+                    name.span.error(no_such("output or route", &name.value, &known))
                 })?;
             if name.value == from {
                 return Err(name.span.error("a route cannot send records to itself"));
@@ -115,12 +109,25 @@ pub fn compile(
     refuse_circles(config, &routes)?;
     compiler.lineage.renew_moved_holders(config, &mut routes)?;
     for (position, output) in config.outputs.iter().enumerate() {
-        let feeds = |step: &Step| matches!(&step.action, Action::To(targets) | Action::CopyTo(targets) if targets.contains(&Target::Output(position)));
+        let feeds = |step: &Step| targets(step).contains(&Target::Output(position));
         if !routes.iter().flat_map(|route| &route.steps).any(feeds) {
             tracing::warn!(target: crate::logging::ON_REQUEST, "{}: no step sends to {:?}, so it only delivers what its queue holds", output.name.span, output.name.value);
         }
     }
     Ok((RouteTable { routes, taps: earlier.taps.clone() }, compiler.lineage))
+}
+
+/// The outputs and routes that a step names.
+pub fn targets(step: &Step) -> Vec<Target> {
+    match &step.action {
+        Action::To(targets) | Action::CopyTo(targets) => targets.clone(),
+        Action::Stage(stage) => {
+            let on_error =
+                if let OnError::Route(route) = stage.on_error { Some(route) } else { None };
+            stage.routes.iter().copied().chain(on_error).map(Target::Route).collect()
+        }
+        Action::Drop => Vec::new(),
+    }
 }
 
 /// A circle of steps without `match` takes every record round it, copying as it goes. Circles that

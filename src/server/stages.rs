@@ -10,8 +10,9 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
+use super::routes::targets;
 use crate::config::Config;
-use crate::route::{Action, OnError, Route, Start, Step, Taps, Target};
+use crate::route::{Action, Route, Start, Step, Taps, Target};
 use crate::settings::{Node, Origin, Result};
 use crate::stage::{Stage, StageFactory};
 
@@ -101,7 +102,7 @@ fn approach(config: &Config, routes: &[Route], holder: Start) -> u64 {
     let mut has_grown = true;
     while std::mem::take(&mut has_grown) {
         for (position, route) in routes.iter().enumerate() {
-            let leads_on = |step: &Step| exits(step, position).iter().any(|&to| lengths[to] > 0);
+            let leads_on = |step: &Step| exits(step, position).any(|to| lengths[to] > 0);
             let length = route.steps.iter().rposition(leads_on).map_or(0, |last| last + 1);
             has_grown |= length > lengths[position];
             lengths[position] = length.max(lengths[position]);
@@ -117,23 +118,11 @@ fn approach(config: &Config, routes: &[Route], holder: Start) -> u64 {
 }
 
 /// The routes at whose top records can go on from `step`, which is in the route `own`.
-fn exits(step: &Step, own: usize) -> Vec<usize> {
-    match &step.action {
-        Action::Stage(stage) => {
-            let mut routes = stage.routes.clone();
-            routes.extend(stage.factory.retags().then_some(own));
-            if let OnError::Route(route) = stage.on_error {
-                routes.push(route);
-            }
-            routes
-        }
-        Action::To(targets) | Action::CopyTo(targets) => {
-            let route = |target: &Target| match *target {
-                Target::Route(route) => Some(route),
-                Target::Output(_) => None,
-            };
-            targets.iter().filter_map(route).collect()
-        }
-        Action::Drop => Vec::new(),
-    }
+fn exits(step: &Step, own: usize) -> impl Iterator<Item = usize> {
+    let retags = matches!(&step.action, Action::Stage(stage) if stage.factory.retags());
+    let named = targets(step).into_iter().filter_map(|target| match target {
+        Target::Route(route) => Some(route),
+        Target::Output(_) => None,
+    });
+    named.chain(retags.then_some(own))
 }

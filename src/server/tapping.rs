@@ -13,7 +13,7 @@ use crate::codec::json::RecordWriter;
 use crate::event::Batch;
 use crate::net::Stream;
 use crate::route::{Action, Catch, Point, RouteTable, TagPattern};
-use crate::settings::suggestion;
+use crate::settings::no_such;
 use crate::stage::condition::Conditions;
 
 /// One tray is handled in this time at most, which bounds what a tap can cost.
@@ -100,7 +100,7 @@ fn find(point: &Point, table: &RouteTable) -> Result<(), String> {
         (Some(_), _) => Ok(()),
         (None, _) => {
             let names: Vec<_> = steps().map(|step| &step.name).collect();
-            Err(format!("there is no step {name:?}; {}", suggestion(name, &names)))
+            Err(no_such("step", name, &names))
         }
     }
 }

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::route::{RouteTable, Start};
-use crate::settings::{Period, suggestion};
+use crate::settings::{Period, no_such};
 use crate::stage::quota::{Quota, Rate, Standing};
 
 #[derive(Serialize, Deserialize)]
@@ -61,9 +61,10 @@ impl Throttling {
                 .to_owned());
         }
         let Some(step) = &self.step else { return Ok(quotas) };
-        let position = names.iter().position(|name| *name == step).ok_or_else(|| {
-            format!("there is no `quota` step {step:?}; {}", suggestion(step, &names))
-        })?;
+        let position = names
+            .iter()
+            .position(|name| *name == step)
+            .ok_or_else(|| no_such("`quota` step", step, &names))?;
         Ok(vec![quotas[position]])
     }
 }

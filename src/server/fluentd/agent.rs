@@ -20,8 +20,8 @@ use crate::net::http::{Response, response};
 use crate::net::{Address, Peer};
 use crate::route::{Action, Target};
 use crate::server::Desk;
-use crate::server::control::Status;
 use crate::server::endpoints::{JSON, TEXT};
+use crate::server::status::Status;
 use crate::settings::{Period, Spanned};
 
 #[derive(Deserialize, JsonSchema)]

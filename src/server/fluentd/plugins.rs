@@ -15,7 +15,7 @@ use crate::config::Config;
 use crate::metrics::{Metrics, Tally};
 use crate::output::Figures;
 use crate::route::{DROPPED_RECORDS, RouteTable};
-use crate::settings::{Pairs, Result, Spanned, suggestion};
+use crate::settings::{Pairs, Result, Spanned, no_such};
 
 /// Fluentd's `slow_flush_log_threshold`.
 const SLOW_FLUSH: Duration = Duration::from_secs(20);
@@ -63,10 +63,11 @@ pub fn connect(
 ) -> Result<()> {
     let find = |what: &str, name: &Option<Spanned<String>>, known: &[&String]| {
         let Some(name) = name else { return Ok(None) };
-        known.iter().position(|known| **known == name.value).map(Some).ok_or_else(|| {
-            let hint = suggestion(&name.value, known);
-            name.span.error(format!("there is no {what} {:?}; {hint}", name.value))
-        })
+        known
+            .iter()
+            .position(|known| **known == name.value)
+            .map(Some)
+            .ok_or_else(|| name.span.error(no_such(what, &name.value, known)))
     };
     let inputs: Vec<_> = config.inputs.iter().map(|input| &input.name.value).collect();
     let outputs: Vec<_> = config.outputs.iter().map(|output| &output.name.value).collect();

@@ -5,8 +5,8 @@ use hyper::header::{self, HeaderValue};
 use serde_json::json;
 
 use super::Overview;
-use super::control::Status;
 use super::endpoints::JSON;
+use super::status::Status;
 use crate::net::http::{Response, response};
 
 pub const FIGURES: &str = "/status.json";

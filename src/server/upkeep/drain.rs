@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::{LOOK_EVERY, Meter, Upkeep};
 use crate::buffer::{Position, Queue, output_queue_names};
 use crate::output::Delivery;
+use crate::settings::no_such;
 
 /// Gives the records of an output that is gone to one that is there.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -105,13 +106,11 @@ impl Upkeep {
             )));
         }
         let Some(to) = self.deliveries.iter().find(|delivery| delivery.name() == new) else {
-            let hint = crate::settings::suggestion(new, &outputs);
-            return Err(io::Error::other(format!("there is no output {new:?}; {hint}")));
+            return Err(io::Error::other(no_such("output", new, &outputs)));
         };
         let names = output_queue_names(old);
         if !self.names_on_disk.contains(&names[0]) {
-            let hint = crate::settings::suggestion(&names[0], &self.names_on_disk);
-            return Err(io::Error::other(format!("there is no queue {:?}; {hint}", names[0])));
+            return Err(io::Error::other(no_such("queue", &names[0], &self.names_on_disk)));
         }
         let from =
             self.orphans.iter().filter(|queue| names.iter().any(|name| name == queue.name()));

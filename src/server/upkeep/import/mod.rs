@@ -17,7 +17,7 @@ pub use self::finding::Heir;
 use self::reading::{Chunk, meta_path};
 use super::{LOOK_EVERY, Meter, Upkeep};
 use crate::intake::Load;
-use crate::settings::suggestion;
+use crate::settings::no_such;
 
 /// How long a full queue may make no room.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -83,7 +83,7 @@ impl Upkeep {
     fn heir_named(&self, name: &str) -> io::Result<&Heir> {
         self.heirs.iter().find(|heir| heir.output == name).ok_or_else(|| {
             let names: Vec<_> = self.heirs.iter().map(|heir| &heir.output).collect();
-            io::Error::other(format!("there is no output {name:?}; {}", suggestion(name, &names)))
+            io::Error::other(no_such("output", name, &names))
         })
     }
 
