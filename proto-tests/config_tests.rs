@@ -40,6 +40,16 @@ fn with_change(old: &str, new: &str) -> Finished {
 }
 
 #[test]
+fn a_reader_that_has_left_does_not_change_the_exit_code() {
+    for (tests, code) in [(TESTS.to_owned(), 0), (TESTS.replace("twice: 4", "twice: 5"), 1)] {
+        let folder = folder_with(&[("conf/logweir.yaml", CONFIG), ("t.yaml", &tests)]);
+        let (_, unread) = std::io::pipe().unwrap();
+        let ended = logweir().arg("test").arg(folder.path().join("t.yaml")).stdout(unread).output();
+        assert_eq!(ended.unwrap().status.code(), Some(code));
+    }
+}
+
+#[test]
 fn right_expectations_pass() {
     assert!(with_change("doubles", "doubles").expect_success().ends_with("2 passed, 0 failed\n"));
     with_change(

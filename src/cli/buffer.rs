@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use serde_json::json;
 
-use super::reading::{self, print_rows};
-use super::{Place, Result, chores, wrong_usage};
+use super::printing::{print_rows, say};
+use super::{Place, Result, chores, reading, wrong_usage};
 use crate::buffer::{DEAD_LETTERS, Snapshot, Soundness, parked_queue_after};
 use crate::event::Time;
 use crate::server::{Chore, Import, Imported, Purged, Registry, Selection};
@@ -114,9 +114,9 @@ fn import(arguments: ImportArguments, place: &Place, registry: &Registry) -> Res
     let import = Import { folder: std::path::absolute(folder)?, output, tag, keep, salvage };
     let imported: Imported = chores::perform(Chore::Import(import), place, registry)?;
     if json {
-        println!("{}", serde_json::to_string(&imported)?);
+        say(serde_json::to_string(&imported)?)?;
     } else {
-        println!("{} records imported from {} chunks", imported.records, imported.chunks);
+        say(format!("{} records imported from {} chunks", imported.records, imported.chunks))?;
         imported.left.iter().for_each(|left| eprintln!("{:?}: {}", left.path, left.cause));
     }
     match imported.left.len() {
@@ -201,9 +201,9 @@ fn purge(choice: &Choice, dry_run: bool, json: bool, place: &Place) -> Result {
 
 pub fn print_purged(purged: &Purged, what: &str, json: bool) -> Result {
     if json {
-        println!("{}", serde_json::to_string(purged)?);
+        say(serde_json::to_string(purged)?)?;
     } else {
-        println!("{} {what} purged", purged.purged);
+        say(format!("{} {what} purged", purged.purged))?;
     }
     Ok(())
 }

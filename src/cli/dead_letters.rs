@@ -2,6 +2,7 @@ use std::collections::BTreeMap;
 
 use serde_json::json;
 
+use super::printing::{print_rows, say};
 use super::{Place, Result, buffer, chores, reading};
 use crate::buffer::{DEAD_LETTERS, DeadLetter, Snapshot};
 use crate::intake::Replayed;
@@ -70,16 +71,16 @@ fn list(queues: &[Snapshot], arguments: &Arguments) -> Result {
         eprintln!("no dead letters found");
     }
     let row = |([kind, at, reason], records): ([String; 3], usize)| json!({ "records": records, "kind": kind, "at": at, "reason": reason });
-    reading::print_rows(&counts.into_iter().map(row).collect::<Vec<_>>(), arguments.json)?;
+    print_rows(&counts.into_iter().map(row).collect::<Vec<_>>(), arguments.json)?;
     reading::expect_sound(&read)
 }
 
 fn print_replayed(counts: Replayed, json: bool) -> Result {
     let Replayed { replayed, failed_again, need_step, cannot_replay, .. } = counts;
     if json {
-        println!("{}", json!(counts));
+        say(json!(counts))?;
     } else {
-        println!("{replayed} dead letters replayed");
+        say(format!("{replayed} dead letters replayed"))?;
     }
     if cannot_replay > 0 {
         eprintln!("{cannot_replay} stay: an input refused them, or their output is gone");

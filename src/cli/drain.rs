@@ -1,6 +1,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use super::printing::say;
 use super::{Place, Result, chores};
 use crate::buffer::DAMAGED;
 use crate::server::{Chore, Drained, Redirect, Registry};
@@ -45,7 +46,7 @@ pub fn run(arguments: Arguments, place: &Place, registry: &Registry) -> Result {
     let unnamed = " (not in the configuration; see --redirect)";
     let mut left = [list(&drained.undelivered, ""), list(&drained.orphaned, unnamed)].concat();
     if arguments.json {
-        println!("{}", serde_json::to_string(&drained)?);
+        say(serde_json::to_string(&drained)?)?;
     }
     if let Some(data_dir) = must_empty.filter(|_| left.is_empty()) {
         // Nothing scrapes a drain, so its outcome is the only sign of damage that it has met.
@@ -63,7 +64,7 @@ pub fn run(arguments: Arguments, place: &Place, registry: &Registry) -> Result {
         return Err(format!("records stay in the buffer: {}", left.join(", ")).into());
     }
     if !arguments.json {
-        println!("all queued records are delivered");
+        say("all queued records are delivered")?;
     }
     Ok(())
 }

@@ -7,6 +7,7 @@ mod dead_letters;
 mod drain;
 mod fluentd;
 mod itinerary;
+mod printing;
 mod reading;
 mod run;
 mod send;
@@ -25,6 +26,7 @@ use clap::{ArgAction, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tracing::subscriber::NoSubscriber;
 
+use self::printing::say;
 use crate::config::Config;
 use crate::event::Tag;
 use crate::logging::{self, Level};
@@ -281,15 +283,15 @@ fn completions(shell: clap_complete::Shell) -> Result {
 }
 
 fn status(place: &Place) -> Result {
-    println!("{:#}", control::ask(&place.find_data_dir()?, &control::Request::Status, drop)?);
+    say(format!("{:#}", control::ask(&place.find_data_dir()?, &control::Request::Status, drop)?))?;
     Ok(())
 }
 
 fn reload(place: &Place) -> Result {
     let answer = control::ask(&place.find_data_dir()?, &control::Request::Reload, drop)?;
     for setting in serde_json::from_value::<Reloaded>(answer)?.need_restart {
-        println!("{setting} has changed, and keeps its old value until a restart");
+        say(format!("{setting} has changed, and keeps its old value until a restart"))?;
     }
-    println!("reloaded");
+    say("reloaded")?;
     Ok(())
 }

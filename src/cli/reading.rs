@@ -6,13 +6,13 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use serde_json::{Map, Value};
-use unicode_width::UnicodeWidthStr;
 
 use super::{Place, Result, chores};
 use crate::buffer::fs::Disk;
 use crate::buffer::{DeadLetter, Parcel, Snapshot, Soundness};
 use crate::codec::json::{self, RecordWriter};
 use crate::server::{Progress, Selection};
+use crate::settings::no_such;
 
 pub fn existing_data_dir(place: &Place) -> Result<PathBuf> {
     let data_dir = place.find_data_dir()?;
@@ -29,8 +29,7 @@ pub fn open_queues(place: &Place, wanted: &[String]) -> Result<Vec<Snapshot>> {
     let unreadable = |error| format!("cannot read {}: {error}", data_dir.display());
     let mut names = Snapshot::names(&Disk, &data_dir).map_err(unreadable)?;
     if let Some(unknown) = wanted.iter().find(|name| !names.contains(name)) {
-        let hint = crate::settings::suggestion(unknown, &names);
-        return Err(format!("there is no queue {unknown:?}; {hint}").into());
+        return Err(no_such("queue", unknown, &names).into());
     }
     names.retain(|name| wanted.is_empty() || wanted.contains(name));
     let queues = names.iter().map(|name| Snapshot::open(Arc::new(Disk), &data_dir, name));
@@ -95,37 +94,4 @@ pub fn print_records(queues: &[Snapshot], selection: &Selection) -> Result {
     })?;
     stdout.flush()?;
     expect_sound(&read)
-}
-
-/// Prints objects with equal keys, as JSON lines or in columns.
-pub fn print_rows(rows: &[Value], as_json: bool) -> Result {
-    let mut stdout = io::BufWriter::new(io::stdout().lock());
-    let lines =
-        if as_json { rows.iter().map(Value::to_string).collect() } else { in_columns(rows) };
-    for line in lines {
-        json::write_for_terminal(&mut stdout, format!("{line}\n").as_bytes())?;
-    }
-    Ok(stdout.flush()?)
-}
-
-pub fn in_columns(rows: &[Value]) -> Vec<String> {
-    let Some(first) = rows.first().and_then(Value::as_object) else { return Vec::new() };
-    let text = |value: &Value| match value {
-        Value::Null => "-".to_owned(),
-        // Tags come from senders.
-        Value::String(text) => text.escape_debug().to_string(),
-        other => other.to_string(),
-    };
-    let mut lines = vec![String::new(); rows.len() + 1];
-    for key in first.keys() {
-        let is_numeric = rows.iter().any(|row| row[key].is_number());
-        let cells: Vec<_> =
-            std::iter::once(key.clone()).chain(rows.iter().map(|row| text(&row[key]))).collect();
-        let width = cells.iter().map(|cell| cell.width()).max().unwrap_or_default();
-        for (line, cell) in lines.iter_mut().zip(cells) {
-            let padding = " ".repeat(width - cell.width());
-            line.extend(if is_numeric { [&padding, &cell, "  "] } else { [&cell, &padding, "  "] });
-        }
-    }
-    lines.iter().map(|line| line.trim_end().to_owned()).collect()
 }

@@ -9,11 +9,13 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::Result;
+use super::printing::say;
 use crate::codec::json::{self, Encoder};
 use crate::config::{Config, read_data};
 use crate::event::msgpack;
 use crate::event::{Batch, Entry, Record, RecordId, Slice, Store, Tag, Time};
 use crate::server::{Registry, Rehearsal};
+use crate::settings::no_such;
 
 /// So that index names and times in the results do not depend on the day.
 const USUAL_TIME: Time = Time::from_seconds(1_767_225_600);
@@ -93,12 +95,12 @@ pub fn run(files: &[PathBuf], registry: &Registry) -> Result {
             let faults = test
                 .run(&config, registry, &file.kubernetes)
                 .map_err(|error| format!("{}: {name}: {error}", path.display()))?;
-            println!("{}  {name}", if faults.is_empty() { "ok  " } else { "FAIL" });
-            faults.iter().for_each(|fault| println!("        {fault}"));
+            say(format!("{}  {name}", if faults.is_empty() { "ok  " } else { "FAIL" }))?;
+            faults.iter().try_for_each(|fault| say(format!("        {fault}")))?;
             *if faults.is_empty() { &mut passed } else { &mut failed } += 1;
         }
     }
-    println!("{passed} passed, {failed} failed");
+    say(format!("{passed} passed, {failed} failed"))?;
     if failed == 0 { Ok(()) } else { Err("not all tests have passed".into()) }
 }
 
@@ -137,11 +139,7 @@ impl Test {
         let results = Rehearsal::run(config, registry, self.input.as_deref(), objects, batches)?;
         let outputs: Vec<_> = results.outputs.iter().map(|(name, _)| name).collect();
         if let Some(unknown) = self.expect.keys().find(|name| !outputs.contains(name)) {
-            return Err(format!(
-                "there is no output {unknown:?}; {}",
-                crate::settings::suggestion(unknown, &outputs)
-            )
-            .into());
+            return Err(no_such("output", unknown, &outputs).into());
         }
 
         let mut faults = Vec::new();

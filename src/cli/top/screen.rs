@@ -3,7 +3,7 @@
 use serde_json::Value;
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
-use crate::cli::reading::in_columns;
+use crate::cli::printing::in_columns;
 
 /// The room for a picture.
 #[derive(Clone, Copy, PartialEq)]
