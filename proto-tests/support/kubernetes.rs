@@ -8,6 +8,7 @@ use tempfile::TempDir;
 
 use super::environment::service;
 use super::process::run;
+use super::server::repository;
 use super::wait::wait_until;
 
 pub struct Kubernetes {
@@ -74,6 +75,18 @@ impl Kubernetes {
     /// With a line break after it, since only whole lines of output are read.
     pub fn token_for(&self, account: &str) -> String {
         self.kubectl(&["create", "token", account, r#"-o=jsonpath={.status.token}{"\n"}"#])
+    }
+
+    /// Creates the chart's service account with one of the `rbac` values on, and gives its manifests.
+    pub fn create_account(&self, right: &str) -> String {
+        let mut helm = self.command("helm");
+        helm.args(["template", "logweir"]).arg(repository().join("charts/logweir"));
+        helm.args(["--set", &format!("rbac.{right}=true")]);
+        helm.args(["--set", "image.repository=logweir,opensearch.url=http://127.0.0.1:1"]);
+        helm.args(["--show-only", "templates/serviceaccount.yaml"]);
+        let rights = run(&mut helm, "").expect_success();
+        run(self.command("kubectl").args(["create", "-f", "-"]), &rights).expect_success();
+        rights
     }
 
     /// A kubeconfig with only the rights of this service account.

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use crate::support::kubernetes::Kubernetes;
 use crate::support::process::run;
 use crate::support::records::merged;
-use crate::support::server::{Server, repository};
+use crate::support::server::Server;
 use crate::support::wait::{assert_becomes, wait_for, wait_until};
 
 const LEADER: &str = "logweir_kubernetes_events_leader";
@@ -35,12 +35,7 @@ struct Scene {
 impl Scene {
     fn new() -> Option<Self> {
         let cluster = Kubernetes::find()?;
-        let mut helm = cluster.command("helm");
-        helm.args(["template", "logweir"]).arg(repository().join("charts/logweir"));
-        helm.args(["--set", "rbac.events=true", "--show-only", "templates/serviceaccount.yaml"]);
-        helm.args(["--set", "image.repository=logweir,opensearch.url=http://127.0.0.1:1"]);
-        let rights = run(&mut helm, "").expect_success();
-        run(cluster.command("kubectl").args(["create", "-f", "-"]), &rights).expect_success();
+        cluster.create_account("events");
         let kubeconfig = cluster.kubeconfig_for("logweir");
         Some(Self { cluster, kubeconfig, expected: Vec::new(), printed: Vec::new(), version: 0 })
     }

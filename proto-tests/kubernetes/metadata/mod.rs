@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use crate::support::kubernetes::Kubernetes;
 use crate::support::process::run;
-use crate::support::server::repository;
+
 use crate::support::wait::wait_until;
 
 /// A namespace with the chart's service account and its rights.
@@ -24,12 +24,7 @@ struct Site {
 impl Site {
     fn new() -> Option<Self> {
         let cluster = Kubernetes::find()?;
-        let mut helm = cluster.command("helm");
-        helm.args(["template", "logweir"]).arg(repository().join("charts/logweir"));
-        helm.args(["--set", "rbac.metadata=true", "--show-only", "templates/serviceaccount.yaml"]);
-        helm.args(["--set", "image.repository=logweir,opensearch.url=http://127.0.0.1:1"]);
-        let rights = run(&mut helm, "").expect_success();
-        run(cluster.command("kubectl").args(["create", "-f", "-"]), &rights).expect_success();
+        let rights = cluster.create_account("metadata");
         let kubeconfig = cluster.kubeconfig_for("logweir");
         let site = Self { cluster, rights, kubeconfig };
         site.await_right("logweir");
