@@ -81,4 +81,6 @@ mod threads;
 pub mod allocator;
 
 #[cfg(test)]
+mod architecture;
+#[cfg(test)]
 mod testing;
