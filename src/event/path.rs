@@ -123,18 +123,18 @@ impl<'a> FieldReader<'_, 'a> {
         let mut reader = body.reader();
         let Token::Map(members) = reader.token() else { return None };
         let mut found = None;
-        for _ in 0..members {
-            if !reader.value().is_key(self.first_key) {
-                reader.value();
-                continue;
-            }
-            found = match self.previous {
-                Some((top, field)) if reader.skip_if_equal(top.encoded()) => field,
-                _ => {
-                    let top = reader.value();
-                    self.previous.insert((top, self.path.descend(top))).1
+        for left in (0..members).rev() {
+            let is_wanted = reader.value().is_key(self.first_key);
+            match self.previous {
+                Some((top, field)) if is_wanted && reader.skip_if_equal(top.encoded()) => {
+                    found = field
                 }
-            };
+                _ if is_wanted => {
+                    let top = reader.member_value(left);
+                    found = self.previous.insert((top, self.path.descend(top))).1
+                }
+                _ => _ = reader.member_value(left),
+            }
         }
         found
     }

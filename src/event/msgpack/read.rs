@@ -133,8 +133,7 @@ impl<'a> Iterator for Members<'a> {
     fn next(&mut self) -> Option<Self::Item> {
         self.left = self.left.checked_sub(1)?;
         let key = self.reader.value();
-        // The last value runs to the end of the map, so there is no need to walk it.
-        let value = if self.left == 0 { Value(self.reader.0) } else { self.reader.value() };
+        let value = self.reader.member_value(self.left);
         Some((key, value))
     }
 
@@ -161,6 +160,12 @@ impl<'a> Reader<'a> {
         &earlier.0[..earlier.0.len() - self.0.len()]
     }
 
+    /// Whether a map or an array comes next.
+    #[inline]
+    pub fn is_at_container(&self) -> bool {
+        matches!(self.0.first(), Some(0x80..=0x9f | 0xdc..=0xdf))
+    }
+
     /// Passes `values` if they come next. MessagePack delimits itself, so equal bytes are equal
     /// values, and one comparison replaces a walk.
     #[inline]
@@ -176,6 +181,13 @@ impl<'a> Reader<'a> {
             _ => size_of_value(self.0),
         };
         Value(self.take(size))
+    }
+
+    /// The value of a member that has `left` more after it, in a reader of just that map. The last
+    /// runs to the end, so there is no need to walk it.
+    #[inline(always)]
+    pub fn member_value(&mut self, left: usize) -> Value<'a> {
+        if left == 0 { Value(self.take(self.0.len())) } else { self.value() }
     }
 
     #[inline(always)]
