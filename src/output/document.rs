@@ -9,7 +9,7 @@ use serde::Deserialize;
 
 use crate::codec::json::{self, Encoder, Object, TimeWriter, Written};
 use crate::event::msgpack::{Token, Value};
-use crate::event::{Record, Time, TimePrinter};
+use crate::event::{Record, Tag, Time, TimePrinter};
 
 /// The seconds that OpenSearch's nanosecond dates can hold: 1970 to 2262.
 const STORABLE_SECONDS: RangeInclusive<i64> = 0..=9_223_372_035;
@@ -93,6 +93,9 @@ pub struct Documents<'w, 'a> {
     out: &'w mut Vec<u8>,
     members: Vec<(&'a [u8], Written)>,
     group: Option<(Value<'a>, Vec<Written>)>,
+    /// Up to the colon.
+    time_key: Option<Written>,
+    tag: Option<(&'a Tag, Written)>,
     tag_overwrites: bool,
     id_key: Option<&'w str>,
 }
@@ -109,6 +112,8 @@ impl DocumentWriter {
             out,
             members: Vec::new(),
             group: None,
+            time_key: None,
+            tag: None,
             tag_overwrites: false,
             id_key: None,
         }
@@ -150,13 +155,11 @@ impl<'w, 'a> Documents<'w, 'a> {
         let document = self.writer.encoder.begin();
         self.write_body(body);
         self.write_time(&document, record, stamp);
-        if let Some(key) = &self.shape.tag_key
-            && self.added_key(&document, key, self.tag_overwrites)
-        {
-            json::write_string(self.out, record.tag().as_bytes());
+        if let Some(key) = &self.shape.tag_key {
+            self.write_tag(&document, key, record.tag());
         }
         if let Some(key) = self.id_key
-            && self.added_key(&document, key, false)
+            && self.writer.encoder.key_if_absent(self.out, &document, key.as_bytes())
         {
             json::write_string(self.out, &record.entry.id.text());
         }
@@ -170,7 +173,7 @@ impl<'w, 'a> Documents<'w, 'a> {
     fn end(&mut self, object: Object) {
         if !self.writer.encoder.end(self.out, object) {
             self.members.clear();
-            self.group = None;
+            (self.group, self.time_key, self.tag) = (None, None, None);
         }
     }
 
@@ -197,14 +200,36 @@ impl<'w, 'a> Documents<'w, 'a> {
         }
     }
 
-    /// Starts a member, unless the record has it and keeps it.
     #[inline]
-    fn added_key(&mut self, document: &Object, key: &str, overwrites: bool) -> bool {
-        if overwrites {
-            // Of a repeated key, the last stays.
-            self.writer.encoder.key(self.out, key.as_bytes());
+    fn write_tag(&mut self, document: &Object, key: &str, tag: &'a Tag) {
+        let encoder = &mut self.writer.encoder;
+        match self.tag {
+            Some((known, written)) if std::ptr::eq(known, tag) => encoder.repeat(self.out, written),
+            _ => {
+                encoder.key(self.out, key.as_bytes());
+                json::write_string(self.out, tag.as_bytes());
+            }
         }
-        overwrites || self.writer.encoder.key_if_absent(self.out, document, key.as_bytes())
+        self.tag = self.kept(document, self.tag_overwrites).map(|written| (tag, written));
+    }
+
+    /// Tells whether the time is to follow.
+    #[inline]
+    fn write_time_key(&mut self, document: &Object, overwrites: bool) -> bool {
+        match self.time_key {
+            Some(written) => self.writer.encoder.repeat(self.out, written),
+            None => self.writer.encoder.key(self.out, self.shape.time_key.as_bytes()),
+        }
+        self.time_key = self.kept(document, overwrites);
+        self.time_key.is_some()
+    }
+
+    /// The member that was just added, unless the record has its key and keeps it.
+    #[inline]
+    fn kept(&mut self, document: &Object, overwrites: bool) -> Option<Written> {
+        // Of a repeated key, the last stays.
+        let encoder = &mut self.writer.encoder;
+        (overwrites || encoder.keep_if_new(self.out, document)).then(|| encoder.written(self.out))
     }
 
     #[inline]
@@ -215,7 +240,7 @@ impl<'w, 'a> Documents<'w, 'a> {
             Stamp::Omitted => return,
         };
         if matches!(self.shape.time_format, TimeFormat::None)
-            || !self.added_key(document, &self.shape.time_key, overwrites)
+            || !self.write_time_key(document, overwrites)
         {
             return;
         }

@@ -15,6 +15,7 @@ use foldhash::HashSet;
 use foldhash::fast::RandomState;
 
 use super::TimeWriter;
+use super::string::{Plain, is_short_and_plain, write_string};
 use crate::codec::forward::event_time;
 use crate::event::msgpack::{Reader, Token, Value};
 
@@ -23,7 +24,8 @@ pub struct Encoder {
     /// The members of every object that is still open, outermost first.
     members: Vec<Member>,
     hasher: RandomState,
-    sorted: Vec<u64>,
+    /// For `hashes_differ`.
+    slots: Vec<u64>,
     ruby_floats: bool,
 }
 
@@ -64,16 +66,17 @@ impl Encoder {
         self.next_value(out, &mut value.reader());
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn next_value(&mut self, out: &mut Vec<u8>, reader: &mut Reader<'_>) {
-        match reader.token() {
-            Token::Str(text) => write_string(out, text),
-            token => self.non_string(out, token, reader),
+        match Plain::read(reader) {
+            Some(plain) => plain.write_between(b"\"", b"\"", out),
+            None => self.other_value(out, reader),
         }
     }
 
-    fn non_string(&mut self, out: &mut Vec<u8>, token: Token<'_>, reader: &mut Reader<'_>) {
-        match token {
+    fn other_value(&mut self, out: &mut Vec<u8>, reader: &mut Reader<'_>) {
+        match reader.token() {
+            Token::Str(text) => write_string(out, text),
             Token::Map(members) => {
                 let object = self.begin();
                 for _ in 0..members {
@@ -113,23 +116,34 @@ impl Encoder {
     pub fn key(&mut self, out: &mut Vec<u8>, key: &[u8]) {
         let comma = out.len();
         if is_short_and_plain(key) {
-            // Reading back what was just written would stall, and the text is the same.
-            let key_hash = self.hasher.hash_one(key);
-            self.members.push(Member { key_hash, comma, key_len: key.len() + 2 });
+            self.note_plain_key(key, comma);
             out.extend_from_slice(b",\"");
             out.extend_from_slice(key);
             out.extend_from_slice(b"\":");
         } else {
             out.push(b',');
-            write_any_string(out, key);
+            write_string(out, key);
             self.end_key(out, comma);
         }
+    }
+
+    /// Hashes the source, since reading back what was just written would stall.
+    #[inline(always)]
+    fn note_plain_key(&mut self, key: &[u8], comma: usize) {
+        let key_hash = self.hasher.hash_one(key);
+        self.members.push(Member { key_hash, comma, key_len: key.len() + 2 });
     }
 
     /// Starts a member, unless `object` has the key already.
     #[inline]
     pub fn key_if_absent(&mut self, out: &mut Vec<u8>, object: &Object, key: &[u8]) -> bool {
         self.key(out, key);
+        self.keep_if_new(out, object)
+    }
+
+    /// Takes the last member back if `object` had its key before. Tells whether it stays.
+    #[inline]
+    pub fn keep_if_new(&mut self, out: &mut Vec<u8>, object: &Object) -> bool {
         let (new, earlier) = self.members[object.first_member..].split_last().expect("just added");
         let taken = earlier
             .iter()
@@ -141,15 +155,17 @@ impl Encoder {
         !taken
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn next_key(&mut self, out: &mut Vec<u8>, reader: &mut Reader<'_>) {
-        let start = *reader;
-        match reader.token() {
+        let Some(plain) = Plain::read(reader) else { return self.other_key(out, reader.value()) };
+        self.note_plain_key(plain.text(), out.len());
+        plain.write_between(b",\"", b"\":", out);
+    }
+
+    fn other_key(&mut self, out: &mut Vec<u8>, key: Value<'_>) {
+        match key.token() {
             Token::Str(text) => self.key(out, text),
-            _ => {
-                *reader = start;
-                self.odd_key(out, reader.value());
-            }
+            _ => self.odd_key(out, key),
         }
     }
 
@@ -201,7 +217,7 @@ impl Encoder {
             out.extend_from_slice(b"{}");
             return true;
         };
-        let distinct = hashes_differ(members, &mut self.sorted);
+        let distinct = hashes_differ(members, &mut self.slots);
         if !distinct {
             keep_last_of_each_key(out, members);
         }
@@ -213,15 +229,22 @@ impl Encoder {
 }
 
 #[inline]
-fn hashes_differ(members: &[Member], sorted: &mut Vec<u64>) -> bool {
+fn hashes_differ(members: &[Member], slots: &mut Vec<u64>) -> bool {
     if members.len() <= 16 {
         return (1..members.len())
             .all(|i| members[..i].iter().all(|earlier| earlier.key_hash != members[i].key_hash));
     }
-    sorted.clear();
-    sorted.extend(members.iter().map(|member| member.key_hash));
-    sorted.sort_unstable();
-    sorted.windows(2).all(|pair| pair[0] != pair[1])
+    // A set that is quicker to empty than a `HashSet`. The hashes are seeded, and none is zero.
+    let size = (members.len() * 4).next_power_of_two();
+    slots.clear();
+    slots.resize(size, 0);
+    members.iter().map(|member| member.key_hash | 1 << 63).all(|hash| {
+        let mut at = hash as usize & (size - 1);
+        while slots[at] != 0 && slots[at] != hash {
+            at = (at + 1) & (size - 1);
+        }
+        std::mem::replace(&mut slots[at], hash) == 0
+    })
 }
 
 #[cold]
@@ -254,7 +277,7 @@ fn write_scalar(out: &mut Vec<u8>, token: Token<'_>) {
         Token::Bool(true) => out.extend_from_slice(b"true"),
         Token::Bool(false) => out.extend_from_slice(b"false"),
         Token::Bin(bytes) => match simdutf8::basic::from_utf8(bytes) {
-            Ok(text) => json_escape_simd::escape_into(text, out),
+            Ok(_) => write_string(out, bytes),
             Err(_) => write_string(out, BASE64.encode(bytes).as_bytes()),
         },
         Token::Ext(kind, bytes) => match event_time(token) {
@@ -265,66 +288,4 @@ fn write_scalar(out: &mut Vec<u8>, token: Token<'_>) {
             out.extend_from_slice(b"null")
         }
     }
-}
-
-#[inline]
-pub fn write_string(out: &mut Vec<u8>, text: &[u8]) {
-    if is_short_and_plain(text) {
-        out.push(b'"');
-        out.extend_from_slice(text);
-        out.push(b'"');
-    } else {
-        write_any_string(out, text);
-    }
-}
-
-fn write_any_string(out: &mut Vec<u8>, text: &[u8]) {
-    json_escape_simd::escape_into(crate::event::lossy(text), out);
-}
-
-/// Whether `text` needs no escapes, and is so short that setting up the SIMD routines would cost
-/// more than they save.
-#[inline(always)]
-fn is_short_and_plain(text: &[u8]) -> bool {
-    const ONES: u64 = u64::MAX / 255;
-    // The high bit of a byte is set if it is a control, a quote, a backslash or not ASCII. A borrow
-    // can set further ones, but only next to a byte that counts anyway.
-    let special = |word: u64| {
-        let zero = |word: u64| word.wrapping_sub(ONES) & !word;
-        word | word.wrapping_sub(ONES * 0x20)
-            | zero(word ^ (ONES * 0x22))
-            | zero(word ^ (ONES * 0x5c))
-    };
-    let found = match (text.last_chunk::<8>(), text.first_chunk::<4>().zip(text.last_chunk::<4>()))
-    {
-        _ if text.len() > 48 => return false,
-        (Some(last), _) => {
-            let words = text.as_chunks::<8>().0.iter().chain([last]);
-            words.fold(0, |found, word| found | special(u64::from_le_bytes(*word)))
-        }
-        (None, Some((first, last))) => special(
-            u64::from(u32::from_le_bytes(*first)) << 32 | u64::from(u32::from_le_bytes(*last)),
-        ),
-        (None, None) => {
-            special(text.iter().fold(ONES * 0x20, |word, &byte| word << 8 | u64::from(byte)))
-        }
-    };
-    found & (ONES * 0x80) == 0
-}
-
-/// Writes JSON text with the control characters that JSON allows escaped too: DEL, and U+0080 to
-/// U+009F, which can start a terminal's commands.
-pub fn write_for_terminal(out: &mut impl std::io::Write, json: &[u8]) -> std::io::Result<()> {
-    let mut start = 0;
-    for at in memchr::memchr2_iter(0x7f, 0xc2, json) {
-        let (code, len) = match json[at..] {
-            [0x7f, ..] => (0x7f, 1),
-            [_, code @ 0x80..=0x9f, ..] => (code, 2),
-            _ => continue,
-        };
-        out.write_all(&json[start..at])?;
-        write!(out, "\\u{code:04x}")?;
-        start = at + len;
-    }
-    out.write_all(&json[start..])
 }

@@ -35,15 +35,33 @@ fn awkward_values_have_a_documented_form() {
 }
 
 #[test]
-fn each_byte_is_escaped_at_each_place_of_a_short_string() {
-    for len in 1..=50 {
+fn each_byte_is_escaped_at_each_place_of_a_string() {
+    for len in (1..=50).chain([63, 64, 65, 96, 97, 130]) {
         for (at, byte) in (0..len).flat_map(|at| (0..=255).map(move |byte| (at, byte))) {
-            let (mut string, mut out) = (vec![b' '; len], Vec::new());
+            let mut string = vec![b' '; len];
             string[at] = byte;
-            write_string(&mut out, &string);
-            assert_eq!(out, serde_json::to_vec(&String::from_utf8_lossy(&string)).unwrap());
+            assert_written_like_serde(&string);
         }
     }
+}
+
+/// Also as a key and a value that are followed by bytes which need escapes.
+fn assert_written_like_serde(string: &[u8]) {
+    let (mut out, expected) = (Vec::new(), serde_json::json!(String::from_utf8_lossy(string)));
+    write_string(&mut out, string);
+    assert_eq!(out, expected.to_string().as_bytes());
+
+    let (mut list, after) = (b"\x92\x81".to_vec(), "\"".repeat(40));
+    [string, string, after.as_bytes()].into_iter().for_each(|it| write::str(&mut list, it));
+    let expected = format!("[{{{expected}:{expected}}},{}]", serde_json::json!(after));
+    assert_eq!(text(Value::trusted(&list)), expected);
+}
+
+#[test]
+fn a_wide_object_has_a_repeated_key_once() {
+    let members: Vec<_> = (0..100).map(|key| format!("\"k{key}\":1")).collect();
+    let written = text(Value::trusted(&packed(&format!("{{\"k50\":0,{}}}", members.join(",")))));
+    assert_eq!(written, format!("{{{}}}", members.join(",")));
 }
 
 #[test]
@@ -90,6 +108,11 @@ proptest! {
         let reprinted = serde_json::from_str::<serde_json::Value>(&json).unwrap().to_string();
         prop_assert_eq!(text(Value::trusted(&packed(&json))), text(Value::trusted(&packed(&reprinted))));
         prop_assert_eq!(json.matches("\":").count(), reprinted.matches("\":").count());
+    }
+
+    #[test]
+    fn strings_with_many_escapes_are_exact(string in "[a\"\\\\\\x00-\\x1fé]{0,300}", cut in 0..400_usize) {
+        assert_written_like_serde(&string.as_bytes()[..cut.min(string.len())]);
     }
 
     #[test]
