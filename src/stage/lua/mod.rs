@@ -108,6 +108,8 @@ struct Script {
     coercions: Coercions,
     projection: Projection,
     stateless: bool,
+    /// The script can neither change a nested table, nor tell that it has had it before.
+    shares_nested: bool,
 }
 
 impl Script {
@@ -193,6 +195,7 @@ pub fn build(settings: Settings, context: &StageContext<'_>) -> Result<Lua> {
         coercions: Coercions::new(&settings.type_int_key, &settings.type_array_key),
         projection: analysis.projection.unwrap_or(Projection::Whole),
         stateless: analysis.stateless.is_ok(),
+        shares_nested: analysis.stateless.is_ok() && analysis.only_reads_nested,
     };
     let parallel = settings.parallel.unwrap_or(script.stateless);
     Ok(Lua { script: Arc::new(script), parallel, remarks, syntax_error: None })

@@ -17,6 +17,10 @@ use crate::settings::{Error, Result};
 /// Top-level code may take this many times as long as a call.
 pub const LOADING_TIMEOUTS: u32 = 10;
 
+/// LuaJIT collects whenever its heap has doubled, and goes through all of its libraries each time.
+/// With this much more on the heap, a small script does so several times less often.
+const BALLAST_BYTES: usize = 256 << 10;
+
 pub struct Vm {
     pub(super) script: Arc<Script>,
     pub(super) lua: Lua,
@@ -38,6 +42,7 @@ pub struct Vm {
     pub(super) map_mark: Table,
     /// The bytes in use after the last full collection.
     after_collection: usize,
+    _ballast: Value,
 }
 
 impl Vm {
@@ -69,6 +74,7 @@ impl Vm {
         let place =
             format!("{}:{}", info.short_src.unwrap_or_default(), info.line_defined.unwrap_or(0));
         let shape = Shape::new(&script.projection, &mut keys);
+        let ballast = vec![0; BALLAST_BYTES.min(script.max_memory / 64)];
         let finish = || {
             Ok(Self {
                 extended: parameters.call::<usize>(&callback)? >= 5,
@@ -76,6 +82,7 @@ impl Vm {
                 array_mark: lua.create_table_from([("type", bridge::ARRAY_MARK)])?,
                 map_mark: lua.create_table_from([("type", bridge::MAP_MARK)])?,
                 after_collection: 0,
+                _ballast: Value::String(lua.create_string(&ballast)?),
                 script: script.clone(),
                 lua: lua.clone(),
                 watch,

@@ -36,6 +36,8 @@ pub struct Analysis {
     /// Ok when no call can observe anything that an earlier call did, and loading the script more
     /// than once has no visible effect.
     pub stateless: Result<(), Obstacle>,
+    /// Of the tables that the callback is given, it changes none but the record itself.
+    pub only_reads_nested: bool,
 }
 
 /// Why a proof failed.
@@ -53,9 +55,10 @@ pub enum Projection {
     /// The value, with everything below it, must be converted.
     Whole,
     /// If the value is a map, only these keys are converted (the map may be empty: only presence,
-    /// type or truthiness is observed, or the path is only assigned to). Any value that is not a
-    /// map is converted whole.
+    /// type or truthiness is observed). Any value that is not a map is converted whole.
     Keys(BTreeMap<Vec<u8>, Projection>),
+    /// The path is only assigned to.
+    Unread,
 }
 
 impl Obstacle {
@@ -83,5 +86,6 @@ pub fn analyse(source: &[u8], callback: &str) -> Analysis {
         .unwrap_or_else(|obstacle| Analysis {
             projection: Err(obstacle.clone()),
             stateless: Err(obstacle),
+            only_reads_nested: false,
         })
 }

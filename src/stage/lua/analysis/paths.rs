@@ -19,11 +19,12 @@ struct Path<'a> {
     children: BTreeMap<&'a str, PathId>,
     depth: usize,
     whole: bool,
+    is_read: bool,
 }
 
 impl<'a> Paths<'a> {
     pub fn new() -> Self {
-        Self(vec![Path::default()])
+        Self(vec![Path { is_read: true, ..Path::default() }])
     }
 
     /// Projects `key` of `parent`. Past the limits, makes `parent` whole and returns `None`.
@@ -43,6 +44,11 @@ impl<'a> Paths<'a> {
         Some(next)
     }
 
+    /// Like [`Self::child`], for a field whose value the script gets.
+    pub fn read_child(&mut self, parent: PathId, key: &'a str) -> Option<PathId> {
+        self.child(parent, key).inspect(|&child| self.0[child].is_read = true)
+    }
+
     pub fn make_whole(&mut self, path: PathId) {
         self.0[path].whole = true;
     }
@@ -51,6 +57,9 @@ impl<'a> Paths<'a> {
         let path = &self.0[path];
         if path.whole {
             return Projection::Whole;
+        }
+        if !path.is_read {
+            return Projection::Unread;
         }
         let children = path.children.iter();
         let keys = children.map(|(key, &child)| (key.as_bytes().to_vec(), self.projection(child)));

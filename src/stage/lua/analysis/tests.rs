@@ -8,8 +8,10 @@ fn run(top: &str, body: &str) -> Analysis {
 
 /// `a*` is whole, `a` has no keys, and `a(b c)` has two.
 fn render(projection: &Projection) -> String {
-    let Projection::Keys(keys) = projection else {
-        return "*".into();
+    let keys = match projection {
+        Projection::Whole => return "*".into(),
+        Projection::Unread => return String::new(),
+        Projection::Keys(keys) => keys,
     };
     let keys = keys.iter().map(|(key, child)| {
         let key = String::from_utf8_lossy(key);
@@ -258,6 +260,28 @@ fn what_cannot_be_followed_defeats_both_proofs() {
     ];
     for source in sources {
         assert_defeated(&analyse(source, "cb"), &String::from_utf8_lossy(source));
+    }
+}
+
+#[test]
+fn a_change_below_the_top_is_found_however_it_is_made() {
+    for body in [
+        "r.k.a = 1",
+        "for _, v in pairs(r) do v.a = nil end",
+        "r[tag][tag] = 1",
+        "table.sort(r.l)",
+        "pcall(table.remove, r.l)",
+        "local t = { r.k } t[1].a = 1",
+        "local function f(t) t.a = 1 end f(r) f(r.k)",
+        "r.j = r.k r.j.a = 1",
+        "select(1, r.k).a = 1",
+        "rawset(r.k, 'a', 1)",
+    ] {
+        assert!(!run("", body).only_reads_nested, "{body}");
+    }
+    for body in ["r.a = r.k.a", "for k, v in pairs(r.k) do r[k] = v end", "local t = {} t.a = r.k"]
+    {
+        assert!(run("", body).only_reads_nested, "{body}");
     }
 }
 

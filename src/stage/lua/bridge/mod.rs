@@ -4,6 +4,9 @@
 //! remembered with the MessagePack that it came from (`push`), and what comes back is written by
 //! comparing it with that (`pull`). A projected record must give the same result as a whole one,
 //! so nothing written may depend on the order in which Lua iterates a table.
+//!
+//! Where the script provably only reads nested tables, they are written back without a look, and one
+//! that repeats from the record before, as a `kubernetes` map does, is given to the script again.
 
 mod group;
 pub mod plain;
@@ -44,18 +47,29 @@ const TAG: Index = 5;
 const ERROR_HANDLER: Index = 6;
 /// Keeps the given tables alive, so that no new table takes the address of one.
 const ANCHORS: Index = 7;
+/// Does the same for those in `Scratch::kept`.
+const KEPT: Index = 8;
+/// Stands in for a field that the script only assigns to. The script cannot get hold of it.
+const UNREAD: Index = KEYS;
 // What the callback returns. The short form has the record in place of the metadata.
-const CODE: Index = 8;
-const TIME: Index = 9;
-const METADATA: Index = 10;
+const CODE: Index = 9;
+const TIME: Index = 10;
+const METADATA: Index = 11;
 
 /// A table that was made from the current record.
 #[derive(Clone)]
 struct Given<'a> {
     id: TableId,
     source: Value<'a>,
-    /// For a partial table: its shape, and its part of `Bridge::found`.
-    partial: Option<(&'a Shape, Range<usize>)>,
+    form: Form<'a>,
+}
+
+#[derive(Clone)]
+enum Form<'a> {
+    Whole,
+    /// With its part of `Scratch::found`.
+    Partial(&'a Shape, Range<usize>),
+    ReadOnly,
 }
 
 struct Bridge<'s, 'a> {
@@ -76,8 +90,13 @@ struct Bridge<'s, 'a> {
 #[derive(Default)]
 struct Scratch<'a> {
     given: Vec<Given<'a>>,
-    /// Positions in `given`, made only when there are many.
+    /// Positions in `given`, made only after many searches.
     given_index: HashMap<TableId, usize>,
+    searches: usize,
+    /// For each field, the tables of its last value, innermost first. It outlasts the record.
+    kept: [Vec<Given<'a>>; push::KEPT_FIELDS],
+    /// Positions among the members of a large table.
+    member_index: HashMap<pull::KeyId<'a>, usize>,
     found: Vec<push::Found<'a>>,
     members: Vec<Member<'a>>,
     originals: Vec<(Value<'a>, Value<'a>, Option<usize>)>,
@@ -141,6 +160,7 @@ pub fn run<'e>(
         };
         stack.reserve(16);
         stack.push_table(4, 0);
+        stack.push_table(0, 0);
         for record in (next..batch.len()).map(|index| batch.record(index)) {
             let settled = if vm.script.per_group {
                 let called = bridge.call_for_group(record);
@@ -153,7 +173,7 @@ pub fn run<'e>(
                 stopped_at = bridge.raised().map(|(place, _)| place);
                 break;
             }
-            stack.set_height(ANCHORS);
+            stack.set_height(KEPT);
             next += 1;
         }
     });
@@ -234,7 +254,7 @@ impl<'a> Bridge<'_, 'a> {
             self.push_whole(&mut group.reader());
             self.push_whole(&mut metadata.reader());
         }
-        self.push_part(body, self.shape);
+        self.push_record(body);
         let (arguments, results) = if self.extended { (5, 4) } else { (3, 3) };
         let time = match self.call_for_code(arguments, results)? {
             Code::Drop => return Ok(Verdict::Drop),
@@ -376,6 +396,7 @@ impl Scratch<'_> {
     fn clear(&mut self) {
         self.given.clear();
         self.given_index.clear();
+        self.searches = 0;
         self.found.clear();
         self.members.clear();
         self.originals.clear();

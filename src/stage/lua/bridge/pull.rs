@@ -12,9 +12,9 @@ use foldhash::HashMap;
 
 use super::push::{Shape, as_item, as_key};
 use super::stack::{Index, Item, TOP, TableId};
-use super::{ARRAY_MARK, Bridge, EMPTY_ARRAY_MARK, Given, KEYS, MAP_MARK};
+use super::{ARRAY_MARK, Bridge, EMPTY_ARRAY_MARK, Form, Given, KEYS, MAP_MARK, Scratch, UNREAD};
 use crate::event::msgpack::write::{self, Open};
-use crate::event::msgpack::{MAX_DEPTH, Token, Value};
+use crate::event::msgpack::{MAX_DEPTH, Token, Value, nests_within};
 
 /// Up to this many, a search beats an index.
 const FEW: usize = 16;
@@ -44,6 +44,25 @@ pub(super) struct Member<'a> {
     value: Item<'a>,
     /// The last place in `Scratch::originals` with this key.
     original: Option<usize>,
+}
+
+/// A key that a record can have, in a form that can be hashed.
+#[derive(PartialEq, Eq, Hash)]
+pub(super) enum KeyId<'a> {
+    Text(&'a [u8]),
+    Number(u64),
+    Bool(bool),
+}
+
+impl<'a> KeyId<'a> {
+    fn of(key: Item<'a>) -> Option<Self> {
+        match key {
+            Item::Text(text) => Some(Self::Text(text)),
+            Item::Number(number) => Some(Self::Number(number.to_bits())),
+            Item::Bool(value) => Some(Self::Bool(value)),
+            _ => None,
+        }
+    }
 }
 
 fn by_key(a: &Member<'_>, b: &Member<'_>) -> Ordering {
@@ -142,8 +161,14 @@ impl<'a> Bridge<'_, 'a> {
         }
         self.stack.reserve(4);
         let source = match self.given(id) {
-            Some(Given { source, partial: Some((shape, found)), .. }) => {
+            Some(Given { source, form: Form::Partial(shape, found), .. }) => {
                 return self.splice(table, source, shape, found, depth + 1);
+            }
+            // It was inside the record, so it fits at least at the record's first level.
+            Some(Given { source, form: Form::ReadOnly, .. }) => {
+                let fits = depth <= 1 || nests_within(source, MAX_DEPTH - depth);
+                self.scratch.out.extend_from_slice(source.encoded());
+                return if fits { Ok(()) } else { Err(Unwritable::TooDeep) };
             }
             given => given.map(|given| given.source),
         };
@@ -174,8 +199,9 @@ impl<'a> Bridge<'_, 'a> {
     }
 
     fn given(&mut self, id: TableId) -> Option<Given<'a>> {
-        let (given, index) = (&self.scratch.given, &mut self.scratch.given_index);
-        if given.len() <= FEW {
+        let Scratch { given, given_index: index, searches, .. } = &mut *self.scratch;
+        *searches += 1;
+        if given.len().min(*searches) <= FEW {
             return given.iter().rfind(|given| given.id == id).cloned();
         }
         if index.is_empty() {
@@ -273,26 +299,28 @@ impl<'a> Bridge<'_, 'a> {
 
     /// Lists the members of `original`, each with the table's member of the same key.
     fn pair_with_originals(&mut self, first: usize, original: Value<'a>) -> Range<usize> {
-        let (members, originals) =
-            (&mut self.scratch.members[first..], &mut self.scratch.originals);
-        let start = originals.len();
-        if members.len() > FEW {
-            members.sort_unstable_by(by_key);
+        let Scratch { members, originals, member_index: index, .. } = &mut *self.scratch;
+        let (members, start) = (&mut members[first..], originals.len());
+        let is_indexed = members.len() > FEW && original.members().len() > 0;
+        if is_indexed {
+            let keys = members.iter().enumerate();
+            index.extend(keys.filter_map(|(at, member)| Some((KeyId::of(member.key)?, at))));
         }
         for (name, value) in original.members() {
             let key = as_key(name);
-            let position = match members.len() > FEW {
-                true => members
-                    .binary_search_by(|member| {
-                        member.key.partial_cmp(&key).unwrap_or(Ordering::Equal)
-                    })
-                    .ok(),
+            let position = match is_indexed {
+                true => KeyId::of(key).and_then(|key| index.get(&key).copied()),
                 false => members.iter().position(|member| member.key == key),
             };
             if let Some(position) = position {
                 members[position].original = Some(originals.len());
             }
             originals.push((name, value, position.map(|position| first + position)));
+        }
+        if is_indexed {
+            index.clear();
+            // Clearing takes as long as the largest table so far was large.
+            index.shrink_to(4 * members.len());
         }
         start..originals.len()
     }
@@ -324,7 +352,7 @@ impl<'a> Bridge<'_, 'a> {
     ) -> Result<()> {
         let mut reader = source.reader();
         reader.token();
-        let mut rest = reader.rest();
+        let (mut rest, unread) = (reader.rest(), Item::Table(self.stack.table_id(UNREAD)));
         let mut map = Open::begin(&mut self.scratch.out);
         map.len = source.members().len() - found.len();
         for position in found.clone() {
@@ -338,10 +366,13 @@ impl<'a> Bridge<'_, 'a> {
             if restored || (item != Item::Nil && !member.repeated) {
                 map.len += 1;
                 self.scratch.out.extend_from_slice(member.name.encoded());
-                self.write_top(item, Some(member.value), depth)?;
-            } else {
-                self.stack.pop();
+                if item != unread {
+                    self.write_top(item, Some(member.value), depth)?;
+                    continue;
+                }
+                self.scratch.out.extend_from_slice(member.value.encoded());
             }
+            self.stack.pop();
         }
         self.scratch.out.extend_from_slice(rest);
         for (key, name) in shape.0.iter().map(|key| &key.name).enumerate() {

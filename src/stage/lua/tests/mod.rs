@@ -112,6 +112,34 @@ fn moved_and_copied_values_stay_exact() {
 }
 
 #[test]
+fn a_table_that_is_only_read_cannot_be_moved_too_deep() {
+    let deep = format!(r#"{{"k":{}{}}}"#, "[".repeat(99), "]".repeat(99));
+    assert_eq!(results("r.j, r.k = r.k return 2, ts, r", &[], &deep), [deep.replace('k', "j")]);
+    let mut stage = load(&filter("r.j = { r.k } return 2, ts, r"), &[]);
+    assert!(run(&mut *stage, &batch("t", &[&deep])).failed[0].1.detail.contains("nest deeper"));
+}
+
+#[test]
+fn a_new_table_is_never_taken_for_one_that_a_repeated_key_has_hidden() {
+    let record = r#"{"k":{"a":{"hidden":1},"a":1}}"#;
+    let body = "local new = {} for i = 1, 50 do new[i] = {} end \
+        for _ in pairs(r) do end r.k = new return 2, ts, r";
+    let emitted = run(&mut *load(&filter(body), &[]), &batch("t", &[record; 1000]));
+    let results = bodies(&emitted.next.unwrap());
+    assert!(results.iter().all(|result| !result.contains("hidden")));
+}
+
+#[test]
+fn a_wide_record_keeps_its_order() {
+    let members: Vec<_> = (0..40).rev().map(|key| format!(r#""k{key}":{key}.0"#)).collect();
+    let body = "for _ in pairs(r) do end r.k39, r.z, r.a = nil, 1, 2 return 2, ts, r";
+    assert_eq!(
+        results(body, &[], &format!("{{{}}}", members.join(","))),
+        [format!(r#"{{{},"a":2,"z":1}}"#, members[1..].join(","))]
+    );
+}
+
+#[test]
 fn options_change_types_and_nulls() {
     let record = r#"{"a":1.9,"ab":2.5,"n":{"ab":7.5,"s":"1.5"},"z":null,"l":[1]}"#;
     let forced = [("type_int_key", "ab s"), ("type_array_key", "e")];
@@ -380,12 +408,14 @@ proptest! {
         records in prop::collection::vec(any_nested_record(), 6),
         sentinel: bool,
     ) {
+        // Neighbours that repeat a map may share its table.
+        let records: Vec<_> = records.into_iter().flat_map(|it| [it.clone(), it]).collect();
         let code = filter(&format!("local k = r.a or {{}} {} return 2, ts, r", statements.join(" ")));
         let configured = || configure(Path::new(""), &[("code", &code), ("enable_flb_null", &sentinel.to_string())]).unwrap();
         let (projected, mut whole) = (configured(), configured());
         prop_assume!(projected.script.projection != Projection::Whole);
         let script = Arc::get_mut(&mut whole.script).unwrap();
-        (script.projection, script.stateless) = (Projection::Whole, false);
+        (script.projection, script.stateless, script.shares_nested) = (Projection::Whole, false, false);
 
         let input = testing::batch_of("t", &records);
         let [projected, whole] = [projected, whole].map(|stage| {
@@ -393,6 +423,25 @@ proptest! {
             (emitted.next.as_ref().map(bodies), emitted.failed.iter().map(|(entry, _)| entry.id).collect::<Vec<_>>())
         });
         prop_assert_eq!(projected, whole, "{}", code);
+    }
+
+    #[test]
+    fn shared_and_fresh_tables_give_the_same_result(
+        statements in prop::collection::vec("r\\.[a-e] = (nil|1|r(\\.[a-e]){1,2}|\\{x = r\\.[a-e]\\})", 1..4),
+        maps in prop::collection::vec(any_record(), 3),
+        picks in prop::collection::vec([0..3_usize, 0..3_usize], 8),
+        walks: bool,
+    ) {
+        let walk = if walks { "for _ in pairs(r) do end collectable = ('x'):rep(99999)" } else { "" };
+        let code = filter(&format!("{walk} {} return 2, ts, r", statements.join(" ")));
+        let records: Vec<_> = picks.iter().map(|&[a, b]| [&b"\x82\xa1a"[..], &maps[a], b"\xa1b", &maps[b]].concat()).collect();
+        let [shared, fresh] = [true, false].map(|shares| {
+            let mut stage = configure(Path::new(""), &[("code", &code)]).unwrap();
+            assert!(std::mem::replace(&mut Arc::get_mut(&mut stage.script).unwrap().shares_nested, shares));
+            let emitted = run(&mut *stage.instantiate().unwrap(), &testing::batch_of("t", &records));
+            (emitted.next.as_ref().map(bodies), emitted.failed.len())
+        });
+        prop_assert_eq!(shared, fresh, "{}", code);
     }
 
     #[test]

@@ -95,6 +95,7 @@ struct Flow<'a> {
     defeat: Option<Obstacle>,
     whole_record: Option<Obstacle>,
     state: Option<Obstacle>,
+    changes_nested: bool,
 }
 
 pub(super) fn analyse<'a>(program: &'a Program<'a>, callback: &str) -> Result<Analysis, Obstacle> {
@@ -113,6 +114,7 @@ pub(super) fn analyse<'a>(program: &'a Program<'a>, callback: &str) -> Result<An
         defeat: None,
         whole_record: None,
         state: None,
+        changes_nested: false,
     };
     flow.predefine()?;
     flow.start(MAIN);
@@ -136,6 +138,7 @@ pub(super) fn analyse<'a>(program: &'a Program<'a>, callback: &str) -> Result<An
     Ok(Analysis {
         projection: flow.whole_record.map_or(Ok(projection), Err),
         stateless: flow.state.map_or(Ok(()), Err),
+        only_reads_nested: !flow.changes_nested,
     })
 }
 

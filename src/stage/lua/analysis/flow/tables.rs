@@ -37,7 +37,7 @@ impl<'a> Flow<'a> {
         for &table in tables {
             match table {
                 Value::Path(path) => {
-                    let child = name.and_then(|name| self.paths.child(path, name));
+                    let child = name.and_then(|name| self.paths.read_child(path, name));
                     found.insert(child.map_or(Value::Input, Value::Path));
                 }
                 Value::Input => found.extend([Value::Input]),
@@ -122,6 +122,7 @@ impl<'a> Flow<'a> {
             let Some(object) = table.object() else {
                 continue;
             };
+            self.changes_nested |= object == Object::Input && table != Value::Path(ROOT);
             let lasting = matches!(object, Object::Library(_) | Object::Table(_, Phase::Load));
             if lasting && self.phase == Phase::Call {
                 self.keeps_state("a table that outlives the call is changed");
