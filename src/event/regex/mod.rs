@@ -1,6 +1,7 @@
 //! Regular expressions in Ruby's syntax, which both Fluentd and Fluent Bit use.
 
 mod budget;
+mod plain;
 mod shortcut;
 mod syntax;
 #[cfg(test)]
@@ -9,11 +10,12 @@ mod tests;
 use std::ops::Range;
 use std::sync::Arc;
 
+use fancy_regex::Expr;
 use fancy_regex::internal::{
     FLAG_IGNORE_NUMBERED_GROUPS_WHEN_NAMED_GROUPS_EXIST, FLAG_MULTI, FLAG_ONIGURUMA_MODE,
     FLAG_UNICODE,
 };
-use fancy_regex::{Assertion, Expr};
+
 use regex_automata::util::primitives::NonMaxUsize;
 use regex_automata::{Input, meta};
 use regex_syntax::hir::{Hir, HirKind, Look};
@@ -22,6 +24,7 @@ use serde::Deserialize;
 use smallvec::{SmallVec, smallvec};
 
 use self::budget::Budget;
+use self::plain::is_line_start;
 use self::shortcut::Shortcut;
 
 /// The name of the groups that [`Regex::for_each_match`] visits.
@@ -45,7 +48,8 @@ pub struct Regex {
 #[derive(Debug, Clone)]
 enum Engine {
     Linear(Linear),
-    Backtracking(fancy_regex::Regex),
+    /// With plain patterns that a text with a match must hold. They rule most texts out far sooner.
+    Backtracking(fancy_regex::Regex, Vec<meta::Regex>),
 }
 
 #[derive(Debug, Clone)]
@@ -113,8 +117,10 @@ impl Regex {
                 names[group] = Some(name.clone());
             }
         }
-        let engine = Linear::new(&tree.expr, &compiled)
-            .map_or(Engine::Backtracking(compiled), Engine::Linear);
+        let engine = match Linear::new(&tree.expr, &compiled) {
+            Some(linear) => Engine::Linear(linear),
+            None => Engine::Backtracking(compiled, plain::needed_parts(&tree.expr)),
+        };
         Ok(Self { engine, names })
     }
 
@@ -137,7 +143,9 @@ impl Regex {
                 }
             }
             Engine::Linear(linear) => Ok(linear.regex.is_match(text)),
-            Engine::Backtracking(regex) => Budget::new(text).backtrack(regex, 0, &mut []),
+            Engine::Backtracking(regex, _) => {
+                Ok(self.engine.may_match(text) && Budget::new(text).backtrack(regex, 0, &mut [])?)
+            }
         }
     }
 
@@ -146,7 +154,9 @@ impl Regex {
         let mut slots = smallvec![None; self.names.len() * 2];
         let matched = match &self.engine {
             Engine::Linear(linear) => linear.capture(text, &mut slots)?,
-            Engine::Backtracking(regex) => Budget::new(text).backtrack(regex, 0, &mut slots)?,
+            Engine::Backtracking(regex, _) => {
+                self.engine.may_match(text) && Budget::new(text).backtrack(regex, 0, &mut slots)?
+            }
         };
         Ok(matched.then_some(Captures { text, slots }))
     }
@@ -182,7 +192,7 @@ impl Regex {
         groups: usize,
         mut visit: impl FnMut(&Captures<'_>) -> bool,
     ) -> Result<(), String> {
-        if matches!(&self.engine, Engine::Linear(linear) if !linear.regex.is_match(text)) {
+        if !self.engine.may_match(text) {
             return Ok(());
         }
         let mut found = Captures { text, slots: smallvec![None; groups * 2] };
@@ -206,6 +216,13 @@ impl Regex {
 }
 
 impl Engine {
+    fn may_match(&self, text: &str) -> bool {
+        match self {
+            Self::Linear(linear) => linear.regex.is_match(text),
+            Self::Backtracking(_, needed) => needed.iter().all(|part| part.is_match(text)),
+        }
+    }
+
     fn search(
         &self,
         budget: &Budget<'_>,
@@ -214,7 +231,7 @@ impl Engine {
     ) -> Result<bool, String> {
         match self {
             Self::Linear(linear) => linear.search(budget, start, slots),
-            Self::Backtracking(regex) => budget.backtrack(regex, start, slots),
+            Self::Backtracking(regex, _) => budget.backtrack(regex, start, slots),
         }
     }
 }
@@ -233,22 +250,7 @@ fn may_end_at_line_start(pattern: &Hir) -> bool {
 
 impl Linear {
     fn new(tree: &Expr, compiled: &fancy_regex::Regex) -> Option<Self> {
-        let is_line_start =
-            |node: &Expr| matches!(node, Expr::Assertion(Assertion::StartLineOniguruma { .. }));
-        let is_plain = |node: &Expr| match node {
-            Expr::Empty | Expr::Any { .. } | Expr::Literal { .. } | Expr::Delegate { .. } => true,
-            Expr::Concat(_) | Expr::Alt(_) | Expr::Group(_) | Expr::Repeat { .. } => true,
-            Expr::Assertion(Assertion::StartText | Assertion::EndText) => true,
-            Expr::Assertion(Assertion::EndLine { .. }) => true,
-            Expr::Assertion(Assertion::WordBoundary | Assertion::NotWordBoundary) => true,
-            other => is_line_start(other),
-        };
-        if tree.has_descendant_or_self(|node| !is_plain(node)) {
-            return None;
-        }
-        let mut plain = String::new();
-        tree.to_str(&mut plain, 0);
-        let parsed = regex_syntax::parse(&plain).ok()?;
+        let parsed = plain::parse([tree])?;
         let has_none = |node: &Expr| !node.has_descendant_or_self(is_line_start);
         let line_start = match tree {
             _ if !may_end_at_line_start(&parsed) => LineStart::Harmless,

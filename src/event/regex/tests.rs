@@ -77,7 +77,7 @@ fn a_whole_match_is_visited_unless_it_has_secret_groups() {
 
 #[test]
 fn scanning_a_text_again_and_again_spends_the_budget() {
-    let text = "123 ".repeat(100_000);
+    let text = "123 ".repeat(100_000) + "\nerror\ndb";
     let spent = String::from(budget::Spent);
     // The second makes one attempt, and takes no step back.
     for pattern in [r"(?=.*error)(?=.*db)", r"\A(?:(?=.*\d ?$).)*x"] {
@@ -142,6 +142,19 @@ fn any_pattern() -> impl Strategy<Value = String> {
 
 proptest! {
     #![proptest_config(seeded(1500))]
+
+    #[test]
+    fn a_text_with_a_match_has_the_needed_parts(
+        parts in prop::collection::vec((any_pattern(), "|\\?[=!:>]|\\?i:"), 1..4),
+        texts in prop::collection::vec("[aAab é\n]{0,12}", 12),
+    ) {
+        let pattern: String = parts.iter().map(|(part, kind)| format!("({kind}{part})")).collect();
+        let regex = Regex::new(&format!("{pattern}(?<!ab )")).unwrap();
+        let Engine::Backtracking(exact, _) = &regex.engine else { panic!("{pattern} looks behind") };
+        for text in texts.iter().filter(|text| exact.is_match(text.as_str()).is_ok_and(|is| is)) {
+            prop_assert!(regex.engine.may_match(text), "{pattern} on {text:?}");
+        }
+    }
 
     #[test]
     fn the_shortcut_gives_the_groups_of_the_linear_engine(
