@@ -98,6 +98,12 @@ struct Rule {
     unchanged: Option<Fate>,
 }
 
+impl Rule {
+    fn field(&self) -> Option<&FieldPath> {
+        self.test.as_ref().map(|(field, _)| field)
+    }
+}
+
 #[derive(Clone)]
 pub struct RewriteTag {
     rules: Arc<[Rule]>,
@@ -229,13 +235,21 @@ impl Stage for RewriteTag {
                     .for_each(|record| out.fail(record, Failure::regex(cause.clone())));
             }
         };
-        let mut matchers: Vec<_> = self.rules.iter().map(Matcher::new).collect();
-        for Matcher { renderer, .. } in &mut matchers {
-            renderer.tag = stripped.as_deref();
-            renderer.capitalizes_groups = self.capitalize_groups;
-        }
+        let matcher = |rule| {
+            let mut matcher = Matcher::new(rule);
+            matcher.renderer.tag = stripped.as_deref();
+            matcher.renderer.capitalizes_groups = self.capitalize_groups;
+            matcher
+        };
+        let mut runs: Vec<_> = (self.rules.chunk_by(|a, b| a.field() == b.field()))
+            .map(|rules| Run {
+                field: rules[0].field().map(FieldPath::reader),
+                matchers: rules.iter().map(matcher).collect(),
+                previous: None,
+            })
+            .collect();
         for record in batch.records() {
-            if let Err(failure) = self.rewrite(record, &mut matchers, out) {
+            if let Err(failure) = self.rewrite(record, &mut runs, out) {
                 out.fail(record, failure);
             }
         }
@@ -252,13 +266,11 @@ impl RewriteTag {
     fn rewrite<'a>(
         &self,
         record: Record<'a>,
-        matchers: &mut [Matcher<'_, 'a>],
+        runs: &mut [Run<'_, 'a>],
         out: &mut Emitter<'_>,
     ) -> std::result::Result<(), Failure> {
-        for matcher in matchers {
-            if !matcher.matches(record)? {
-                continue;
-            }
+        for run in runs {
+            let Some(matcher) = run.first_match(record)? else { continue };
             let (rule, tag, entry) = (matcher.rule, matcher.tag.as_str(), *record.entry);
             let tag = if self.trim_dots { tag.trim_matches('.') } else { tag };
             if tag.is_empty() {
@@ -281,13 +293,40 @@ impl RewriteTag {
     }
 }
 
-/// One rule, applied to the records of one batch.
+/// Neighbouring rules on one field, applied to the records of one batch.
+struct Run<'r, 'a> {
+    field: Option<FieldReader<'r, 'a>>,
+    matchers: Vec<Matcher<'r, 'a>>,
+    /// The value that was last tried, and how many rules passed it over.
+    previous: Option<(Option<Value<'a>>, usize)>,
+}
+
+impl<'r, 'a> Run<'r, 'a> {
+    #[inline]
+    fn first_match(
+        &mut self,
+        record: Record<'a>,
+    ) -> std::result::Result<Option<&Matcher<'r, 'a>>, Failure> {
+        let value = self.field.as_mut().and_then(|field| field.find(record.body()));
+        let known = self.previous.filter(|(previous, _)| *previous == value);
+        let mut passed = known.map_or(0, |(_, passed)| passed);
+        // Only the tag is left to make for a known value, and only if other fields go into it.
+        let is_done = |it: &Matcher<'_, '_>| known.is_some() && !it.tag_uses_fields;
+        if !self.matchers.get(passed).is_some_and(is_done) {
+            self.previous = None;
+            while passed < self.matchers.len() && !self.matchers[passed].matches(record, value)? {
+                passed += 1;
+            }
+            self.previous = Some((value, passed));
+        }
+        Ok(self.matchers.get(passed))
+    }
+}
+
 struct Matcher<'r, 'a> {
     rule: &'r Rule,
-    field: Option<FieldReader<'r, 'a>>,
     renderer: Renderer<'r, 'a>,
-    /// The value that was last tried and whether it matched, if the tag depends on nothing else.
-    previous: Option<(Option<Value<'a>>, bool)>,
+    tag_uses_fields: bool,
     text: String,
     tag: String,
 }
@@ -296,9 +335,8 @@ impl<'r, 'a> Matcher<'r, 'a> {
     fn new(rule: &'r Rule) -> Self {
         Self {
             rule,
-            field: rule.test.as_ref().map(|(field, _)| field.reader()),
             renderer: rule.tag.renderer(),
-            previous: None,
+            tag_uses_fields: rule.tag.uses_fields(),
             text: String::new(),
             tag: String::new(),
         }
@@ -306,11 +344,11 @@ impl<'r, 'a> Matcher<'r, 'a> {
 
     /// Leaves the new tag in `self.tag`.
     #[inline]
-    fn matches(&mut self, record: Record<'a>) -> std::result::Result<bool, Failure> {
-        let value = self.field.as_mut().and_then(|field| field.find(record.body()));
-        if let Some((_, matched)) = self.previous.filter(|(previous, _)| *previous == value) {
-            return Ok(matched);
-        }
+    fn matches(
+        &mut self,
+        record: Record<'a>,
+        value: Option<Value<'a>>,
+    ) -> std::result::Result<bool, Failure> {
         self.text.clear();
         let text =
             match value.filter(|value| !self.rule.only_text || value.token().bytes().is_some()) {
@@ -333,7 +371,6 @@ impl<'r, 'a> Matcher<'r, 'a> {
             self.tag.clear();
             self.renderer.render(record, record.entry.time, groups.as_ref(), &mut self.tag);
         }
-        self.previous = (!matched || !self.rule.tag.uses_fields()).then_some((value, matched));
         Ok(matched)
     }
 }
