@@ -9,7 +9,7 @@ use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
 use super::DecodeError;
 use super::wire::{Field, put_field, put_message};
 use crate::codec::json;
-use crate::event::msgpack::{Token, Value};
+use crate::event::msgpack::{Reader, Token, Value, same_key};
 
 /// JSON name, field number and type.
 type Schema = [(&'static str, u64, Type)];
@@ -90,7 +90,8 @@ pub fn to_protobuf(body: Cow<'_, [u8]>) -> Result<(Vec<u8>, Vec<BadRecord>), Dec
         .map_err(|error| DecodeError::Json(error.to_string()))?;
     drop(body);
     let (mut out, mut records) = (Vec::new(), Records::default());
-    write_message(&mut out, "the request", Value::trusted(&packed), &REQUEST, &mut records)?;
+    let request = &mut Value::trusted(&packed).reader();
+    write_message(&mut out, "the request", request, &REQUEST, &mut records)?;
     if !records.any_good && !records.bad.is_empty() {
         return Err(records.bad.swap_remove(0).1);
     }
@@ -103,62 +104,71 @@ struct Records {
     bad: Vec<BadRecord>,
 }
 
+/// Takes one value from `reader`, unless it fails.
 fn write_message(
     out: &mut Vec<u8>,
     name: &'static str,
-    object: Value<'_>,
+    reader: &mut Reader<'_>,
     schema: &Schema,
     records: &mut Records,
 ) -> Result<(), DecodeError> {
-    if !object.is_map() && object.token() != Token::Nil {
-        return Err(DecodeError::Field { field: name, expected: "an object" });
-    }
-    for (key, value) in object.members().filter(|(_, value)| value.token() != Token::Nil) {
-        let key = key.token().bytes().unwrap_or_default();
-        let Some(&(field, number, kind)) =
-            schema.iter().find(|(field, ..)| names_field(key, field))
-        else {
+    let members = match reader.token() {
+        Token::Map(members) => members,
+        Token::Nil => 0,
+        _ => return Err(DecodeError::Field { field: name, expected: "an object" }),
+    };
+    for _ in 0..members {
+        let key = reader.token().bytes().unwrap_or_default();
+        let known = schema.iter().find(|(field, ..)| same_key(key, field.as_bytes()));
+        let known = known.or_else(|| schema.iter().find(|(field, ..)| spells_field(key, field)));
+        let mut after_token = *reader;
+        let (token, Some(&(field, number, kind))) = (after_token.token(), known) else {
+            reader.value();
             continue;
         };
-        let mut nested = |value: Value<'_>, schema: &Schema| {
-            let start = out.len();
+        let mut nested = |reader: &mut Reader<'_>, schema: &Schema| {
+            let (start, before) = (out.len(), *reader);
             let written =
-                put_message(out, number, |out| write_message(out, field, value, schema, records));
+                put_message(out, number, |out| write_message(out, field, reader, schema, records));
             if !std::ptr::eq(schema, &LOG_RECORD[..]) {
                 return written;
             }
             records.any_good |= written.is_ok();
             if let Err(error) = written {
                 out.truncate(start);
-                records.bad.push((value.encoded().to_vec(), error));
+                *reader = before;
+                records.bad.push((reader.value().encoded().to_vec(), error));
             }
             Ok(())
         };
-        match (kind, value.token()) {
-            (Message(schema), _) => nested(value, schema)?,
-            (Repeated(schema), Token::Array(_)) => {
-                value.items().try_for_each(|item| nested(item, schema))?
+        match (kind, token) {
+            (_, Token::Nil) => *reader = after_token,
+            (Message(schema), _) => nested(reader, schema)?,
+            (Repeated(schema), Token::Array(items)) => {
+                *reader = after_token;
+                (0..items).try_for_each(|_| nested(reader, schema))?
             }
-            (_, token) => write_scalar(out, number, kind, token)
-                .ok_or(DecodeError::Field { field, expected: kind.description() })?,
+            _ => {
+                *reader = after_token;
+                write_scalar(out, number, kind, token)
+                    .ok_or(DecodeError::Field { field, expected: kind.description() })?
+            }
         }
     }
     Ok(())
 }
 
-/// Also takes the protobuf spelling, `resource_logs`. Skipping it as unknown would answer 200 for
+/// Takes the protobuf spelling, `resource_logs`. Skipping it as unknown would answer 200 for
 /// records that were thrown away.
-fn names_field(key: &[u8], field: &str) -> bool {
+fn spells_field(key: &[u8], field: &str) -> bool {
     let letters = key.iter().filter(|&&byte| byte != b'_').map(u8::to_ascii_lowercase);
-    key == field.as_bytes()
-        || (key.len() > field.len()
-            && letters.eq(field.bytes().map(|byte| byte.to_ascii_lowercase())))
+    key.len() > field.len() && letters.eq(field.bytes().map(|byte| byte.to_ascii_lowercase()))
 }
 
 fn write_scalar(out: &mut Vec<u8>, number: u64, kind: Type, token: Token<'_>) -> Option<()> {
     const ANY_PADDING: GeneralPurposeConfig =
         GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent);
-    let decoded;
+    let mut decoded;
     let field = match (kind, token) {
         (Text, Token::Str(text)) => Field::Bytes(text),
         (Bool, Token::Bool(value)) => Field::Varint(value.into()),
@@ -175,7 +185,8 @@ fn write_scalar(out: &mut Vec<u8>, number: u64, kind: Type, token: Token<'_>) ->
         }
         (Double, _) => Field::Fixed64((integer(token)? as f64).to_bits()),
         (Hex, Token::Str(text)) => {
-            decoded = hex::decode(text).ok()?;
+            decoded = vec![0; text.len() / 2];
+            hex::decode_to_slice(text, &mut decoded).ok()?;
             Field::Bytes(&decoded)
         }
         (Base64, Token::Str(text)) => {
