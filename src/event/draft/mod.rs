@@ -230,7 +230,9 @@ impl<'a> Draft<'a> {
     /// Takes `removed` off the start of a member's key, if it is there, and puts `added` in front.
     pub(crate) fn change_prefix(&mut self, member: &mut Member, removed: &[u8], added: &[u8]) {
         let Some(name) = self.name(*member) else { return };
-        let kept = name.strip_prefix(removed).unwrap_or(name).len();
+        // An empty slice points nowhere, and `memcmp` takes a hundred cycles to find that out.
+        let has_prefix = !removed.is_empty() && name.starts_with(removed);
+        let kept = name.len() - if has_prefix { removed.len() } else { 0 };
         if kept < name.len() || !added.is_empty() {
             member.key = self.pieces.store_key(added, member.key, kept);
         }
