@@ -1,4 +1,4 @@
-//! Finds frames in a stream that arrives in pieces, looking at each byte once.
+//! Finds frames in a stream that arrives in pieces, without going back to earlier ones.
 //!
 //! The caller passes the bytes of the current frame, from its start. It may drop the ones that
 //! were already looked at, after [`Framer::forget`]. Offsets always count from the frame's start.
@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use super::FrameError;
-use crate::event::msgpack::{Scan, Value};
+use crate::event::msgpack::{Repeat, Scan, Value};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Encoding {
@@ -153,6 +153,7 @@ impl Framer {
 
     #[inline]
     fn walk_msgpack(&mut self, bytes: &[u8]) -> Result<bool, FrameError> {
+        let mut repeat = Repeat::default();
         loop {
             let rest = bytes.get(self.scan.position..).unwrap_or_default();
             match self.step {
@@ -184,7 +185,7 @@ impl Framer {
                     }
                 }
                 Step::Entries { left } => {
-                    if !self.scan.advance(bytes)? {
+                    if !self.scan.advance_after(bytes, &mut repeat)? {
                         return Ok(false);
                     }
                     if self.forgotten == 0 {
@@ -307,6 +308,23 @@ mod tests {
             let (a, b) = (forward.len(), packed.len());
             let expected = [(a, vec![1..3, 3..a - 1, a - 1..a]), (1, vec![]), (b, vec![1..3, 3..b])];
             prop_assert_eq!(frames(&[forward, vec![0xc0], packed].concat(), piece, forget).unwrap(), expected);
+        }
+
+        #[test]
+        fn repeated_maps_change_no_entry(maps in prop::collection::vec(any_record(), 2), picks in prop::collection::vec(0..3_usize, 1..12), piece in 1..400_usize) {
+            let deep = [b"\x81\xa1d".repeat(100), vec![1]].concat();
+            let mut frame = b"\x92\xa1t".to_vec();
+            write::array(&mut frame, picks.len());
+            let mut expected = Vec::new();
+            for pick in picks {
+                frame.extend([b"\x92\x07\x82\xa1k", &maps.get(pick).unwrap_or(&deep)[..], b"\xa1n\x01"].concat());
+                expected.push((frame.len(), pick == 2));
+            }
+            let mut framer = Framer::new(Encoding::MessagePack, 1 << 20);
+            let mut ends = (piece..frame.len()).step_by(piece).chain([frame.len()]);
+            let layout = ends.find_map(|end| framer.advance(&frame[..end]).unwrap()).unwrap();
+            let found: Vec<_> = layout.entry_ends.iter().map(|end| (end.offset as usize, end.may_be_too_deep)).collect();
+            prop_assert_eq!(found, expected);
         }
 
         #[test]

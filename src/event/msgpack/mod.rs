@@ -8,4 +8,4 @@ mod scan;
 pub mod write;
 
 pub use read::{Members, Reader, Token, Value, same_key};
-pub use scan::{Invalid, MAX_DEPTH, Scan, check, nests_within};
+pub use scan::{Invalid, MAX_DEPTH, Repeat, Scan, check, nests_within};

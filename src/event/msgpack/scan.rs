@@ -47,13 +47,20 @@ pub(super) fn head(bytes: &[u8]) -> Result<Option<(usize, u64)>, Invalid> {
     })
 }
 
-/// A walk over one value that can pause when the bytes run out, and never looks at a byte twice.
+/// A walk over one value that can pause when the bytes run out, and goes on from there.
 #[derive(Debug, Clone, Copy)]
 pub struct Scan {
     /// Where the walk goes on. Inside a long string this is past the bytes at hand.
     pub position: usize,
     /// Values still to be passed.
     pub pending: u64,
+    containers: usize,
+}
+
+/// A map that has been checked.
+#[derive(Clone, Copy, Default)]
+pub struct Repeat<'b> {
+    map: &'b [u8],
     containers: usize,
 }
 
@@ -65,14 +72,56 @@ impl Scan {
     /// Walks on through `bytes`, and tells whether the value is whole. It then ends at `position`.
     #[inline]
     pub fn advance(&mut self, bytes: &[u8]) -> Result<bool, Invalid> {
+        self.walk(bytes, |_| None)
+    }
+
+    /// The same for one of a series of entries. The first map inside a record tends to repeat from
+    /// the entry before, and then one comparison checks it.
+    #[inline]
+    pub fn advance_after<'b>(
+        &mut self,
+        bytes: &'b [u8],
+        before: &mut Repeat<'b>,
+    ) -> Result<bool, Invalid> {
+        let mut maps = 0;
+        self.walk(bytes, |rest| {
+            maps += usize::from(Value::trusted(rest).is_map());
+            // The first is the record itself.
+            if maps != 2 {
+                return None;
+            }
+            maps += 1;
+            if before.map.is_empty() || !rest.starts_with(before.map) {
+                let mut scan = Self::at(0);
+                scan.advance(rest).ok().filter(|&is_whole| is_whole)?;
+                *before = Repeat { map: &rest[..scan.position], containers: scan.containers };
+            }
+            Some(*before)
+        })
+    }
+
+    /// `pass` may vouch for a whole container at the start of the bytes that it gets.
+    #[inline(always)]
+    fn walk<'b>(
+        &mut self,
+        bytes: &'b [u8],
+        mut pass: impl FnMut(&'b [u8]) -> Option<Repeat<'b>>,
+    ) -> Result<bool, Invalid> {
         let Self { mut position, mut pending, mut containers } = *self;
         while pending > 0 {
-            let Some((size, children)) = head(bytes.get(position..).unwrap_or_default())? else {
-                break;
-            };
-            position += size;
-            pending = (pending - 1).saturating_add(children);
-            containers += usize::from(children > 0);
+            let rest = bytes.get(position..).unwrap_or_default();
+            let Some((size, children)) = head(rest)? else { break };
+            pending -= 1;
+            if children == 0 {
+                position += size;
+            } else if let Some(passed) = pass(rest) {
+                position += passed.map.len();
+                containers += passed.containers;
+            } else {
+                position += size;
+                pending = pending.saturating_add(children);
+                containers += 1;
+            }
         }
         *self = Self { position, pending, containers };
         Ok(pending == 0 && position <= bytes.len())

@@ -7,7 +7,7 @@ use std::io::Read;
 
 use super::Limits;
 use crate::codec::forward::{EntryEnd, FrameError};
-use crate::event::msgpack::Scan;
+use crate::event::msgpack::{Repeat, Scan};
 use crate::input::SLICE_BYTES;
 
 type Result<T> = std::result::Result<T, FrameError>;
@@ -115,7 +115,8 @@ impl Default for Walk {
 
 impl Walk {
     fn advance(&mut self, bytes: &[u8]) -> Result<()> {
-        while self.scan.advance(bytes)? {
+        let mut repeat = Repeat::default();
+        while self.scan.advance_after(bytes, &mut repeat)? {
             self.ends.push(EntryEnd::of(&self.scan));
             self.scan = Scan::at(self.scan.position);
         }
