@@ -161,7 +161,7 @@ impl Targets {
         let header = |((name, _), text): (&(HeaderName, _), &str)| {
             Ok((name.clone(), secret_header(text).map_err(|_| invalid("a header is invalid"))?))
         };
-        let headers: std::result::Result<_, _> =
+        let headers: std::result::Result<_, Cause> =
             self.headers.iter().zip(lines).map(header).collect();
         Ok(Target { url, headers: headers? })
     }
