@@ -277,3 +277,10 @@ fn updates_and_cloud_credentials_reach_the_output() {
         assert!(converted.contains(expected) && !converted.contains("hunter2"), "{converted}");
     }
 }
+
+#[test]
+fn a_certificate_without_tls_is_an_error_unless_that_is_turned_off() {
+    let text = format!("{CLASSIC}    tls.ca_file ca.pem\n");
+    assert!(on_classic("check", &text).expect_failure().contains("`tls.ca_file` needs `tls on`"));
+    on_classic("check", &format!("{text}    tls off\n")).expect_success();
+}

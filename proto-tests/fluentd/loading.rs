@@ -126,6 +126,64 @@ fn tuning_gets_one_notice_and_a_key_that_fluentd_does_not_use_a_warning() {
 }
 
 #[test]
+fn a_guard_that_would_have_no_effect_is_an_error() {
+    let editing = |keys: &str| format!("<filter a>\n@type record_transformer\n{keys}\n</filter>\n");
+    let source = |keys: &str| format!("<source>\n@type forward\n{keys}\n</source>");
+    let forwarding = |keys: &str| {
+        format!("<match a>\n@type forward\n{keys}\n<server>\nhost localhost\n</server>\n</match>")
+    };
+    let removing = editing("remove_keys pin");
+    let users = "<security>\nshared_key k\n<user>\nusername u\npassword p\n</user>\n</security>";
+    for (text, cause) in [
+        (editing("remove_key pin"), "did you mean `remove_keys`?"),
+        (editing("<record>\nremove_keys pin\n</record>"), "move it out of <record>"),
+        ("<filter>\n@type grep\nremove_keys pin\n</filter>".into(), "move or remove it"),
+        ("<filter>\n@type grep\n<exlude>\n</exlude>\n</filter>".into(), "`<exclude>`?"),
+        (format!("<match **>\n@type null\n</match>\n{removing}"), "no record gets here"),
+        (removing.replace("<filter a>", "<filter a, b>"), "the comma is part"),
+        (source("shared_key k"), "move or remove it"),
+        (source("<secuirty>\n</secuirty>"), "`<security>`?"),
+        (source(users), "`user_auth true`"),
+        (source("<transport>\ncert_path a.pem\n</transport>"), "needs `<transport tls>`"),
+        (forwarding("<transport tls>\n</transport>"), "did you mean `transport`?"),
+        (forwarding("tls_cert_path a.pem"), "needs `transport tls`"),
+        (forwarding("require_ack_responce true"), "`require_ack_response`?"),
+    ] {
+        assert_has(&on_text("check", &text).expect_failure(), &[cause]);
+    }
+    for meant in [
+        forwarding("transport tcp\ntls_cert_path a.pem"),
+        source(&users.replace("shared_key k", "shared_key k\nuser_auth false")),
+        format!("<match **>\n@type null\n</match>\n{}", editing("<record>\na b\n</record>")),
+    ] {
+        on_text("check", &meant).expect_success();
+    }
+}
+
+#[test]
+fn convert_prints_no_secret_of_a_step_or_from_a_variable() {
+    let text = format!(
+        r##"{SOURCE}<filter>\n@type logweir\nstep redact: {{ keys: mail, hash_key: hunter2 }}\n</filter>
+        <filter>\n@type record_transformer\n<record>\nsalted "a#{{ENV['APP_SALT']}}"
+        field "#{{ENV['TIME_KEY']}}"\n</record>\n</filter>"##
+    );
+    let folder = folder_with(&[("fluent.conf", &text.replace(r"\n", "\n"))]);
+    let variables = [("APP_SALT", "hunter3"), ("TIME_KEY", "stamp")];
+    let converted =
+        run(logweir().current_dir(&folder).envs(variables).args(["convert", "fluent.conf"]), "");
+    assert_has(&converted.stderr, &["put the value of APP_SALT in place of ${SECRET}"]);
+    let yaml = converted.expect_success();
+    assert_has(&yaml, &["env: REDACT_HASH_KEY_8", "a${SECRET}", "field: stamp"]);
+    assert!(!yaml.contains("hunter"), "{yaml}");
+    std::fs::write(folder.path().join("own.yaml"), yaml).unwrap();
+    let checked = run(
+        logweir().current_dir(&folder).env("REDACT_HASH_KEY_8", "k").args(["check", "own.yaml"]),
+        "",
+    );
+    assert_has(&checked.expect_failure(), &["SECRET"]);
+}
+
+#[test]
 fn old_buffer_keys_mean_what_the_new_ones_do() {
     let convert = |keys: &str| {
         on_text("convert", &format!("<match **>\n@type opensearch\n{keys}\n</match>"))

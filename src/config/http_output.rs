@@ -2,12 +2,10 @@
 
 use super::Purpose;
 use super::build::IntoNode;
+use super::secret_variables::LEFT_OUT;
 use super::section::{Dialect, Section, Text};
 use crate::event::Template;
 use crate::settings::Node;
-
-/// Stands in a printed template for text that is left out. No template with it loads.
-const LEFT_OUT: &str = "${SECRET}";
 
 /// Many services take their key as a segment of the path.
 fn may_be_key(word: &str) -> bool {
@@ -50,7 +48,9 @@ pub fn varying_header<D: Dialect>(
     {
         return template.into_node(&section.span);
     }
-    section.withhold(&template.span, format!("put the header's text in place of {LEFT_OUT}"));
+    section
+        .report
+        .withhold(&template.span, format!("put the header's text in place of {LEFT_OUT}"));
     let shown = |piece| if is_secret(piece) { LEFT_OUT } else { piece };
     Template::pieces(&template.value).map(shown).collect::<String>().into_node(&template.span)
 }

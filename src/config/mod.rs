@@ -14,6 +14,7 @@ mod kubernetes;
 mod model;
 mod names;
 mod own_step;
+mod secret_variables;
 mod section;
 mod tail;
 pub(crate) mod yaml;

@@ -20,9 +20,22 @@ pub fn lower<D: Dialect>(section: &mut Section<'_, D>) -> Vec<Map> {
                 step.map(|step| placed(&step, &node.span)).map_err(|it| it.moved_to(&node.span))
             }
         };
-        section.checked(step.and_then(|step| without_match(&step)))
+        section.checked(step.and_then(|step| without_match(&hide_secrets(section, &step, ""))))
     };
     written.into_iter().filter_map(read).collect()
+}
+
+/// For printing, variables take the place of the steps' secrets. `way` has the keys that lead to `node`.
+fn hide_secrets<D: Dialect>(section: &Section<'_, D>, node: &Node, way: &str) -> Node {
+    let is_secret =
+        matches!(way, ".redact.hash_key" | ".fingerprint.key") || way.starts_with(".lua.env.");
+    match node.parse() {
+        Ok(text) if is_secret => section.expanded_secret(&way[1..], text),
+        _ if is_secret => node.clone(),
+        _ => node.map_children(|key, child| {
+            hide_secrets(section, child, &format!("{way}.{}", key.unwrap_or_default()))
+        }),
+    }
 }
 
 fn without_match(step: &Node) -> Result<Map> {

@@ -9,6 +9,7 @@ use std::fmt::Display;
 
 use super::build::{IntoNode, Map};
 use super::names::free_name;
+use super::secret_variables::{self, LEFT_OUT};
 use super::{Purpose, Remarks};
 use crate::settings::{Content, Error, Node, Result, Span, Spanned, near_miss, suggestion};
 
@@ -39,6 +40,11 @@ pub trait Dialect {
     /// The environment variable, if the value is nothing else.
     fn sole_variable<'t>(&'t self, written: &'t Text) -> Option<&'t str>;
 
+    /// Why an unknown key that the tool passes over is an error here, if it is.
+    fn objection(_key: &str, _known: &[String]) -> Option<String> {
+        None
+    }
+
     /// `None` leaves the switch as it usually is.
     fn truth(value: Text) -> Result<Option<bool>>;
 }
@@ -52,6 +58,8 @@ pub struct Report<'d, D> {
     tuning: RefCell<BTreeSet<String>>,
     /// The variables that stand in for secrets.
     secret_names: RefCell<BTreeSet<String>>,
+    /// The values that are printed with their variables put in.
+    printed_variables: RefCell<Vec<Span>>,
 }
 
 impl<'d, D: Dialect> Report<'d, D> {
@@ -65,6 +73,7 @@ impl<'d, D: Dialect> Report<'d, D> {
             notices: notices.to_vec().into(),
             tuning: RefCell::default(),
             secret_names: RefCell::default(),
+            printed_variables: RefCell::default(),
         }
     }
 
@@ -83,6 +92,26 @@ impl<'d, D: Dialect> Report<'d, D> {
 
     pub fn notice(&self, span: &Span, message: impl Display) {
         self.notices.borrow_mut().push(span.error(message));
+    }
+
+    /// Says that a secret in this line is not printed, and what to do.
+    pub fn withhold(&self, span: &Span, advice: impl Display) {
+        let untrue = span.error(VARIABLE_IS_PRINTED).to_string();
+        self.notices.borrow_mut().retain(|notice| notice.to_string() != untrue);
+        self.notice(span, format!("a secret is not printed; {advice}"));
+    }
+
+    /// The finished tree, without the secrets that variables have put into what is printed.
+    pub fn without_secret_variables(&self, mut root: Node) -> Node {
+        for span in self.printed_variables.take() {
+            for (name, value) in secret_variables::all() {
+                let advice = format!("put the value of {name} in place of {LEFT_OUT}");
+                root = secret_variables::leave_out(&root, &span, &value, &|| {
+                    self.withhold(&span, &advice)
+                });
+            }
+        }
+        root
     }
 
     /// Gives the notices, or all the errors as one.
@@ -159,6 +188,7 @@ impl<'d, D: Dialect> Section<'d, D> {
             |name| self.report.notice(&node.span, format!("the variable {name:?} is not set"));
         if self.report.purpose == Purpose::Print && self.report.document.has_variables(&text) {
             self.report.notice(&node.span, VARIABLE_IS_PRINTED);
+            self.report.printed_variables.borrow_mut().push(node.span.clone());
         }
         Some(Spanned {
             value: self.report.document.expand_value(&text, &mut unset),
@@ -302,15 +332,8 @@ impl<'d, D: Dialect> Section<'d, D> {
         let plain = |name: &str| name.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
         let name = plain(&free_name(&wanted, |name| names.contains(&plain(name))));
         names.insert(name.clone());
-        self.withhold(&span, format!("set the variable {name} to it"));
+        self.report.withhold(&span, format!("set the variable {name} to it"));
         Map::at(&span).with("env", name).into_node(&span)
-    }
-
-    /// Says that a secret in this line is not printed, and what to do.
-    pub fn withhold(&self, span: &Span, advice: impl Display) {
-        let untrue = span.error(VARIABLE_IS_PRINTED).to_string();
-        self.report.notices.borrow_mut().retain(|notice| notice.to_string() != untrue);
-        self.report.notice(span, format!("a secret is not printed; {advice}"));
     }
 
     /// Accepts keys that only tune the other tool.
@@ -336,6 +359,18 @@ impl<'d, D: Dialect> Section<'d, D> {
         }
     }
 
+    /// Refuses the keys for certificates in a section that does not say whether it has TLS, and so has
+    /// none. `on` and `off` are how it would say so.
+    pub fn refuse_idle_tls(&self, keys: &[&str], [on, off]: [&str; 2]) {
+        for key in keys {
+            let is_set = |text: &Text| !matches!(&*text.value.to_lowercase(), "" | "false" | "off");
+            if let Some(Text { span, .. }) = self.peek(key).filter(is_set) {
+                let cause = format!("`{key}` needs `{on}`; if plain text is meant, write `{off}`");
+                self.report.error(&span, cause);
+            }
+        }
+    }
+
     /// Reports the keys that nobody took.
     pub fn finish(self) {
         for (span, name) in self.unknown_keys() {
@@ -347,6 +382,10 @@ impl<'d, D: Dialect> Section<'d, D> {
     /// For a section whose unknown keys the other tool passes over too.
     pub fn finish_with_warnings(self) {
         for (span, name) in self.unknown_keys() {
+            if let Some(objection) = D::objection(name, &self.asked) {
+                self.report.error(span, format!("unknown key {name:?}; {objection}"));
+                continue;
+            }
             let hint =
                 near_miss(name, &self.asked).map(|hint| format!("; {hint}")).unwrap_or_default();
             let warning =

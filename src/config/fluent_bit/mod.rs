@@ -50,7 +50,8 @@ pub fn lower(path: &Path, text: &str, purpose: Purpose) -> Result<Lowered> {
     let top = if http.is_empty() { top.with("http", false) } else { top.with("http", http) };
     let routes = Map::at(&span).with(MAIN_ROUTE, steps).and(routes);
     let root = top.with("inputs", inputs).with("routes", routes).with("outputs", outputs);
-    Ok(Lowered { remarks: report.finish()?, root: root.into_node(&span), masked_original: None })
+    let root = report.without_secret_variables(root.into_node(&span));
+    Ok(Lowered { remarks: report.finish()?, root, masked_original: None })
 }
 
 /// What a plugin's function can see, and add besides its own result.

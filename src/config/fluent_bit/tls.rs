@@ -6,6 +6,10 @@ use crate::config::build::Map;
 
 /// Whether TLS is on. Its keys that logweir lacks are dealt with here.
 pub fn is_on(section: &mut Section<'_>) -> bool {
+    if section.peek("tls").is_none() {
+        let keys = ["tls.ca_file", "tls.crt_file", "tls.verify_client_cert"];
+        section.refuse_idle_tls(&keys, ["tls on", "tls off"]);
+    }
     if !section.is_on("tls") {
         if section.is_on("tls.verify_client_cert") {
             section

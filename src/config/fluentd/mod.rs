@@ -2,7 +2,7 @@
 //!
 //! The top of the file and each label become a route. Each plugin's function takes all the keys
 //! that the real plugin has from its `Section`. So a key that is left over is one that Fluentd
-//! passes over too, and gets a warning.
+//! passes over too, and gets a warning, unless it is meant as one of the `guards`.
 
 mod context;
 mod data_dir;
@@ -10,6 +10,7 @@ mod document;
 mod dump;
 mod embedded;
 mod filters;
+mod guards;
 mod inputs;
 mod outputs;
 mod parsers;
@@ -74,8 +75,8 @@ pub fn lower(document: &Document, purpose: Purpose) -> Result<Lowered> {
     let root = top.with("inputs", inputs).with("routes", routes).with("outputs", outputs);
     let root = root.maybe("fluentd", monitoring.finish(plugins, span));
     Ok(Lowered {
+        root: report.without_secret_variables(root.into_node(span)),
         remarks: report.finish()?,
-        root: root.into_node(span),
         masked_original: Some(dump::of(document)),
     })
 }

@@ -144,10 +144,16 @@ fn add_route(rules: Vec<Child<'_>>, span: &Span, context: &mut Context) {
     let place = context.routes.len();
     let (mut steps, mut catch_all) = (Vec::new(), None::<Span>);
     for Child { name, argument, section } in rules {
-        let pattern = tag_pattern(argument, section.report);
+        // Records that miss such a filter keep what it should have removed.
+        let hides = name == "filter" && super::guards::hides(&section);
+        let complain = |span: &Span, message: &str| match hides {
+            true => section.report.error(span, message),
+            false => section.report.warning(span, message),
+        };
+        let pattern = tag_pattern(argument, complain);
         if let Some(before) = &catch_all {
-            let warning = format!("no record gets here; the <match> at {before} takes them all");
-            section.report.warning(&section.span, warning);
+            let message = format!("no record gets here; the <match> at {before} takes them all");
+            complain(&section.span, &message);
         }
         let (start, is_match) = (section.span.clone(), name == "match");
         let listed = context.plugins.len();

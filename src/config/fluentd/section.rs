@@ -35,6 +35,10 @@ impl Dialect for Document {
         self.origin(&written.span)?.variable.as_deref()
     }
 
+    fn objection(key: &str, known: &[String]) -> Option<String> {
+        super::guards::objection(key, known)
+    }
+
     /// A key without a value is on.
     fn truth(text: Text) -> Result<Option<bool>> {
         match text.value.to_lowercase().as_str() {

@@ -1,16 +1,17 @@
 //! What follows `<match`, with the slips that Fluentd loads and the model refuses.
 
-use super::section::{Report, Text};
+use super::section::Text;
+use crate::settings::Span;
 
-pub fn tag_pattern(written: Text, report: &Report<'_>) -> Text {
+pub fn tag_pattern(written: Text, complain: impl Fn(&Span, &str)) -> Text {
     let parts = written.value.split_whitespace().map(|part| {
         if let Some(mended) = with_closing_brace(part) {
             let warning = "as in Fluentd, a space ends the pattern within its braces; leave it out";
-            report.warning(&written.span, warning);
+            complain(&written.span, warning);
             mended
         } else if let Some(start) = part.strip_suffix(',').filter(|_| !part.contains('{')) {
             let warning = "as in Fluentd, the comma is part of the pattern; leave it out";
-            report.warning(&written.span, warning);
+            complain(&written.span, warning);
             format!("{{{start}\\,}}")
         } else {
             part.to_owned()

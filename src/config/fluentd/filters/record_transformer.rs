@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use crate::config::build::{IntoNode, Map};
 use crate::config::fluentd::context::Context;
+use crate::config::fluentd::guards;
 use crate::config::fluentd::section::{Child, Section, Text, field};
 use crate::expression::{Compiler, literal_template, quote};
 use crate::settings::{Node, Span};
@@ -37,6 +38,11 @@ pub fn record_pairs(section: &mut Section<'_>) -> Vec<(Text, Text)> {
     let mut pairs: Vec<(Text, Text)> = Vec::new();
     for Child { mut section, .. } in section.children("record") {
         for (key, value) in section.pairs() {
+            if guards::is_hiding_key(&key.value) {
+                let cause =
+                    format!("`{}` would be a field here; move it out of <record>", key.value);
+                section.report.error(&key.span, cause);
+            }
             match pairs.iter_mut().find(|(known, _)| known.value == key.value) {
                 Some(pair) => pair.1 = value,
                 None => pairs.push((key, value)),

@@ -39,6 +39,11 @@ fn finish(settings: Map) -> Lowered {
 }
 
 fn security(mut section: Section<'_>) -> Map {
+    let keys = section.keys();
+    if keys.iter().any(|key| key == "<user>") && keys.iter().all(|key| key != "user_auth") {
+        let cause = "no <user> is checked without `user_auth true`; if that is meant, write `user_auth false`";
+        section.report.error(&section.span, cause);
+    }
     let (checks_users, anonymous) =
         (section.is_on("user_auth"), section.flag("allow_anonymous_source"));
     let users = section.children("user").into_iter().filter(|_| checks_users).map(user);

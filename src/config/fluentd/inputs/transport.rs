@@ -47,6 +47,10 @@ pub fn lower(
     let Some(Child { argument, mut section, .. }) = source.child("transport") else {
         return Transport { protocol: protocols[0], settings };
     };
+    if argument.value.is_empty() && section.peek("transport").is_none() {
+        let keys = ["cert_path", "ca_cert_path", "client_cert_auth"];
+        section.refuse_idle_tls(&keys, ["<transport tls>", "<transport tcp>"]);
+    }
     section.default_to("transport", &argument.value);
     let protocol = section.choice("transport", protocols).unwrap_or(protocols[0]);
     if protocol == "tls" {

@@ -27,6 +27,10 @@ pub fn lower(
     _: &mut Buffering,
     context: &mut Context,
 ) -> Option<Lowered> {
+    if section.peek("transport").is_none() {
+        let keys = ["tls_cert_path", "tls_ca_cert_path", "tls_client_cert_path"];
+        section.refuse_idle_tls(&keys, ["transport tls", "transport tcp"]);
+    }
     let tls = (section.choice("transport", &["tcp", "tls"]) == Some("tls"))
         .then(|| tls(section, context));
     let security = section.child("security").map(|Child { mut section, .. }| {

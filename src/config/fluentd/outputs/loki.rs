@@ -21,7 +21,7 @@ pub fn lower(
     let tenant = section.text("tenant").map(|tenant| buffering.template(section, &tenant));
     let place = without_user(&url.value);
     let destination = format!("{place} {}", tenant.as_ref().map_or("", |it| it.value.as_str()));
-    let url = match url.value.contains('@') {
+    let url = match url.value.contains(['@', '?']) {
         true => section.secret_from("url", url),
         false => url.into_node(&section.span),
     };

@@ -47,7 +47,8 @@ pub fn route(section: &mut Section<'_>, context: &mut Context) -> Vec<Map> {
         let mut way = vec![onward(&mut section, route)];
         super::close(&mut way, &section.span);
         let way = context.add_route(&name, way);
-        let (pattern, copies) = (tag_pattern(argument, section.report), section.is_on("copy"));
+        let pattern = tag_pattern(argument, |span, slip| section.report.warning(span, slip));
+        let copies = section.is_on("copy");
         let takes_all = !copies && pattern.value == "**";
         if pattern.value.contains(' ') {
             section.report.warning(
