@@ -108,3 +108,21 @@ fn fluent_bits_positions_are_taken_over() {
     first.sort();
     assert_eq!(first, ["1", "2", "3"]);
 }
+
+#[test]
+fn lines_that_a_crash_has_read_twice_reach_a_file_once() {
+    let output = json!({ "file": { "path": "out" }, "batch": { "max_wait": "1h" } });
+    let config = merged(inputs(json!({})), &json!({ "outputs": { "out": output } }));
+    let mut server = Server::start_in(folder_with(&[("a.log", "same\nsame\n")]), config);
+    let positions = server.path("data/tail-files.jsonl");
+    wait_until("the position", || {
+        fs::read_to_string(&positions).is_ok_and(|text| text.contains("\"offset\":10"))
+    });
+    server.kill();
+    server.edit("data/tail-files.jsonl", |text| text.replace("\"offset\":10", "\"offset\":0"));
+    append(server.path("a.log"), "same\n");
+    server.restart();
+    server.await_metric("logweir_input_records_total", 3);
+    server.drain();
+    assert_eq!(fs::read_to_string(server.path("out")).unwrap().lines().count(), 3);
+}

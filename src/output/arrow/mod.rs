@@ -30,6 +30,7 @@ use self::schema::{Column, Source};
 use self::sink::Table;
 use super::disk::Permissions;
 use super::lines::added::{Added, Additions};
+use super::resends::WithoutResends;
 use super::{Output, OutputContext, Pacing, Sink};
 use crate::event::Zone;
 use crate::settings::{Result, Spanned};
@@ -102,6 +103,6 @@ impl Output for ArrowFile {
     }
 
     fn open(&self, _: &[u8], _: &tokio::runtime::Handle) -> std::io::Result<Box<dyn Sink>> {
-        Ok(Box::new(Table::new(self.0.clone())))
+        Ok(Box::new(WithoutResends::new(Table::new(self.0.clone()))))
     }
 }

@@ -23,6 +23,7 @@ use self::sink::Files;
 use super::disk::Permissions;
 use super::layout::Layout;
 use super::lines::{FormatForms, FormatSettings, LineFormat};
+use super::resends::WithoutResends;
 use super::{Compress, Output, OutputContext, Pacing, Partitions, Sink};
 use crate::event::{Batch, Features, Zone};
 use crate::settings::{Period, Result, Spanned};
@@ -108,6 +109,6 @@ impl Output for File {
     }
 
     fn open(&self, _: &[u8], _: &tokio::runtime::Handle) -> std::io::Result<Box<dyn Sink>> {
-        Ok(Box::new(Files::new(self.0.clone())))
+        Ok(Box::new(WithoutResends::new(Files::new(self.0.clone()))))
     }
 }

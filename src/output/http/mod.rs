@@ -21,6 +21,7 @@ use self::request::{Method, Requests};
 use self::sink::HttpSink;
 use self::target::{HeaderForms, Targets};
 use super::lines::{FormatForms, FormatSettings};
+use super::resends::WithoutResends;
 use super::{Compress, DocumentShape, Output, OutputContext, Partitions, Sink, TimeFormat, aws};
 use crate::event::{Batch, Features, Zone};
 use crate::net::ConnectorTls;
@@ -195,6 +196,6 @@ impl Output for Http {
     }
 
     fn open(&self, _: &[u8], runtime: &tokio::runtime::Handle) -> std::io::Result<Box<dyn Sink>> {
-        Ok(Box::new(HttpSink::new(self.0.clone(), runtime.clone())))
+        Ok(Box::new(WithoutResends::new(HttpSink::new(self.0.clone(), runtime.clone()))))
     }
 }
