@@ -67,6 +67,26 @@ fn an_upsert_merges_and_sets_some_keys_only_once() {
 }
 
 #[test]
+fn an_update_that_a_blocked_index_refused_comes_before_later_ones() {
+    let Some(cluster) = OpenSearch::find() else { return };
+    cluster.call("PUT", &format!("{}/_doc/a", cluster.name), json!({ "n": 0 }));
+    let block = |is_on: bool| {
+        let path = format!("{}/_settings", cluster.name);
+        cluster.call("PUT", &path, json!({ "index.blocks.write": is_on }));
+    };
+    block(true);
+    let server = by_id(&cluster, "upsert", json!({}));
+    server.send("app", &[json!({ "id": "a", "n": 1, "first": true })]);
+    server.await_at_least("logweir_output_failed_requests_total", 2);
+    server.send("app", &[json!({ "id": "a", "n": 2 })]);
+    block(false);
+    server.send("app", &[json!({ "id": "a", "n": 3 })]);
+    server.drain();
+    assert_eq!(stored(&cluster, "a"), json!({ "id": "a", "n": 3, "first": true }));
+    assert_eq!(server.metric("logweir_output_parked_records_total"), 0);
+}
+
+#[test]
 fn an_update_that_cannot_be_made_is_a_dead_letter_and_harms_no_other() {
     let Some(cluster) = OpenSearch::find() else { return };
     cluster.call("PUT", &format!("{}/_doc/a", cluster.name), json!({ "n": 0 }));

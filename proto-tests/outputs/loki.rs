@@ -2,7 +2,8 @@ use serde_json::{Value, json};
 
 use super::eager;
 use super::mock_loki::MockLoki;
-use crate::support::records::{assert_each_once, merged, numbered};
+use crate::support::forward::Frame;
+use crate::support::records::{assert_each_once, merged, numbered, numbers};
 use crate::support::server::Server;
 use crate::support::tls::Pki;
 use crate::support::wait::assert_becomes;
@@ -33,6 +34,18 @@ fn an_outage_is_waited_out_and_a_refused_line_harms_only_itself() {
         "{letters:?}"
     );
     assert_eq!(loki.entries()[0]["labels"], json!({ "job": "logweir" }));
+}
+
+#[test]
+fn records_that_only_look_alike_stay_apart_and_a_resend_does_not() {
+    let loki = MockLoki::start(None);
+    let server = pushing_to(&loki, json!({}));
+    let frame = Frame::new("app", &[1, 1, 2, 1].map(|n| json!({ "n": n })));
+    for _ in 0..2 {
+        server.connect().send(&frame);
+    }
+    server.drain();
+    assert_eq!(numbers(&lines(&loki)), [1, 1, 1, 2]);
 }
 
 #[test]

@@ -16,6 +16,7 @@ mod lines;
 pub mod loki;
 pub mod opensearch;
 mod pacing_settings;
+mod resends;
 pub mod stdout;
 
 use std::ops::Range;
@@ -262,6 +263,8 @@ pub struct Pacing {
     pub first_retry_wait: Duration,
     /// The longest pause.
     pub longest_retry_wait: Duration,
+    /// With one worker, records that are refused for now are not parked, and later ones wait.
+    pub keeps_order: bool,
 }
 
 impl Default for Pacing {
@@ -274,6 +277,7 @@ impl Default for Pacing {
             most_workers: usize::MAX,
             first_retry_wait: Duration::from_millis(250),
             longest_retry_wait: Duration::from_secs(10),
+            keeps_order: false,
         }
     }
 }

@@ -117,14 +117,13 @@ impl PacingSettings {
     pub fn over(&self, defaults: Pacing) -> Pacing {
         let first_retry_wait =
             self.retry.first_wait.map_or(defaults.first_retry_wait, |wait| wait.0);
+        let workers = self.workers.map_or(defaults.workers, |workers| workers.get().into());
         Pacing {
             max_bytes: self.batch.max_size.map_or(defaults.max_bytes, Size::bytes),
             max_records: self.batch.max_records.map_or(defaults.max_records, NonZeroUsize::get),
             max_wait: self.batch.max_wait.map_or(defaults.max_wait, |wait| wait.0),
-            workers: self
-                .workers
-                .map_or(defaults.workers, |workers| workers.get().into())
-                .min(defaults.most_workers),
+            workers: workers.min(defaults.most_workers),
+            keeps_order: defaults.keeps_order && workers == 1,
             most_workers: defaults.most_workers,
             first_retry_wait,
             longest_retry_wait: self

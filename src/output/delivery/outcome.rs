@@ -34,6 +34,20 @@ impl Outcome {
         }
     }
 
+    /// Where nothing is parked, a commit whose records must all wait is an outage.
+    pub fn failed_if_all_wait(self) -> Self {
+        let Self::Judged(judged) = &self else { return self };
+        let mut verdicts = judged.iter().map(|(_, verdict)| verdict);
+        let waits = |verdict: &Verdict| matches!(verdict, Verdict::Retry(_) | Verdict::Park(_));
+        match verdicts.clone().next().and_then(Verdict::cause) {
+            // The cause's own text may quote a record, and this one is logged.
+            Some(Cause { reason, .. }) if verdicts.all(waits) => {
+                Self::Failed(Cause::new(reason, "each record was refused for now"))
+            }
+            _ => self,
+        }
+    }
+
     /// A partition that is known to be blocked says nothing about the destination as a whole.
     pub fn strain(&self, full: bool, health: &PartitionHealth) -> Strain {
         let is_overload =

@@ -59,13 +59,16 @@ pub struct History {
     pub strikes: Strikes,
     /// Whether its partition has taken a record since the last strike.
     pub others_entered: bool,
+    /// Whether later records must wait for it.
+    pub keeps_order: bool,
 }
 
 /// With no room among the dead letters, a rejected record is parked and tried again.
 pub fn fate(verdict: Verdict, history: &History, may_reject: bool, now: Time) -> Option<Fate> {
-    let History { retries, strikes, others_entered } = *history;
+    let History { retries, strikes, others_entered, keeps_order } = *history;
     Some(match verdict {
         Verdict::Delivered => return None,
+        Verdict::Retry(cause) | Verdict::Park(cause) if keeps_order => Fate::SendAgain(cause),
         Verdict::Retry(cause) | Verdict::Suspect(cause) if retries < RETRIES_BEFORE_PARKING => {
             Fate::SendAgain(cause)
         }
@@ -102,6 +105,7 @@ mod tests {
                 retries: RETRIES_BEFORE_PARKING,
                 strikes,
                 others_entered: last_entry > strikes.since,
+                keeps_order: false,
             };
             match fate(
                 Verdict::Suspect(Cause::new("x", "")),

@@ -121,7 +121,8 @@ impl Worker {
             let now = Time::now();
             let (halving, are_parked) = (progress.halving, self.lane == Lane::Parked);
             let block = |partition: &str| {
-                delivery.health.block(partition, are_parked, now).filter(|_| !halving)
+                let may_park = !halving && !delivery.pacing.keeps_order;
+                delivery.health.block(partition, are_parked, now).filter(|_| may_park)
             };
             let mut load = Load {
                 output: &*delivery.output,
@@ -152,7 +153,10 @@ impl Worker {
             delivery.commit_seconds.observe(started.elapsed().as_secs_f64());
             commit.retry_after.into_iter().for_each(|time| delivery.window.rest_for(time));
             progress.checkpoint = commit.checkpoint.or(progress.checkpoint.take());
-            let outcome = Outcome::of(commit.answer, &written, records);
+            let mut outcome = Outcome::of(commit.answer, &written, records);
+            if delivery.pacing.keeps_order {
+                outcome = outcome.failed_if_all_wait();
+            }
             if let Some(place) = place {
                 let pacing = delivery.pacing;
                 let full = bytes >= pacing.max_bytes / 2 || records >= pacing.max_records / 2;
@@ -304,7 +308,8 @@ impl Worker {
             let Some((batch, note)) = read else { continue };
             let strikes = Strikes::from_note(&note, batch.record(0).received());
             let others_entered = delivery.health.took_any_since(&run.partition, strikes.since);
-            let history = History { retries: progress.retries, strikes, others_entered };
+            let (retries, keeps_order) = (progress.retries, delivery.pacing.keeps_order);
+            let history = History { retries, strikes, others_entered, keeps_order };
             let may_reroute = delivery.fallbacks.on_error.is_some() && !strikes.has_detoured;
             let may_reject = may_reroute || dead_letters.account().level() == Level::Open;
             match refusals::fate(verdict, &history, may_reject, Time::now()) {

@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 use reqwest::header::{CONTENT_ENCODING, CONTENT_TYPE, HeaderMap, HeaderValue};
@@ -12,30 +13,41 @@ use super::reply::{self, Judgement};
 use super::{Shared, tenant_fault};
 use crate::codec::json;
 use crate::event::msgpack::Value;
-use crate::event::{Batch, Draft, Time};
+use crate::event::{Batch, Draft, RecordId};
 use crate::output::{Answer, Cause, Commit, Sink, Verdict};
 
 /// The bytes of JSON around a stream's labels.
 const STREAM_OVERHEAD: usize = 24;
+/// The same around an entry's line, with its time.
+const TIME_OVERHEAD: usize = 24;
 
-/// By a stream's labels as JSON, its entries' times and places.
-type Streams = IndexMap<Box<[u8]>, Vec<(Time, Range<usize>)>, RandomState>;
+/// By a stream's labels as JSON, its entries.
+type Streams = IndexMap<Box<[u8]>, Vec<Entry>, RandomState>;
+
+struct Entry {
+    id: RecordId,
+    /// In nanoseconds since 1970.
+    time: i128,
+    /// Of its line and metadata, in the JSON of all entries.
+    place: Range<usize>,
+}
 
 pub struct Push {
     shared: Arc<Shared>,
     runtime: Handle,
     tenants: IndexMap<String, Streams, RandomState>,
-    /// The JSON of all entries.
+    /// The JSON of all entries, without their times.
     entries: Vec<u8>,
-    label_bytes: usize,
+    /// What labels and times add to that.
+    other_bytes: usize,
     /// The records as they were written: their tenant, and their count.
     runs: Vec<(usize, usize)>,
 }
 
 impl Push {
     pub fn new(shared: Arc<Shared>, runtime: Handle) -> Self {
-        let (tenants, entries, label_bytes, runs) = Default::default();
-        Self { shared, runtime, tenants, entries, label_bytes, runs }
+        let (tenants, entries, other_bytes, runs) = Default::default();
+        Self { shared, runtime, tenants, entries, other_bytes, runs }
     }
 
     fn post(&self, tenant: &str, streams: Streams, entries: &[u8]) -> Judgement {
@@ -60,13 +72,16 @@ impl Push {
 fn body(streams: Streams, entries: &[u8]) -> Vec<u8> {
     let mut body = br#"{"streams":["#.to_vec();
     for (labels, mut values) in streams {
-        values.sort_by_key(|(time, _)| *time);
+        sort_and_keep_apart(&mut values, entries);
         body.extend_from_slice(br#"{"stream":"#);
         body.extend_from_slice(&labels);
         body.extend_from_slice(br#","values":["#);
-        for (_, place) in values {
+        for Entry { time, place, .. } in values {
+            body.extend_from_slice(b"[\"");
+            body.extend_from_slice(itoa::Buffer::new().format(time).as_bytes());
+            body.extend_from_slice(b"\",");
             body.extend_from_slice(&entries[place]);
-            body.push(b',');
+            body.extend_from_slice(b"],");
         }
         body.pop();
         body.extend_from_slice(b"]},");
@@ -74,6 +89,21 @@ fn body(streams: Streams, entries: &[u8]) -> Vec<u8> {
     body.pop();
     body.extend_from_slice(b"]}");
     body
+}
+
+/// Loki merges entries with the same time and line, as repeated lines have where times are whole
+/// seconds. So each repeat gets one more nanosecond, unless it is the same record again.
+fn sort_and_keep_apart(values: &mut [Entry], entries: &[u8]) {
+    values.sort_by_key(|entry| entry.time);
+    for peers in values.chunk_by_mut(|a, b| a.time == b.time).filter(|peers| peers.len() > 1) {
+        let (mut repeats, mut delays) = (HashMap::default(), HashMap::default());
+        for Entry { id, time, place } in peers {
+            *time += *delays.entry(*id).or_insert_with(|| {
+                *repeats.entry(&entries[place.clone()]).and_modify(|it| *it += 1).or_insert(0_i128)
+            });
+        }
+    }
+    values.sort_by_key(|entry| entry.time);
 }
 
 impl Sink for Push {
@@ -103,28 +133,25 @@ impl Sink for Push {
             draft.write(&mut rest);
             lines.write_as(record, Value::trusted(&rest), &mut line);
 
-            let (start, time) = (out.len(), record.entry.time);
-            out.extend_from_slice(b"[\"");
-            out.extend_from_slice(itoa::Buffer::new().format(time.as_signed_nanos()).as_bytes());
-            out.extend_from_slice(b"\",");
+            let (start, time) = (out.len(), record.entry.time.as_signed_nanos());
             json::write_string(out, &line);
             if metadata != b"{}" {
                 out.push(b',');
                 out.extend_from_slice(&metadata);
             }
-            out.push(b']');
+            self.other_bytes += TIME_OVERHEAD;
 
             let labels = if labels == b"{}" { &shared.fallback[..] } else { &labels[..] };
             let stream = streams.get_index_of(labels).unwrap_or_else(|| {
-                self.label_bytes += labels.len() + STREAM_OVERHEAD;
+                self.other_bytes += labels.len() + STREAM_OVERHEAD;
                 streams.insert_full(labels.into(), Vec::new()).0
             });
-            streams[stream].push((time, start..out.len()));
+            streams[stream].push(Entry { id: record.entry.id, time, place: start..out.len() });
         }
     }
 
     fn size(&self) -> usize {
-        self.entries.len() + self.label_bytes
+        self.entries.len() + self.other_bytes
     }
 
     fn commit(&mut self) -> Commit {

@@ -218,7 +218,9 @@ fn shape(settings: &Settings) -> Result<DocumentShape> {
 impl Output for OpenSearch {
     fn pacing(&self) -> Pacing {
         let workers = if self.0.actions.changes_documents() { 1 } else { 4 };
-        Pacing { workers, ..Pacing::default() }
+        // A parked update would undo later ones. With one index, waiting holds up no other.
+        let keeps_order = self.0.actions.action.is_update() && self.0.targets.is_single();
+        Pacing { workers, keeps_order, ..Pacing::default() }
     }
 
     fn partition(&self, batch: &Batch, keys: &mut Partitions) {

@@ -166,6 +166,11 @@ impl Targets {
         Ok(Part { template, kind, may_be_hidden: text.value.starts_with('.') })
     }
 
+    /// Whether all records have the same key.
+    pub fn is_single(&self) -> bool {
+        self.index_field.is_none() && self.parts.iter().all(|part| part.template.is_fixed())
+    }
+
     pub fn assign(&self, batch: &Batch, keys: &mut Partitions) {
         let templates = || self.parts.iter().map(|part| &part.template);
         let uses_fields = self.index_field.is_some() || templates().any(Template::uses_fields);
