@@ -240,3 +240,12 @@ fn a_changed_template_is_installed_before_the_next_record() {
         assert!(mock.take_requests().iter().any(|request| *request.body == body(version)));
     }
 }
+
+#[test]
+fn a_file_that_is_abandoned_at_the_end_of_a_line_drops_no_record() {
+    let whole = FLUENTD.replace("@include VOLUME/*.conf", "");
+    let mut server = watching(Server::on_text(folder_with(&[]), &whole));
+    write(&server, "logweir.yaml", &whole[..whole.find("<match").unwrap()]);
+    server.await_metric(CURRENT, 0);
+    assert_eq!(sample(&mut server)["n"], 0);
+}

@@ -6,6 +6,7 @@
 //! - While the whole is refused, credentials are renewed under the configuration in force, all
 //!   together or else component by component.
 
+mod cut_short;
 mod expiry;
 mod settling;
 mod writers;
@@ -161,10 +162,10 @@ impl Server {
         if let Some((source, _)) = changes.iter().next().filter(|_| !is_retry) {
             tracing::info!(target: ON_REQUEST, file = %source.path().display(), "a file has changed");
         }
-        let loaded = match cut_short(&self.watch.in_force, &files) {
+        let loaded = match cut_short::find(&self.watch.in_force, &files) {
             _ if !is_steady => Err("its files change each time that it is loaded".to_owned()),
             Some(source) => Err(format!(
-                "{} was rewritten in place, and is empty or ends in the middle of a line; if that is meant, run `logweir reload`",
+                "{} was rewritten in place, and has lost its end, as if its writer had died; if that is meant, run `logweir reload`",
                 source.path().display()
             )),
             None => loaded,
@@ -249,16 +250,4 @@ impl Server {
         }
         Ok(is_renewed)
     }
-}
-
-/// A file whose writer seems to have died. What is left of it may be valid, and lack a redaction.
-fn cut_short<'f>(in_force: &Files, files: &'f Files) -> Option<&'f Source> {
-    let is_cut = |source: &Source, new: &Answer| {
-        let old = in_force.get(source).filter(|old| new.stamp.is_same_file(&old.stamp))?;
-        let (left, rest) = (new.bytes()?, old.bytes()?.strip_prefix(new.bytes()?)?);
-        let is_break = |byte: &u8| b"\r\n".contains(byte);
-        Some(!is_break(rest.first()?) && !left.last().is_some_and(is_break) || left.is_empty())
-    };
-    let mut scripts = files.iter().filter(|(_, answer)| !is_credential(answer));
-    scripts.find(|(source, answer)| is_cut(source, answer) == Some(true)).map(|(source, _)| source)
 }
