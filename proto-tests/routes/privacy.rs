@@ -52,6 +52,23 @@ fn fields_keys_and_matches_are_masked_and_the_rest_stays() {
 }
 
 #[test]
+fn a_pattern_finds_a_number_too_but_not_otlps_own() {
+    let redact = json!({ "redact": { "patterns": r"\d{13,19}", "mask": "*" } });
+    assert_eq!(
+        through(redact.clone(), &[json!({ "card": 4_111_111_111_111_111_u64, "status": 200 })]),
+        [json!({ "card": "*", "status": 200 })]
+    );
+    let mut server = with_stage(redact);
+    let card = json!({ "key": "card", "value": { "intValue": "4111111111111111" } });
+    let record = json!({ "observedTimeUnixNano": "1700000000000000000", "attributes": [card] });
+    let request = json!({ "resourceLogs": [{ "scopeLogs": [{ "logRecords": [record] }] }] });
+    otlp::export(&server, &[JSON], request.to_string().as_bytes());
+    let otel = &server.printed()[0]["otel"];
+    assert_eq!(otel["attributes"], json!({ "card": "*" }));
+    assert_eq!(otel["observed_timestamp"], "2023-11-14T22:13:20.000000000Z");
+}
+
+#[test]
 fn a_text_has_one_keyed_hash_as_a_field_and_as_a_match() {
     let redact = json!({ "fields": "mail", "patterns": r"\S+@\S+", "hash_key": "key" });
     let hash = hex::encode(hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, b"key"), b"a@b.test"));

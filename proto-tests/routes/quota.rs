@@ -386,3 +386,14 @@ fn fluentds_throttle_limits_each_group_or_only_warns() {
         }
     }
 }
+
+#[test]
+fn a_slash_in_a_value_does_not_make_two_keys_one() {
+    let overrides = json!({ "a/b/c": "2/d" });
+    let mut server =
+        limiting(json!({ "key": "${$.x}/${$.y}", "rate": "1/d", "overrides": overrides }));
+    for (x, y, allowed) in [("a", "b/c", 2), ("a/b", "c", 1), ("a%2Fb", "c", 1)] {
+        server.send("app", &vec![json!({ "x": x, "y": y }); 3]);
+        assert_eq!(server.printed().len(), allowed, "{x} {y}");
+    }
+}

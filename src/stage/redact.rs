@@ -28,8 +28,8 @@ pub struct Settings {
     /// Keys, at any depth, whose whole value is replaced.
     #[serde(default)]
     keys: Vec<Regex>,
-    /// Each match in any text value is replaced; if groups named `secret` took part, only those. Of
-    /// a group that repeats, only its last turn counts. Numbers and keys are not searched.
+    /// Each match in any text or integer is replaced; if groups named `secret` took part, only those.
+    /// Of a group that repeats, only its last turn counts. Floats and keys are not searched.
     #[serde(default)]
     patterns: Vec<Regex>,
     /// What takes the place. Default: `[REDACTED]`.
@@ -153,7 +153,7 @@ impl<'a> Redactor<'_, 'a> {
         Ok(())
     }
 
-    /// OTLP's own keys are not the user's, and its ids are not text.
+    /// OTLP's own keys are not the user's, and neither are its ids, times and counts.
     fn search_surroundings(&mut self, map: Value<'a>) -> Searched {
         let mut reader = map.reader();
         let Token::Map(count) = reader.token() else { return Ok(()) };
@@ -167,7 +167,8 @@ impl<'a> Redactor<'_, 'a> {
                 continue;
             }
             for (key, value) in value.members() {
-                if !matches!(key.token().bytes(), Some(b"trace_id" | b"span_id")) {
+                let is_id = matches!(key.token().bytes(), Some(b"trace_id" | b"span_id"));
+                if !is_id && !matches!(value.token(), Token::Uint(_) | Token::Int(_)) {
                     self.search(&mut value.reader())?;
                 }
             }
@@ -189,14 +190,18 @@ impl<'a> Redactor<'_, 'a> {
 
     fn search(&mut self, reader: &mut Reader<'a>) -> Searched {
         let start = *reader;
-        match reader.token() {
-            Token::Map(count) => (0..count).try_for_each(|_| self.search_member(reader)),
-            Token::Array(count) => (0..count).try_for_each(|_| self.search(reader)),
-            Token::Str(bytes) | Token::Bin(bytes) if !self.rules.patterns.is_empty() => {
-                self.search_text(Value::trusted(reader.since(start)), &lossy(bytes))
-            }
-            _ => Ok(()),
-        }
+        let mut digits = itoa::Buffer::new();
+        let text = match reader.token() {
+            Token::Map(count) => return (0..count).try_for_each(|_| self.search_member(reader)),
+            Token::Array(count) => return (0..count).try_for_each(|_| self.search(reader)),
+            _ if self.rules.patterns.is_empty() => return Ok(()),
+            Token::Str(bytes) | Token::Bin(bytes) => lossy(bytes),
+            // A parser makes a number of a card's or a phone's.
+            Token::Uint(number) => digits.format(number).into(),
+            Token::Int(number) => digits.format(number).into(),
+            _ => return Ok(()),
+        };
+        self.search_text(Value::trusted(reader.since(start)), &text)
     }
 
     fn search_text(&mut self, value: Value<'a>, text: &str) -> Searched {

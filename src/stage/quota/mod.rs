@@ -107,7 +107,13 @@ impl Stage for Quota {
         let mut runs: Vec<(Range<usize>, Range<usize>)> = Vec::new();
         for (position, record) in batch.records().take(keyed).enumerate() {
             key.clear();
-            renderer.render(record, record.entry.time, None, &mut key);
+            let mut escaped = 0..self.policy.escaped_values;
+            renderer.write(record, &mut key, |key, start| {
+                if escaped.next().is_some() && key[start..].contains(['/', '%']) {
+                    let value = key[start..].replace('%', "%25").replace('/', "%2F");
+                    key.replace_range(start.., &value);
+                }
+            });
             let key = cut(&key);
             match runs.last_mut() {
                 Some((last, _)) if keys[last.clone()] == *key => continue,

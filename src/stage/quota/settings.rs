@@ -22,7 +22,8 @@ const DEFAULT_MAX_KEYS: usize = 10_000;
 #[serde(deny_unknown_fields)]
 pub struct Settings {
     /// A field path or a template, such as `${tag}`. Records without the field share the empty key.
-    /// Keys are cut at 512 bytes. Default: all records share the key `all`.
+    /// Where `/` joins placeholders, it is `%2F` within all values but the last. Keys are cut at 512
+    /// bytes. Default: all records share the key `all`.
     key: Option<Spanned<String>>,
     /// For each key. Bytes are those of the record's MessagePack. Default: `unlimited`.
     rate: Option<Rate>,
@@ -113,6 +114,8 @@ impl Terms {
 
 pub struct Policy {
     pub key: Option<Template>,
+    /// How many of the key's values are escaped, so that `a/b` and `c` differ from `a` and `b/c`.
+    pub escaped_values: usize,
     pub usual: Terms,
     pub overrides: HashMap<Box<str>, Terms>,
     pub excess: Excess,
@@ -125,6 +128,9 @@ pub struct Policy {
 impl Policy {
     pub fn new(settings: Settings) -> Result<Self> {
         let Settings { key, rate, burst, max_buffered, mut summary_fields, .. } = settings;
+        let joined = key.as_ref().map(|key| &key.value).filter(|key| key.contains("}/${"));
+        let placeholders = joined.into_iter().flat_map(|key| Template::pieces(key));
+        let escaped_values = placeholders.filter(|piece| piece.starts_with("${")).skip(1).count();
         let key = key.map(|key| labels::template(&key.value).map_err(|e| key.span.error(e)));
         let key = key.transpose()?;
         let usual = Terms::default().with(Override { rate, burst, max_buffered })?;
@@ -143,6 +149,7 @@ impl Policy {
         summary_fields.extend(key.iter().flat_map(Template::fields).cloned());
         Ok(Self {
             key,
+            escaped_values,
             usual,
             overrides,
             excess: settings.excess,
