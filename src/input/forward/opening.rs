@@ -14,7 +14,8 @@ use crate::codec::forward::handshake::{self, Helo, Ping};
 use crate::event::msgpack::{Scan, Value};
 use crate::net::{Peer, ServerTls, Stream};
 
-const HANDSHAKE_TIME: Duration = Duration::from_secs(30);
+/// With that of TLS.
+const HANDSHAKE_TIME: Duration = ServerTls::HANDSHAKE_TIME.saturating_add(Duration::from_secs(10));
 const MAX_PING_BYTES: usize = 8 << 10;
 
 /// The reason and the cause. `None` is a peer that just left, as probes and heartbeats do.

@@ -21,8 +21,6 @@ use super::{Version, x509};
 use crate::net::Stream;
 use crate::settings::{Error, FilePath, Result, Secret};
 
-const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(20);
-
 /// How a listener speaks TLS.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -92,6 +90,10 @@ pub struct ServerTls {
 }
 
 impl ServerTls {
+    /// It counts from the accept. After a restart thousands of senders connect at once, and a
+    /// collector or proxy then takes its handshakes in turn.
+    pub const HANDSHAKE_TIME: Duration = Duration::from_secs(120);
+
     pub fn new(settings: &ServerTlsSettings, speaks_http: bool) -> Result<Self> {
         let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
         let pair = settings.certified_key(&provider)?;
@@ -117,7 +119,8 @@ impl ServerTls {
     /// Runs the handshake where there is `tls`, and passes the stream on otherwise.
     pub async fn secure(tls: Option<&Self>, stream: Stream) -> io::Result<Stream> {
         let Some(tls) = tls else { return Ok(stream) };
-        let stream = tokio::time::timeout(HANDSHAKE_TIMEOUT, tls.acceptor.accept(stream)).await??;
+        let stream =
+            tokio::time::timeout(Self::HANDSHAKE_TIME, tls.acceptor.accept(stream)).await??;
         Ok(if tls.speaks_http { Box::new(stream) } else { Box::new(SilentClose(stream)) })
     }
 }
