@@ -53,8 +53,8 @@ fn the_binary_embeds_only_files_that_are_copied() {
     let (root, copied) = (repository().canonicalize().unwrap(), copied());
     let mut found = 0;
     for source in glob::glob(&format!("{}/src/**/*.rs", root.display())).unwrap().flatten() {
-        let is_for_tests =
-            |part: &std::ffi::OsStr| ["fuzz", "tests", "tests.rs"].iter().any(|it| part == *it);
+        let only_tests = ["architecture.rs", "fuzz", "tests", "tests.rs"];
+        let is_for_tests = |part: &std::ffi::OsStr| only_tests.iter().any(|it| part == *it);
         if source.strip_prefix(&root).unwrap().iter().any(is_for_tests) {
             continue;
         }

@@ -29,6 +29,9 @@ start_kubernetes() {
   spawn KILL "$bin/etcd" --data-dir "$home/etcd" --unsafe-no-fsync \
     --listen-client-urls "$store" --advertise-client-urls "$store" \
     --listen-peer-urls http://127.0.0.1:0 >"$home/etcd.log" 2>&1
+  # The API server remembers nothing from before its start, so a test can ask for a forgotten version 1.
+  await "Starting etcd" 30 "$bin/etcdctl" --endpoints "$store" put /version 2 >/dev/null 2>&1 ||
+    unavailable "etcd did not start" || return
 
   api=$(free_port)
   spawn KILL "$bin/kube-apiserver" --etcd-servers "$store" --cert-dir "$home" \

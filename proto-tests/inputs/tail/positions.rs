@@ -123,6 +123,6 @@ fn lines_that_a_crash_has_read_twice_reach_a_file_once() {
     append(server.path("a.log"), "same\n");
     server.restart();
     server.await_metric("logweir_input_records_total", 3);
-    server.drain();
+    server.stop();
     assert_eq!(fs::read_to_string(server.path("out")).unwrap().lines().count(), 3);
 }
