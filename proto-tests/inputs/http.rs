@@ -61,11 +61,13 @@ fn the_time_comes_from_the_parameter_or_the_record() {
         r#"[{"time":1700000000.123},{"time":"2023-11-14T23:13:20.123+01:00"},{"time":"noon"}]"#;
     post(&server, "http", "/", &[JSON], batch);
     post(&server, "http", "/?time=1700000000.123", &[JSON], r#"{"time":5}"#);
+    post(&server, "http", "/", &[JSON], r#"{"time":0.35}"#);
     let (documents, time) = (server.printed(), "2023-11-14T22:13:20.123000000Z");
     let stamped = json!({ "@timestamp": time, "tag": "http" });
     assert_eq!(documents[..2], [stamped.clone(), stamped]);
     assert_eq!((&documents[2]["time"], &documents[3]["time"]), (&json!("noon"), &json!(5)));
     assert_eq!(documents[3]["@timestamp"], time);
+    assert_eq!(documents[4]["time"], 0.35);
 }
 
 #[test]

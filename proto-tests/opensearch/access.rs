@@ -10,6 +10,8 @@ use serde_json::json;
 use crate::support::mock_bulk::{MockBulk, Reply, Request};
 use crate::support::records::{assert_each_once, numbered};
 use crate::support::server::{Server, folder_with};
+use crate::support::tls::Pki;
+use crate::support::wait::wait_until;
 
 const FAILED: &str = "logweir_output_failed_requests_total";
 
@@ -223,4 +225,14 @@ fn a_web_identity_is_exchanged_for_a_roles_credentials_and_read_anew_each_time()
     server.send("app", &numbered(1..2));
     server.drain();
     assert_each_once(&mock.stored(), 0..2);
+}
+
+#[test]
+fn a_redirect_from_plain_http_has_its_certificate_checked() {
+    let (plain, stranger) = (MockBulk::start(), MockBulk::with_tls(Pki::new().mutual_server()));
+    let url = stranger.url.clone();
+    plain.answer(move |_| Reply::Moved(url.clone()));
+    let server = Server::with_output(plain.output(json!({})));
+    server.send("app", &numbered(0..1));
+    wait_until("the cause", || server.log().contains("no trusted authority has signed"));
 }

@@ -3,6 +3,7 @@ use serde_json::{Value, json};
 use super::eager;
 use super::mock_loki::MockLoki;
 use crate::support::forward::Frame;
+use crate::support::otlp::{self, JSON};
 use crate::support::records::{assert_each_once, merged, numbered, numbers};
 use crate::support::server::Server;
 use crate::support::tls::Pki;
@@ -85,4 +86,17 @@ fn credentials_go_over_mutual_tls() {
         [":request", "authorization", "x-team", "content-encoding"].map(|it| loki.last_header(it)),
         ["POST /loki/api/v1/push HTTP/1.1", "Basic YW5uOnNlc2FtZQ==", "pay", "gzip"]
     );
+}
+
+#[test]
+fn what_otlp_says_about_a_record_is_in_its_line() {
+    let loki = MockLoki::start(None);
+    let server = pushing_to(&loki, json!({}));
+    let attributes = json!([{ "key": "k", "value": { "stringValue": "v" } }]);
+    let records = json!([{ "body": { "stringValue": "hello" }, "attributes": attributes }]);
+    let logs = json!({ "resource": { "attributes": attributes }, "scopeLogs": [{ "logRecords": records }] });
+    otlp::export(&server, &[JSON], json!({ "resourceLogs": [logs] }).to_string().as_bytes());
+    server.drain();
+    let otel = &lines(&loki)[0]["otel"];
+    assert_eq!([&otel["attributes"]["k"], &otel["resource"]["attributes"]["k"]], ["v", "v"]);
 }

@@ -249,3 +249,15 @@ fn a_file_that_is_abandoned_at_the_end_of_a_line_drops_no_record() {
     server.await_metric(CURRENT, 0);
     assert_eq!(sample(&mut server)["n"], 0);
 }
+
+#[test]
+fn a_filter_stays_in_force_when_its_included_file_vanishes() {
+    let filter = "<filter **>\n@type record_transformer\n<record>\nv 1\n</record>\n</filter>\n";
+    let text = FLUENTD.replace("VOLUME/*.conf", "filter.conf");
+    let mut server = watching(Server::on_text(folder_with(&[("filter.conf", filter)]), &text));
+    std::fs::remove_file(server.path("filter.conf")).unwrap();
+    server.await_metric(CURRENT, 0);
+    assert_eq!(sample(&mut server)["v"], "1");
+    server.tool(&["reload"]).expect_success();
+    assert!(sample(&mut server)["v"].is_null());
+}

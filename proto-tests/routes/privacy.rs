@@ -58,6 +58,8 @@ fn a_pattern_finds_a_number_too_but_not_otlps_own() {
         through(redact.clone(), &[json!({ "card": 4_111_111_111_111_111_u64, "status": 200 })]),
         [json!({ "card": "*", "status": 200 })]
     );
+    let floats = json!({ "card": 4_111_111_111_111_111.0, "share": 1.0 / 3.0 });
+    assert_eq!(through(redact.clone(), &[floats]), [json!({ "card": "*", "share": 1.0 / 3.0 })]);
     let mut server = with_stage(redact);
     let card = json!({ "key": "card", "value": { "intValue": "4111111111111111" } });
     let record = json!({ "observedTimeUnixNano": "1700000000000000000", "attributes": [card] });
@@ -83,7 +85,11 @@ fn a_text_has_one_keyed_hash_as_a_field_and_as_a_match() {
 
 #[test]
 fn otlp_attributes_and_resources_are_redacted_too() {
-    let mut server = with_stage(json!({ "redact": { "keys": "secret" } }));
+    ["keys", "fields"].into_iter().for_each(redacts_otlp_by);
+}
+
+fn redacts_otlp_by(rule: &str) {
+    let mut server = with_stage(json!({ "redact": { rule: "secret" } }));
     let attributes = json!([{ "key": "secret", "value": { "stringValue": "hunter2" } }]);
     let records = json!([{ "attributes": attributes }, { "attributes": attributes }]);
     let request = json!({ "resourceLogs": [{ "resource": { "attributes": attributes }, "scopeLogs": [{ "logRecords": records }] }] });
@@ -164,5 +170,15 @@ fn records_with_one_value_are_sampled_together() {
     let kept = numbers(&through(json!({ "sample": { "one_in": 2, "by": "n" } }), &records));
     assert!(
         (150..450).contains(&kept.len()) && kept.chunk_by(u64::eq).all(|alike| alike.len() == 3)
+    );
+}
+
+#[test]
+fn a_field_is_masked_under_the_names_that_a_clash_gives_it() {
+    let redact = json!({ "redact": { "fields": ["pin", "line"], "mask": "*" } });
+    let record = json!({ "pin": 1, "pin_": 2, "pin_2": 3, "pin_set": true, "line_2": "x" });
+    assert_eq!(
+        through(redact, &[record]),
+        [json!({ "pin": "*", "pin_": "*", "pin_2": "*", "pin_set": true, "line_2": "x" })]
     );
 }

@@ -86,3 +86,16 @@ fn idle_series_expire_and_make_room() {
         metrics.sum("logweir_input_records_total")
     );
 }
+
+#[test]
+fn a_retagged_record_counts_once_in_its_stream() {
+    let server = Server::with_route(json!([
+        { "volume": { "labels": { "pod": "$.pod" } } },
+        { "match": "app", "rewrite_tag": [{ "field": "pod", "pattern": ".", "tag": "moved" }] },
+        { "to": "out" },
+    ]));
+    server.send("app", &pods(0..3));
+    server.drain();
+    let counts = [RECORDS, "logweir_stream_delivered_records_total"];
+    assert_eq!(counts.map(|name| server.metric(name)), [3, 3]);
+}

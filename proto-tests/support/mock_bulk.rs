@@ -45,6 +45,8 @@ pub enum Reply {
     Whole(u16, &'static str),
     /// 429 for the request as a whole, with this many seconds in `Retry-After`.
     Later(u64),
+    /// 307, to this URL.
+    Moved(String),
     /// The documents are stored, and the connection ends halfway through the reply.
     Cut,
     /// The documents are stored, and no reply comes.
@@ -166,17 +168,18 @@ fn serve(
         let reply = script(&request);
         let (status, body) = match &reply {
             Reply::Whole(status, body) => (*status, (*body).to_owned()),
+            Reply::Moved(_) => (307, String::new()),
             Reply::Later(_) => (429, String::new()),
             Reply::Refuse(refusals) => (200, store(&request, refusals, state)),
             _ => (200, store(&request, &[], state)),
         };
-        let later = if let Reply::Later(seconds) = reply {
-            format!("retry-after: {seconds}\r\n")
-        } else {
-            String::new()
+        let header = match &reply {
+            Reply::Later(seconds) => format!("retry-after: {seconds}\r\n"),
+            Reply::Moved(url) => format!("location: {url}\r\n"),
+            _ => String::new(),
         };
         let response = format!(
-            "HTTP/1.1 {status} Mock\r\n{later}content-type: application/json\r\ncontent-length: {}\r\n\r\n{body}",
+            "HTTP/1.1 {status} Mock\r\n{header}content-type: application/json\r\ncontent-length: {}\r\n\r\n{body}",
             body.len()
         );
         let length = match reply {

@@ -14,7 +14,7 @@ pub fn url_encoded(form: &[u8]) -> impl Iterator<Item = Field<'_>> {
     })
 }
 
-fn unescape(text: &[u8]) -> Cow<'_, [u8]> {
+pub fn unescape(text: &[u8]) -> Cow<'_, [u8]> {
     if !text.contains(&b'+') {
         return percent_encoding::percent_decode(text).into();
     }

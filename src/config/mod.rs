@@ -4,6 +4,7 @@
 //! registry gives those their meaning.
 
 mod added_outputs;
+mod addresses;
 mod build;
 mod dump;
 mod file_patterns;

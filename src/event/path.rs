@@ -45,27 +45,6 @@ impl FieldPath {
         self.descend(body.get(self.first_key())?)
     }
 
-    /// Visits the field under every one of a repeated key, and not only the last.
-    pub(crate) fn for_each<'a>(&self, body: Value<'a>, visit: &mut impl FnMut(Value<'a>)) {
-        fn follow<'a>(parts: &[PathPart], value: Value<'a>, visit: &mut impl FnMut(Value<'a>)) {
-            match parts.split_first() {
-                None => visit(value),
-                Some((PathPart::Key(wanted), rest)) => {
-                    value
-                        .members()
-                        .filter(|(key, _)| key.is_key(wanted))
-                        .for_each(|(_, inner)| follow(rest, inner, visit));
-                }
-                Some((item, rest)) => {
-                    let found =
-                        item.position(value.items().len()).and_then(|at| value.items().nth(at));
-                    found.into_iter().for_each(|inner| follow(rest, inner, visit));
-                }
-            }
-        }
-        follow(&self.parts, body, visit);
-    }
-
     /// The key, when the field is at the top of the record.
     pub(crate) fn top_level_key(&self) -> Option<&[u8]> {
         (self.parts.len() == 1).then(|| self.first_key())

@@ -19,7 +19,9 @@ use self::defined::Defined;
 pub use custom::{CustomMetric, Definition, Kind, label_text};
 pub use series::{LabelName, LabelValues, Limits};
 pub use share::{Claim, Owner, Owners, Share};
-pub use streams::{Fate, Reader, Shares, StreamFigures, StreamTable, Volume, seconds_since_1970};
+pub use streams::{
+    Fate, Reader, Shares, StreamFigures, StreamTable, Volume, has_mark, seconds_since_1970,
+};
 
 pub type Labels<'a> = &'a [(&'static str, &'a str)];
 

@@ -2,7 +2,7 @@
 //!
 //! A crash between the sync of records and their ack, or their `tail` position, leaves them in the
 //! queue and makes them come again. So the last records that an earlier run queued are remembered,
-//! and a later arrival with the same id and body counts as delivered without being sent.
+//! and a later arrival with the same id, tag, body and partition counts as delivered without being sent.
 //!
 //! - The earliest arrival is never passed over, so neither is a retry, and one copy always goes on.
 //! - A start with an empty queue remembers nothing, and costs nothing.
@@ -39,9 +39,11 @@ impl<S: Sink> WithoutResends<S> {
         Self { sink, opened: Time::now(), arrivals, records: 0, resends: Vec::new() }
     }
 
-    fn is_resend(&mut self, record: Record<'_>) -> bool {
+    fn is_resend(&mut self, partition: &str, record: Record<'_>) -> bool {
         let (id, received) = (record.entry.id.0, record.entry.received);
-        let key = [(id >> 64) as u64, id as u64 ^ XxHash3_64::oneshot(record.body().encoded())];
+        let parts = [partition.as_bytes(), record.tag().as_bytes(), record.body().encoded()];
+        let key =
+            [(id >> 64) as u64, parts.into_iter().fold(id as u64, XxHash3_64::oneshot_with_seed)];
         if let Some(&first) = self.arrivals.iter().find_map(|known| known.get(&key)) {
             return first < received;
         }
@@ -75,7 +77,7 @@ impl<S: Sink> Sink for WithoutResends<S> {
         let mut next = records.start;
         if received < self.opened || !self.arrivals[0].is_empty() {
             for index in records.clone() {
-                if self.is_resend(batch.record(index)) {
+                if self.is_resend(partition, batch.record(index)) {
                     self.pass_on(partition, batch, next..index);
                     self.resends.push(self.records + index - records.start);
                     next = index + 1;
@@ -185,6 +187,8 @@ mod tests {
         sink.write("", &resent, 3..6);
         let Answer::AllBut(refused) = sink.commit().answer else { panic!("some are rejected") };
         assert_eq!(Vec::from_iter(refused.iter().map(|(position, _)| *position)), [1, 4]);
-        assert_eq!(sink.sink.ids, [2, 5, 6]);
+        assert_eq!(std::mem::take(&mut sink.sink.ids), [2, 5, 6]);
+        sink.write("elsewhere", &resent, 0..1);
+        assert_eq!(sink.sink.ids, [1]);
     }
 }

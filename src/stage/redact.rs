@@ -1,6 +1,6 @@
 //! Masks or hashes values: by their path, by their key, or the parts of a text that match a pattern.
 //!
-//! Outputs write a record's metadata and group too, so keys and patterns reach those as well. No
+//! Outputs write a record's metadata and group too, so all rules reach those as well. No
 //! map or list changes its size, so a record is its old bytes with some values spliced in.
 
 use std::ops::Range;
@@ -12,7 +12,7 @@ use serde::Deserialize;
 use super::digest::{CanonicalJson, Digest};
 use super::{Emitter, Failure, Stage, StageContext, StageFactory};
 use crate::event::msgpack::{Reader, Token, Value, write};
-use crate::event::{Batch, Entry, FieldPath, Record, Regex, Slice, lossy};
+use crate::event::{Batch, Entry, FieldPath, PathPart, Record, Regex, Slice, lossy};
 use crate::settings::{Error, Result, Secret, Spanned};
 
 /// A hash is longer than the digit that it may stand for, so a record could grow many times over.
@@ -22,14 +22,14 @@ const MAX_COVER_BYTES: usize = 16 << 20;
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Settings {
-    /// Fields whose whole value is replaced.
+    /// Fields whose whole value is replaced, in the record and in OTLP's attributes.
     #[serde(default)]
     fields: Vec<FieldPath>,
     /// Keys, at any depth, whose whole value is replaced.
     #[serde(default)]
     keys: Vec<Regex>,
-    /// Each match in any text or integer is replaced; if groups named `secret` took part, only those.
-    /// Of a group that repeats, only its last turn counts. Floats and keys are not searched.
+    /// Each match in any text or whole number is replaced; if groups named `secret` took part, only
+    /// those. Of a group that repeats, only its last turn counts. Fractions and keys are not searched.
     #[serde(default)]
     patterns: Vec<Regex>,
     /// What takes the place. Default: `[REDACTED]`.
@@ -43,6 +43,12 @@ struct Rules {
     keys: Vec<Regex>,
     patterns: Vec<Regex>,
     cover: Cover,
+}
+
+impl Rules {
+    fn searches(&self) -> bool {
+        !self.keys.is_empty() || !self.patterns.is_empty()
+    }
 }
 
 enum Cover {
@@ -116,18 +122,17 @@ impl<'a> Redactor<'_, 'a> {
         self.edits.clear();
         self.values.clear();
         for field in &rules.fields {
-            field.for_each(record.body(), &mut |value| self.cover_whole(value));
+            self.cover_field(field.parts(), record.body());
         }
-        let searches = !rules.keys.is_empty() || !rules.patterns.is_empty();
-        if searches {
+        if rules.searches() {
             self.search_body(record.body())?;
         }
         entry.body = self.splice(record.body(), out).unwrap_or(entry.body);
-        if let Some(metadata) = record.metadata().filter(|_| searches) {
+        if let Some(metadata) = record.metadata() {
             self.search_surroundings(metadata)?;
             entry.metadata = self.splice(metadata, out).unwrap_or(entry.metadata);
         }
-        if let Some(group) = record.group().filter(|_| searches) {
+        if let Some(group) = record.group() {
             if self.group.is_none_or(|(known, _)| known != entry.group) {
                 self.search_surroundings(group)?;
                 self.group = Some((entry.group, self.splice(group, out).unwrap_or(entry.group)));
@@ -135,6 +140,35 @@ impl<'a> Redactor<'_, 'a> {
             entry.group = self.group.map_or(entry.group, |(_, redacted)| redacted);
         }
         Ok(entry)
+    }
+
+    /// Follows every one of a repeated key, and the names that a clash has given to it.
+    fn cover_field(&mut self, parts: &[PathPart], value: Value<'a>) {
+        match parts.split_first() {
+            None => self.cover_whole(value),
+            Some((PathPart::Key(wanted), rest)) => {
+                // The first clash gives `key_`, and only later ones give `key_2`.
+                let mut has_clashed = false;
+                for (key, inner) in value.members() {
+                    let ending = key.token().bytes().and_then(|key| key.strip_prefix(&**wanted));
+                    has_clashed |= ending == Some(b"_");
+                    let is_field = match ending {
+                        Some([]) => true,
+                        Some([b'_', n @ ..]) => has_clashed && n.iter().all(u8::is_ascii_digit),
+                        _ => false,
+                    };
+                    if is_field {
+                        self.cover_field(rest, inner);
+                    }
+                }
+            }
+            Some((item, rest)) => {
+                let at = item.position(value.items().len());
+                if let Some(inner) = at.and_then(|at| value.items().nth(at)) {
+                    self.cover_field(rest, inner);
+                }
+            }
+        }
     }
 
     fn search_body(&mut self, body: Value<'a>) -> Searched {
@@ -167,6 +201,10 @@ impl<'a> Redactor<'_, 'a> {
                 continue;
             }
             for (key, value) in value.members() {
+                if key.is_key(b"attributes") {
+                    let fields = &self.rules.fields;
+                    fields.iter().for_each(|field| self.cover_field(field.parts(), value));
+                }
                 let is_id = matches!(key.token().bytes(), Some(b"trace_id" | b"span_id"));
                 if !is_id && !matches!(value.token(), Token::Uint(_) | Token::Int(_)) {
                     self.search(&mut value.reader())?;
@@ -199,6 +237,10 @@ impl<'a> Redactor<'_, 'a> {
             // A parser makes a number of a card's or a phone's.
             Token::Uint(number) => digits.format(number).into(),
             Token::Int(number) => digits.format(number).into(),
+            // Lua and JavaScript have no other kind of number.
+            Token::F64(number) if number.fract() == 0.0 && number.abs() < 1e20 => {
+                digits.format(number as i128).into()
+            }
             _ => return Ok(()),
         };
         self.search_text(Value::trusted(reader.since(start)), &text)

@@ -63,6 +63,10 @@ impl Stage for Volume {
                 mark.clear();
                 self.table.write_mark(&labels.current, &mut mark);
                 earlier_marks = record.entry.stream;
+                // A retagged record may come by again.
+                if metrics::has_mark(record.stream(), &mark) {
+                    mark.clear();
+                }
                 stream = out.write(|marks| {
                     marks.extend_from_slice(record.stream());
                     marks.extend_from_slice(&mark);

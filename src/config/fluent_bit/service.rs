@@ -2,8 +2,8 @@
 
 use super::Context;
 use super::document::Kind;
+use crate::config::addresses::address;
 use crate::config::build::{IntoNode, Map};
-use crate::config::section::address;
 use crate::settings::Span;
 
 const TUNING: &[&str] = &[

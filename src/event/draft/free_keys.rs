@@ -19,6 +19,11 @@ pub(super) struct Claims {
 impl Claims {
     /// Clearing costs the whole capacity, which one huge record must not leave to all the next.
     const KEPT_CAPACITY: usize = 1024;
+
+    fn clear(&mut self) {
+        self.hashes.clear();
+        self.hashes.shrink_to(Self::KEPT_CAPACITY);
+    }
 }
 
 fn claim(hashes: &mut HashSet<u64>, name: Option<&[u8]>) -> bool {
@@ -28,8 +33,7 @@ fn claim(hashes: &mut HashSet<u64>, name: Option<&[u8]>) -> bool {
 impl Draft<'_> {
     /// Counts the keys of the open map as taken, and no others.
     pub(crate) fn claim_own_keys(&mut self) {
-        self.claims.hashes.clear();
-        self.claims.hashes.shrink_to(Claims::KEPT_CAPACITY);
+        self.claims.clear();
         for position in self.level.first..self.members.len() {
             self.claim_key(self.members[position]);
         }
@@ -38,6 +42,24 @@ impl Draft<'_> {
     /// Tells whether the member's key was free. From now on it is taken.
     pub(crate) fn claim_key(&mut self, member: Member) -> bool {
         claim(&mut self.claims.hashes, self.pieces.name(member))
+    }
+
+    /// Of the members of the open map that share a key, the last keeps it, since lookups find that
+    /// one. The others are renamed as in [`Self::merge_renaming`].
+    pub(crate) fn rename_hidden_members(&mut self) -> Result<(), EditError> {
+        self.claims.clear();
+        let (mut hidden, mut kept) = (Vec::new(), self.members.len());
+        for position in (self.level.first..self.members.len()).rev() {
+            let member = self.members[position];
+            if self.claim_key(member) {
+                kept -= 1;
+                self.members[kept] = member;
+            } else {
+                hidden.push(member);
+            }
+        }
+        self.members.drain(self.level.first..kept);
+        if hidden.is_empty() { Ok(()) } else { self.merge_renaming(&[], &mut hidden) }
     }
 
     /// Moves all of `new` to the end of the map at `way`, which is made if it is missing. Those

@@ -13,6 +13,7 @@ use super::{
     Answer, Call, Ratio, computed_pattern, enumerable, file_name, format, network, number, time,
     time_text,
 };
+use crate::codec::form;
 use crate::codec::json;
 use crate::event::msgpack::{MAX_DEPTH, Value, nests_within};
 use crate::expression::fault::{
@@ -240,5 +241,5 @@ fn unescape(bytes: &[u8], is_strict: bool) -> Outcome<Vec<u8>> {
     if is_strict && !bytes.split(|&byte| byte == b'%').skip(1).all(is_escape) {
         return raise(ARGUMENT, "invalid %-encoding");
     }
-    Ok(percent_encoding::percent_decode_str(&utf8(bytes)?.replace('+', " ")).collect())
+    Ok(form::unescape(utf8(bytes)?.as_bytes()).into())
 }

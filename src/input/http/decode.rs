@@ -20,6 +20,8 @@ use crate::input::request::Fault;
 
 /// How many times `max_request_size` the added fields of one request may come to.
 const MAX_SWELLING: usize = 16;
+/// In 1973. A smaller number under `time` is a duration.
+const FIRST_SECOND: i64 = 100_000_000;
 const BAD_TIME: &str = "the record's time field does not hold a time";
 
 pub struct Decoder {
@@ -280,7 +282,7 @@ impl Walk<'_> {
             let mut text = String::new();
             token.write_text(&mut text).then(|| parser.parse(text.as_bytes(), self.now))?
         });
-        let time = parsed.or_else(|| match token {
+        let number = || match token {
             Token::Uint(seconds) => seconds.try_into().ok().map(Time::from_seconds),
             Token::Int(seconds) => Some(Time::from_seconds(seconds)),
             Token::F32(seconds) => Time::from_float(seconds.into()),
@@ -290,7 +292,10 @@ impl Walk<'_> {
                 .then(|| Time::new(seconds.floor() as i64, (seconds.rem_euclid(1.0) * 1e9) as u32)),
             Token::F64(seconds) => Time::from_float(seconds),
             other => event_time(other),
-        });
+        };
+        let is_meant =
+            |time: &Time| self.decoder.quirks.is_some() || time.seconds() >= FIRST_SECOND;
+        let time = parsed.or_else(|| number().filter(is_meant));
         match self.decoder.quirks {
             // Its buffers hold 32 bits of seconds, so milliseconds wrap.
             Some(Quirks::Fluentd) => {

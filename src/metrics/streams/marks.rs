@@ -1,6 +1,6 @@
 //! The marks by which records name their streams, in memory and on disk.
 //!
-//! A record has one for each time that it passed a `volume` step, end to end. A mark is MessagePack:
+//! A record has one for each stream that a `volume` step counted it in, end to end. A mark is MessagePack:
 //! the step's name, the label values, and a digest of the label names, which version 0.1 left out.
 //! One without a step names an [`Owner`] instead.
 
@@ -23,6 +23,16 @@ pub fn shape(names: &[LabelName]) -> u32 {
     let mix =
         |seed, name: &LabelName| XxHash3_64::oneshot_with_seed(seed, name.as_str().as_bytes());
     names.iter().fold(0, mix) as u32
+}
+
+/// Whether `wanted`, which is one mark, is among `marks`.
+pub fn has_mark(mut marks: &[u8], wanted: &[u8]) -> bool {
+    while !marks.starts_with(wanted) {
+        if Mark::read(&mut marks).is_none() {
+            return false;
+        }
+    }
+    true
 }
 
 impl<'a> Mark<'a> {

@@ -23,7 +23,7 @@ use serde::{Deserialize, Serialize};
 pub(super) use self::exposition::render;
 use self::ledger::Ledger;
 use self::marks::Mark;
-pub use self::marks::Shares;
+pub use self::marks::{Shares, has_mark};
 pub use self::scrape::Reader;
 use super::series::values_of;
 use super::{LabelName, LabelValues, Limits, Metrics};

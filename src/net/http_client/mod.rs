@@ -6,6 +6,7 @@ mod secrets;
 
 use std::time::Duration;
 
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, PercentEncode, utf8_percent_encode};
 use reqwest::header::{AUTHORIZATION, HeaderMap, RETRY_AFTER};
 use reqwest::{Client, Method, Proxy, StatusCode, Url};
 
@@ -179,6 +180,13 @@ impl HttpClient {
             text: String::from_utf8_lossy(&start).trim().to_owned(),
         })
     }
+}
+
+/// Text as one segment of a path, or as a value in a query. A segment must not be `.` or `..`.
+pub fn escaped(text: &str) -> PercentEncode<'_> {
+    const RESERVED: &AsciiSet =
+        &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+    utf8_percent_encode(text, RESERVED)
 }
 
 /// The URL is not repeated in the error, because it may hold a password.

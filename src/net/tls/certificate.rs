@@ -33,6 +33,11 @@ pub fn generate(name: &str, authority: Option<&Identity>) -> Result<Identity, St
     Ok((vec![certificate.map_err(text)?.der().clone()], key.serialize_der().try_into()?))
 }
 
+/// A certificate whose key is thrown away, so that it vouches for nobody.
+pub fn idle_authority() -> Result<CertificateDer<'static>, String> {
+    generate("logweir.invalid", None).map(|(mut chain, _)| chain.remove(0))
+}
+
 /// Clients compare it byte for byte, so each part keeps its type of string.
 fn subject(certificate: &[u8]) -> Option<DistinguishedName> {
     let mut name = DistinguishedName::new();

@@ -12,6 +12,7 @@ use rustls::SupportedProtocolVersion;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+pub use self::certificate::idle_authority;
 pub use self::client::ConnectorTls;
 pub use self::server::{ServerTls, ServerTlsSettings, tls_refusal};
 

@@ -7,12 +7,11 @@
 //! A partition's key is the URL and the values of the varying headers, a line each. Or it is
 //! [`UNSENDABLE`] and the reason. Where nothing varies it is empty.
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::Url;
 use reqwest::header::{HOST, HeaderMap, HeaderName};
 
 use crate::event::{Batch, Features, Record, Renderer, Template};
-use crate::net::http_client::{header_name, parse_url, secret_header};
+use crate::net::http_client::{escaped, header_name, parse_url, secret_header};
 use crate::output::{Cause, Partitions};
 use crate::settings::{Node, Pairs, Result, Secret, Span, Spanned};
 
@@ -23,7 +22,6 @@ const MAX_BYTES: usize = 8000;
 const UNSENDABLE: char = '!';
 /// Stands for a value that a path lacks.
 const MISSING: &str = "\0";
-const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
 pub struct Target {
     pub url: Url,
@@ -228,7 +226,7 @@ fn has_dot_segment(path: &str) -> bool {
 
 fn escape(text: &mut String, start: usize) {
     let value = &text[start..];
-    let pieces = utf8_percent_encode(value, RESERVED);
+    let pieces = escaped(value);
     if pieces.clone().map(str::len).sum::<usize>() > value.len() {
         let escaped: String = pieces.collect();
         text.replace_range(start.., &escaped);

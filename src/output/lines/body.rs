@@ -100,6 +100,13 @@ impl Body {
         })
     }
 
+    /// Whether a line break in what it writes is a record's, and stands outside any quoting.
+    pub fn writes_raw_text(&self) -> bool {
+        let has_columns =
+            matches!(self.encoding, Encoding::Logfmt | Encoding::Ltsv | Encoding::Text);
+        has_columns && !self.delimiter.contains('\n') || self.single_field == SingleField::Text
+    }
+
     pub fn writer(&self) -> BodyWriter<'_> {
         BodyWriter { body: self, json: Encoder::with_ruby_floats(), text: String::new() }
     }

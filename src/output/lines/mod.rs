@@ -60,6 +60,9 @@ pub struct Settings {
     single_field: SingleField,
     /// Takes one line ending off the end of `${record}`.
     trim_newline: bool,
+    /// Leaves a record's line breaks as they are, so that a sender can forge a line. Otherwise they
+    /// become `\n` and `\r` wherever a line feed ends the line.
+    keep_line_breaks: bool,
 }
 
 pub struct LineFormat {
@@ -68,6 +71,7 @@ pub struct LineFormat {
     added: Vec<Added>,
     body: Body,
     trim_newline: bool,
+    escapes_line_breaks: bool,
 }
 
 enum Part {
@@ -111,7 +115,9 @@ impl LineFormat {
         };
         let time = TimePrinter::new(format, settings.time_zone.rules().clone())
             .map_err(|cause| place.error(cause))?;
+        let is_a_line = parts.iter().any(|it| matches!(it, Part::Text(it) if it.contains('\n')));
         Ok(Self {
+            escapes_line_breaks: is_a_line && !settings.keep_line_breaks,
             parts,
             time,
             added: Added::all(settings.add.take())?,
@@ -174,6 +180,7 @@ impl<'a> LineWriter<'_, 'a> {
         let mut lookups = self.lookups.iter_mut();
         for part in &self.format.parts {
             self.text.clear();
+            let start = out.len();
             match part {
                 Part::Text(text) => out.extend_from_slice(text.as_bytes()),
                 Part::Time => self.time.print(time, &mut self.text),
@@ -184,7 +191,6 @@ impl<'a> LineWriter<'_, 'a> {
                     lookup.render(record, time, None, &mut self.text);
                 }
                 Part::Record => {
-                    let start = out.len();
                     self.body.write(body, time, out);
                     if self.format.trim_newline {
                         let text = &out[start..];
@@ -194,6 +200,22 @@ impl<'a> LineWriter<'_, 'a> {
                 }
             }
             out.extend_from_slice(self.text.as_bytes());
+            let is_raw = matches!(part, Part::Lookup(_))
+                || matches!(part, Part::Record) && self.format.body.writes_raw_text();
+            if is_raw && self.format.escapes_line_breaks {
+                escape_line_breaks(out, start);
+            }
+        }
+    }
+}
+
+fn escape_line_breaks(out: &mut Vec<u8>, start: usize) {
+    let Some(first) = memchr::memchr2(b'\n', b'\r', &out[start..]) else { return };
+    for byte in out.split_off(start + first) {
+        match byte {
+            b'\n' => out.extend_from_slice(br"\n"),
+            b'\r' => out.extend_from_slice(br"\r"),
+            _ => out.push(byte),
         }
     }
 }

@@ -62,3 +62,22 @@ fn control_characters_cannot_reach_a_terminal() {
     write_harmless(&mut out, "\x1b[2J\u{9b}é\x7f\ta\rb\r\n", &["\t", "\n", "\r\n"]);
     assert_eq!(out, "\\u001b[2J\\u009bé\\u007f\ta\\u000db\r\n".as_bytes());
 }
+
+#[test]
+fn a_record_cannot_forge_a_line() {
+    for (format, expected) in [
+        ("logfmt", r"a\nb=x\r\ny"),
+        ("ltsv", r"a\nb:x\r\ny"),
+        ("text", r"x\r\ny"),
+        ("{ single_field: text }", r"x\r\ny"),
+        (r#"{ line: "${$['a\nb']}" }"#, r"x\r\ny"),
+        ("csv", "\"x\r\ny\""),
+        ("{ record: text, keep_line_breaks: true }", "x\r\ny"),
+    ] {
+        assert_eq!(
+            line_of(format, "t", r#"{"a\nb":"x\r\ny"}"#),
+            format!("{expected}\n"),
+            "{format}"
+        );
+    }
+}

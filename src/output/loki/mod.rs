@@ -15,7 +15,7 @@ use serde::Deserialize;
 use self::labels::Labels;
 use self::push::Push;
 use super::lines::{FormatForms, FormatSettings, LineFormat};
-use super::{Compress, Output, OutputContext, Pacing, Partitions, Sink};
+use super::{Compress, DocumentShape, Output, OutputContext, Pacing, Partitions, Sink, TimeFormat};
 use crate::event::{Batch, Features, FieldPath, Template};
 use crate::net::ConnectorTls;
 use crate::net::http_client::{Endpoint, HttpClient, parse_headers, parse_url};
@@ -53,7 +53,7 @@ pub struct Settings {
     /// Fields to leave out of the line.
     #[serde(default)]
     remove: Vec<FieldPath>,
-    /// How a record becomes a line. Default: `json`.
+    /// How a record becomes a line. Default: JSON, with what OTLP says about it under `otel`.
     #[schemars(with = "Option<FormatForms>")]
     format: Option<FormatSettings>,
     /// For basic authentication.
@@ -82,6 +82,8 @@ struct Shared {
     metadata: Labels,
     remove: Vec<FieldPath>,
     format: LineFormat,
+    /// For records from OTLP, unless the settings give a format.
+    otel_shape: Option<DocumentShape>,
     compression: Compress,
     /// Then the trouble of one tenant must not hold up the others.
     has_many_tenants: bool,
@@ -115,6 +117,13 @@ pub fn build(settings: Settings, _: &OutputContext<'_>) -> Result<Loki> {
             false,
         )?,
         remove: settings.remove,
+        otel_shape: settings.format.is_none().then(|| DocumentShape {
+            time_key: String::new(),
+            tag_key: None,
+            metadata_key: None,
+            time_format: TimeFormat::None,
+            with_otel: true,
+        }),
         format: match settings.format {
             Some(format) => LineFormat::new(format, "")?,
             None => LineFormat::json("", &settings.url.span)?,

@@ -14,7 +14,8 @@ use super::{Shared, tenant_fault};
 use crate::codec::json;
 use crate::event::msgpack::Value;
 use crate::event::{Batch, Draft, RecordId};
-use crate::output::{Answer, Cause, Commit, Sink, Verdict};
+use crate::output::document::Stamp;
+use crate::output::{Answer, Cause, Commit, DocumentWriter, Sink, Verdict};
 
 /// The bytes of JSON around a stream's labels.
 const STREAM_OVERHEAD: usize = 24;
@@ -30,6 +31,7 @@ struct Entry {
     time: i128,
     /// Of its line and metadata, in the JSON of all entries.
     place: Range<usize>,
+    line_end: usize,
 }
 
 pub struct Push {
@@ -70,7 +72,12 @@ impl Push {
 }
 
 fn body(streams: Streams, entries: &[u8]) -> Vec<u8> {
-    let mut body = br#"{"streams":["#.to_vec();
+    let size = |(labels, values): (&Box<[u8]>, &Vec<Entry>)| {
+        let lines = values.iter().map(|entry| entry.place.len() + TIME_OVERHEAD + 1);
+        labels.len() + STREAM_OVERHEAD + lines.sum::<usize>()
+    };
+    let mut body = Vec::with_capacity(STREAM_OVERHEAD + streams.iter().map(size).sum::<usize>());
+    body.extend_from_slice(br#"{"streams":["#);
     for (labels, mut values) in streams {
         sort_and_keep_apart(&mut values, entries);
         body.extend_from_slice(br#"{"stream":"#);
@@ -97,9 +104,12 @@ fn sort_and_keep_apart(values: &mut [Entry], entries: &[u8]) {
     values.sort_by_key(|entry| entry.time);
     for peers in values.chunk_by_mut(|a, b| a.time == b.time).filter(|peers| peers.len() > 1) {
         let (mut repeats, mut delays) = (HashMap::default(), HashMap::default());
-        for Entry { id, time, place } in peers {
+        for Entry { id, time, place, line_end } in peers {
             *time += *delays.entry(*id).or_insert_with(|| {
-                *repeats.entry(&entries[place.clone()]).and_modify(|it| *it += 1).or_insert(0_i128)
+                *repeats
+                    .entry(&entries[place.start..*line_end])
+                    .and_modify(|it| *it += 1)
+                    .or_insert(0_i128)
             });
         }
     }
@@ -121,6 +131,7 @@ impl Sink for Push {
         let (mut label_writer, mut metadata_writer) =
             (shared.labels.writer(), shared.metadata.writer());
         let (mut lines, mut draft) = (shared.format.writer(), Draft::default());
+        let mut documents = DocumentWriter::default();
         let [mut labels, mut metadata, mut rest, mut line] = [const { Vec::new() }; 4];
         for record in records.map(|index| batch.record(index)) {
             [&mut labels, &mut metadata, &mut rest, &mut line].into_iter().for_each(Vec::clear);
@@ -131,10 +142,18 @@ impl Sink for Push {
                 draft.remove(field).expect("a removal adds no depth");
             }
             draft.write(&mut rest);
-            lines.write_as(record, Value::trusted(&rest), &mut line);
+            let fields = Value::trusted(&rest);
+            let has_surroundings = record.metadata().is_some() || record.group().is_some();
+            match shared.otel_shape.as_ref().filter(|_| has_surroundings) {
+                Some(shape) => {
+                    documents.documents(shape, &mut line).write_as(record, fields, Stamp::Omitted)
+                }
+                None => lines.write_as(record, fields, &mut line),
+            }
 
             let (start, time) = (out.len(), record.entry.time.as_signed_nanos());
             json::write_string(out, &line);
+            let line_end = out.len();
             if metadata != b"{}" {
                 out.push(b',');
                 out.extend_from_slice(&metadata);
@@ -146,7 +165,12 @@ impl Sink for Push {
                 self.other_bytes += labels.len() + STREAM_OVERHEAD;
                 streams.insert_full(labels.into(), Vec::new()).0
             });
-            streams[stream].push(Entry { id: record.entry.id, time, place: start..out.len() });
+            streams[stream].push(Entry {
+                id: record.entry.id,
+                time,
+                place: start..out.len(),
+                line_end,
+            });
         }
     }
 

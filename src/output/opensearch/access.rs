@@ -14,6 +14,7 @@ use super::Settings;
 use super::tls::ClientTls;
 use crate::net::http_client::{parse_headers, secret_header};
 use crate::net::root_cause;
+use crate::net::tls::idle_authority;
 use crate::output::aws::Signer;
 use crate::settings::{Error, Result};
 
@@ -52,12 +53,17 @@ impl Access {
         let unusable = |error: &dyn std::error::Error| {
             Error::new(format!("cannot set up TLS: {}", root_cause(error)))
         };
+        let also_trusting = |authorities: std::result::Result<_, opensearch::Error>| {
+            authorities.map(CertificateValidation::Full).map_err(|error| unusable(&error))
+        };
         let validation = match &self.authorities {
-            Some(pem) => CertificateValidation::Full(
-                Certificate::from_pem(pem).map_err(|error| unusable(&error))?,
-            ),
-            // Plain HTTP must also work where the system has no authorities to load.
-            None if !self.verifies || url.scheme() == "http" => CertificateValidation::None,
+            Some(pem) => also_trusting(Certificate::from_pem(pem))?,
+            None if !self.verifies => CertificateValidation::None,
+            // A redirect may lead to TLS. The client cannot be built with no authority at all,
+            // and plain HTTP must also work where the system has none.
+            None if url.scheme() == "http" => {
+                also_trusting(Certificate::from_der(&idle_authority().map_err(Error::new)?))?
+            }
             None => CertificateValidation::Default,
         };
         // The client takes one kind of credentials, so a password goes in as a header.

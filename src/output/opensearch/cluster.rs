@@ -9,7 +9,6 @@ use opensearch::http::headers::{HeaderMap, HeaderName, HeaderValue};
 use opensearch::http::transport::Transport;
 use opensearch::http::{Method, StatusCode, Url};
 use parking_lot::Mutex;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, PercentEncode, utf8_percent_encode};
 
 use super::access::Access;
 use crate::net::http_client::parse_retry_after;
@@ -108,10 +107,4 @@ impl Cluster {
             )
         })
     }
-}
-
-/// A name as one segment of a path, or as a value in a query. It must not be `.` or `..`.
-pub fn escaped(name: &str) -> PercentEncode<'_> {
-    const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
-    utf8_percent_encode(name, RESERVED)
 }

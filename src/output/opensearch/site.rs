@@ -16,13 +16,14 @@ use serde::{Deserialize, Serialize};
 use super::Settings;
 use super::access::Access;
 use super::bulk::without_indices;
-use super::cluster::{Cluster, Reply, escaped};
+use super::cluster::{Cluster, Reply};
 use super::repair::Knowledge;
 use super::reply::{self, Fault};
 use super::setup::Progress;
 use super::target::{Target, Targets};
 use super::urls::{self, NodeUrl};
 use crate::metrics::Counter;
+use crate::net::http_client::escaped;
 use crate::output::{Answer, Cause, Commit, OutputContext, Verdict};
 use crate::settings::Result;
 

@@ -1,11 +1,30 @@
-//! Recognises a file whose writer has died. What is left of it may be valid, and yet lack a
-//! redaction, or the output without which all records are dropped.
+//! Recognises a configuration that has lost a part by accident. What is left of it may be valid, and
+//! yet lack a redaction, or the output without which all records are dropped.
 
 use super::is_credential;
 use crate::settings::{Answer, Files, Source};
 
-/// A configuration or script in `files` that was rewritten in place, and has lost its end.
-pub fn find<'f>(in_force: &Files, files: &'f Files) -> Option<&'f Source> {
+/// Says what `files` have lost, if they have.
+pub fn find(in_force: &Files, files: &Files) -> Option<String> {
+    let cut = "was rewritten in place, and has lost its end, as if its writer had died";
+    let (source, fault) = (cut_file(in_force, files).map(|source| (source, cut)))
+        .or_else(|| Some((lost_include(in_force, files)?, "is still included, but is gone")))?;
+    Some(format!("{} {fault}; if that is meant, run `logweir reload`", source.path().display()))
+}
+
+/// Fluentd's files load without a file that they include by name.
+fn lost_include<'f>(in_force: &Files, files: &'f Files) -> Option<&'f Source> {
+    let finds_some = |answer: &Answer| answer.bytes().is_some_and(|paths| !paths.is_empty());
+    let is_lost = |(source, new): &(&Source, &Answer)| {
+        matches!(source, Source::Pattern { text, .. } if !text.to_string_lossy().contains(['*', '?', '[']))
+            && !finds_some(new)
+            && in_force.get(source).is_some_and(finds_some)
+    };
+    files.iter().find(is_lost).map(|(source, _)| source)
+}
+
+/// A configuration or script that was rewritten in place, and has lost its end.
+fn cut_file<'f>(in_force: &Files, files: &'f Files) -> Option<&'f Source> {
     let is_cut = |source: &Source, new: &Answer| {
         let old = in_force.get(source).filter(|old| new.stamp.is_same_file(&old.stamp))?;
         let (old, new) = (old.bytes()?, new.bytes()?);

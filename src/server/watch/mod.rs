@@ -164,10 +164,7 @@ impl Server {
         }
         let loaded = match cut_short::find(&self.watch.in_force, &files) {
             _ if !is_steady => Err("its files change each time that it is loaded".to_owned()),
-            Some(source) => Err(format!(
-                "{} was rewritten in place, and has lost its end, as if its writer had died; if that is meant, run `logweir reload`",
-                source.path().display()
-            )),
+            Some(loss) => Err(loss),
             None => loaded,
         };
         let outcome = self.apply(loaded).await?;

@@ -1,22 +1,23 @@
 //! Who is writing a file. Stamps cannot tell a writer that has stalled from one that is done.
 
 use std::collections::BTreeMap;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf, absolute};
 use std::time::{Duration, Instant};
+
+use rustix::fs::inotify::{self, CreateFlags, ReadFlags, Reader, WatchFlags};
 
 use crate::settings::Stamp;
 
 /// A writer that is silent for this long is taken to be done. Some never close their file.
 const LONGEST_STALL: Duration = Duration::from_secs(60);
 
-/// Files that were written to, and have not been closed since. Only Linux tells, and only of
-/// writers on this machine.
+/// Files that were written to, and have not been closed since. It knows only of writers on this
+/// machine.
 #[derive(Default)]
 pub struct Writers {
-    #[cfg(target_os = "linux")]
     inotify: Option<std::os::fd::OwnedFd>,
-    #[cfg(target_os = "linux")]
     watched: BTreeMap<i32, Vec<PathBuf>>,
     last_writes: BTreeMap<PathBuf, Instant>,
 }
@@ -28,19 +29,12 @@ impl Writers {
     }
 
     pub fn update(&mut self, now: Instant) {
-        #[cfg(target_os = "linux")]
         self.read_events(now);
         self.last_writes.retain(|_, at| now - *at < LONGEST_STALL);
     }
 
-    #[cfg(not(target_os = "linux"))]
-    pub fn follow<'p>(&mut self, _: impl Iterator<Item = &'p Path>) {}
-
     /// Each path's folder shows new files. The path itself shows those behind links and mounts.
-    #[cfg(target_os = "linux")]
     pub fn follow<'p>(&mut self, paths: impl Iterator<Item = &'p Path>) {
-        use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
-
         let create = || inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok();
         self.inotify = self.inotify.take().or_else(create);
         let Some(events) = &self.inotify else { return };
@@ -57,12 +51,7 @@ impl Writers {
         gone.for_each(|watch| _ = inotify::remove_watch(events, watch));
     }
 
-    #[cfg(target_os = "linux")]
     fn read_events(&mut self, now: Instant) {
-        use std::os::unix::ffi::OsStrExt;
-
-        use rustix::fs::inotify::{ReadFlags, Reader};
-
         let Some(events) = &self.inotify else { return };
         let mut room = [std::mem::MaybeUninit::uninit(); 4096];
         let mut reader = Reader::new(events, &mut room);

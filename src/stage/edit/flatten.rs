@@ -21,17 +21,21 @@ const ALWAYS_ALLOWED_BYTES: usize = 64 << 10;
 pub struct Settings {
     /// Stands between the keys. Default: `_`.
     separator: Option<String>,
+    /// Drops the earlier of two members with one name. Otherwise it gets `_` added, or `_2` and so on.
+    #[serde(default)]
+    overwrite: bool,
 }
 
 impl OwnSettings for Settings {}
 
 pub struct Flatten {
     separator: String,
+    overwrite: bool,
 }
 
 pub fn build(written: Written<Settings>, _: &StageContext<'_>) -> Result<Editing<Flatten>> {
-    let (scope, Settings { separator }) = written.read()?;
-    Ok(scope.around(Flatten { separator: separator.unwrap_or_else(|| "_".to_owned()) }))
+    let (scope, Settings { separator, overwrite }) = written.read()?;
+    Ok(scope.around(Flatten { separator: separator.unwrap_or_else(|| "_".to_owned()), overwrite }))
 }
 
 impl Edit for Flatten {
@@ -48,6 +52,9 @@ impl Edit for Flatten {
                     flat.end_map(out);
                 });
                 draft.replace_members(flat);
+                if !self.overwrite && outcome.is_ok() {
+                    draft.rename_hidden_members()?;
+                }
             }
             outcome
         }

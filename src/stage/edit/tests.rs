@@ -139,6 +139,9 @@ fn integers_are_compared_exactly() {
 fn flatten_joins_keys_but_refuses_to_multiply_a_record() {
     let nested = "{'a':{'b':{'c':1},'l':[{'x':{}}],'none':{}},'d':2}";
     assert_eq!(outcome("flatten: {separator: .}", nested), "{'a.b.c':1,'a.l':[{'x':{}}],'d':2}");
+    let clashing = "{'a':{'b':1},'a_b':2,'c':3}";
+    assert_eq!(outcome("flatten: {}", clashing), "{'a_b':2,'c':3,'a_b_':1}");
+    assert_eq!(outcome("flatten: {overwrite: true}", clashing), "{'a_b':2,'c':3}");
     let members: Vec<_> = (0..1000).map(|n| format!("'{n}':1")).collect();
     let wide = format!("{{'{}':{{{}}}}}", "k".repeat(1000), members.join(","));
     assert_eq!(outcome("flatten: {}", &wide), "too_large");

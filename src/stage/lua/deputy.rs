@@ -22,7 +22,6 @@ type Errand = Box<dyn FnOnce() + Send>;
 pub struct Deputy {
     errands: Sender<Errand>,
     thread: JoinHandle<()>,
-    #[cfg(target_os = "linux")]
     id: rustix::process::Pid,
 }
 
@@ -36,7 +35,6 @@ impl Deputy {
         let thread = crate::threads::with_room_for_scripts("lua")
             .spawn(|| to_do.into_iter().for_each(|errand| errand()))?;
         Ok(Self {
-            #[cfg(target_os = "linux")]
             id: hand_over(&errands, rustix::thread::gettid).recv().map_err(io::Error::other)?,
             errands,
             thread,
@@ -84,7 +82,6 @@ pub struct Abandoned(Mutex<Vec<(Option<Tag>, JoinHandle<()>)>>);
 impl Abandoned {
     /// It ends when its C function returns.
     pub fn add(&self, deputy: Deputy, tag: Option<&Tag>) {
-        #[cfg(target_os = "linux")]
         let _ = rustix::process::setpriority_process(Some(deputy.id), 19);
         self.0.lock().push((tag.cloned(), deputy.thread));
     }

@@ -12,9 +12,9 @@ use super::document::Kind;
 use super::section::{Section, Text};
 use super::{Context, filters, tls};
 use crate::config::MAIN_ROUTE;
+use crate::config::addresses::{address, balancer_keys};
 use crate::config::build::Map;
 use crate::config::names::free_name;
-use crate::config::section::{address, balancer_keys};
 use crate::settings::Span;
 
 /// Gives the component, and the steps that its records meet first. The number is its place among all

@@ -63,7 +63,9 @@ fn format(section: &mut Section<'_>) -> Map {
     match kind {
         Some("plain") => section.map().with("record", "json"),
         Some("msgpack") => section.map().with("record", "forward"),
-        Some("template") => line(line_template(&template.value), "%s.%6N"),
+        Some("template") => {
+            line(line_template(&template.value), "%s.%6N").with("keep_line_breaks", true)
+        }
         Some("csv") => {
             let delimiter = delimiter.unwrap_or(",");
             line(format!("${{time}}{delimiter}${{record}}"), "%s.%N")

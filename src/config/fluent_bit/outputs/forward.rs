@@ -1,9 +1,9 @@
 //! The output `forward`.
 
 use super::Lowered;
+use crate::config::addresses::address;
 use crate::config::fluent_bit::section::Section;
 use crate::config::fluent_bit::{Context, accessor, tls};
-use crate::config::section::address;
 
 pub fn lower(section: &mut Section<'_>, context: &mut Context<'_>) -> Option<Lowered> {
     let tls_name = section.text("tls.vhost");

@@ -1,11 +1,11 @@
 //! The output `http`.
 
 use super::{Lowered, json_date, opensearch};
+use crate::config::addresses::address;
 use crate::config::build::Map;
 use crate::config::fluent_bit::section::{Section, Text, words};
 use crate::config::fluent_bit::{Context, tls};
 use crate::config::http_output::{fixed_header, url_node};
-use crate::config::section::address;
 
 const BY_SCRIPT: &str = "run `logweir convert`, and build the body with the output's `lua`";
 

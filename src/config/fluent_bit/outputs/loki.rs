@@ -1,10 +1,10 @@
 //! The output `loki`.
 
 use super::Lowered;
+use crate::config::addresses::address;
 use crate::config::build::{self, Map};
 use crate::config::fluent_bit::section::{Section, Text, words};
 use crate::config::fluent_bit::{Context, accessor, tls};
-use crate::config::section::address;
 use crate::output::loki::PUSH_PATH;
 use crate::settings::read_text;
 

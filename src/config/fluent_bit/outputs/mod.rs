@@ -11,8 +11,8 @@ use super::section::{Section, with_unit};
 
 use super::{Context, filters, matching};
 use crate::config::added_outputs::{self, Form};
+use crate::config::addresses::address;
 use crate::config::build::{IntoNode, Map};
-use crate::config::section::address;
 
 /// What an output's section comes to.
 pub struct Lowered {

@@ -1,11 +1,11 @@
 //! The outputs `opensearch` and `es`, which differ only in that `es` takes no accessor in `index`.
 
 use super::Lowered;
+use crate::config::addresses::address;
 use crate::config::build::{Map, timeless_literal};
 use crate::config::fluent_bit::filters::fields;
 use crate::config::fluent_bit::section::{Section, Text};
 use crate::config::fluent_bit::{Context, accessor, tls};
-use crate::config::section::address;
 
 const TUNING: &[&str] = &[
     "suppress_type_name",

@@ -5,10 +5,10 @@ use std::ops::Range;
 
 use super::{Lowered, transport};
 use crate::config::MAIN_ROUTE;
+use crate::config::addresses::address;
 use crate::config::build::Map;
 use crate::config::fluentd::context::{Context, Plugin};
 use crate::config::fluentd::section::{Child, Section, Text, is_accessor};
-use crate::config::section::address;
 use crate::settings::Span;
 
 /// Of a source's further workers, this many get a port.

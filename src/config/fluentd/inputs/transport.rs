@@ -1,9 +1,9 @@
 //! What the sources that listen share: `<transport>`, `<client>`, and the keys for the sender.
 
+use crate::config::addresses::{address, balancer_keys};
 use crate::config::build::Map;
 use crate::config::fluentd::context::Context;
 use crate::config::fluentd::section::{Child, Section, Text};
-use crate::config::section::{address, balancer_keys};
 
 const TUNING: &[&str] = &["backlog", "linger_timeout", "blocking_timeout", "send_keepalive_packet"];
 const VERSIONS: &[&str] = &["TLSv1_1", "TLSv1_2", "TLSv1_3", "TLS1_1", "TLS1_2", "TLS1_3"];

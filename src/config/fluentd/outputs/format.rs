@@ -203,7 +203,10 @@ fn out_file(section: &mut Section<'_>, times: &Times, time_type: Option<&str>) -
 
 /// For the formatters that write nothing but the record.
 fn encoding(section: &mut Section<'_>, kind: &Text) -> Option<Map> {
-    let record = |section: &Section<'_>, name: &str| section.map().with("record", name);
+    let record = |section: &Section<'_>, name: &str| {
+        let has_raw_text = ["text", "ltsv"].contains(&name);
+        section.map().with("record", name).maybe("keep_line_breaks", has_raw_text.then_some(true))
+    };
     Some(match kind.value.as_str() {
         "json" => {
             section.ignore(&["json_parser"]);

@@ -1,10 +1,10 @@
 //! The output `forward`.
 
 use super::{Buffering, Lowered};
+use crate::config::addresses::address;
 use crate::config::build::Map;
 use crate::config::fluentd::context::Context;
 use crate::config::fluentd::section::{Child, Section};
-use crate::config::section::address;
 
 /// A server is judged by the records that are sent to it, and its name is resolved each time.
 const TUNING: &[&str] = &[

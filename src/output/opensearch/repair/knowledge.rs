@@ -10,8 +10,9 @@ use parking_lot::Mutex;
 use serde_json::Value;
 
 use super::culprit::Culprit;
+use crate::net::http_client::escaped;
 use crate::output::Cause;
-use crate::output::opensearch::cluster::{Cluster, escaped};
+use crate::output::opensearch::cluster::Cluster;
 use crate::output::opensearch::reply::request_failure;
 
 const LIFETIME: Duration = Duration::from_secs(60);

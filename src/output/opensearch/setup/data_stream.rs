@@ -5,8 +5,9 @@ use opensearch::http::Method;
 use serde_json::{Value, json};
 
 use super::{Obstacle, Outcome, ask, is_taken};
+use crate::net::http_client::escaped;
 use crate::output::Cause;
-use crate::output::opensearch::cluster::{Cluster, escaped};
+use crate::output::opensearch::cluster::Cluster;
 use crate::output::opensearch::reply::{Fault, request_failure};
 
 pub fn path(name: &str) -> String {

@@ -6,7 +6,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Outcome, ask, exists, is_taken, put};
-use crate::output::opensearch::cluster::{Cluster, escaped};
+use crate::net::http_client::escaped;
+use crate::output::opensearch::cluster::Cluster;
 use crate::output::opensearch::reply::Fault;
 use crate::output::opensearch::target::{Kind, Slot, Target, Targets};
 use crate::settings::{Pairs, Result, Spanned};

@@ -19,10 +19,11 @@ use serde_json::Value;
 use self::template::IndexTemplate;
 pub use self::template::Settings as TemplateSettings;
 use super::Settings;
-use super::cluster::{Cluster, Reply, escaped};
+use super::cluster::{Cluster, Reply};
 use super::reply::{Fault, request_failure};
 use super::site::Site;
 use super::target::{Target, Targets};
+use crate::net::http_client::escaped;
 use crate::output::Cause;
 use crate::settings::Result;
 

@@ -7,8 +7,9 @@ use serde_json::{Value, json};
 use super::built_in::{self, BuiltIn};
 use super::lifecycle::{Policy, PolicySettings, Rollover, RolloverSettings};
 use super::{Outcome, data_stream, exists, put, refusal};
+use crate::net::http_client::escaped;
 use crate::output::opensearch::Settings as OutputSettings;
-use crate::output::opensearch::cluster::{Cluster, escaped};
+use crate::output::opensearch::cluster::Cluster;
 use crate::output::opensearch::target::{Kind, Slot, Target, Targets};
 use crate::settings::{FilePath, Pairs, Result, Spanned, read_text};
 

@@ -133,7 +133,9 @@ impl<'b> Parameters<'b> {
 
     /// The steps that the templates rely on, and the fields that these add.
     pub fn finish(self, section: &Section<'_>) -> (Vec<Map>, Vec<String>) {
-        let flatten = |separator| section.map().with("separator", separator).under("flatten");
+        let flatten = |separator| {
+            section.map().with("separator", separator).with("overwrite", true).under("flatten")
+        };
         let mut steps = Vec::from_iter(self.flattening.map(flatten));
         let (mut set, mut keys) = (section.map(), Vec::new());
         for (key, code) in self.computed {
