@@ -72,11 +72,11 @@ impl Push {
 }
 
 fn body(streams: Streams, entries: &[u8]) -> Vec<u8> {
-    let size = |(labels, values): (&Box<[u8]>, &Vec<Entry>)| {
+    let sizes = streams.iter().map(|(labels, values)| {
         let lines = values.iter().map(|entry| entry.place.len() + TIME_OVERHEAD + 1);
         labels.len() + STREAM_OVERHEAD + lines.sum::<usize>()
-    };
-    let mut body = Vec::with_capacity(STREAM_OVERHEAD + streams.iter().map(size).sum::<usize>());
+    });
+    let mut body = Vec::with_capacity(STREAM_OVERHEAD + sizes.sum::<usize>());
     body.extend_from_slice(br#"{"streams":["#);
     for (labels, mut values) in streams {
         sort_and_keep_apart(&mut values, entries);
