@@ -51,6 +51,7 @@ fn a_file_as_people_type_it_converts_like_a_clean_one() {
     let clean = on_classic("convert", CLASSIC).expect_success();
     for typed in [
         format!("\u{feff}{}", CLASSIC.replace('\n', "\r\n")),
+        CLASSIC.replace("[SERVICE]", "[SERVICE] # not the rest").replace('\n', "\r"),
         CLASSIC
             .replace("    ", "\t")
             .replace("Name ", "NAME\t\t")
@@ -138,7 +139,7 @@ fn lines_that_would_leak_or_do_nothing_are_refused() {
         ("    Host user:hunter2@example.test\n", "just a host"),
         ("    HTTP_Passwd=hunter2 x\n", "unknown key"),
         ("    Write_Operation upsert\n", "needs `id_key`"),
-        ("[INPUT]\r    Name forward\r", "end of the line"),
+        ("[INPUT] Name forward\n", "end of the line"),
     ] {
         let error = on_classic("convert", &format!("{CLASSIC}{more}")).expect_failure();
         assert!(error.contains(cause) && !error.contains("hunter2"), "{error}");

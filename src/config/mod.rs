@@ -68,6 +68,11 @@ struct Remarks {
     notices: Vec<String>,
 }
 
+/// Otherwise a file with bare carriage returns is one line, and a comment at its top hides it all.
+fn with_line_feeds(text: &str) -> String {
+    text.replace("\r\n", "\n").replace('\r', "\n")
+}
+
 /// The first that is neither blank nor a comment.
 fn first_line(text: &str) -> Option<&str> {
     text.split(['\n', '\r']).map(str::trim).find(|line| !line.is_empty() && !line.starts_with('#'))

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use super::document::{Block, Document, Kind};
 use crate::config::build::IntoNode;
+use crate::config::with_line_feeds;
 use crate::settings::{Span, Spanned, suggestion};
 
 const SECTIONS: [(&str, Kind); 6] = [
@@ -22,7 +23,7 @@ pub fn read(path: &Path, text: &str, document: &mut Document) {
     let file: Arc<Path> = path.into();
     // The position of the section that is open. Within it, `None` is one that was refused.
     let mut open: Option<Option<usize>> = None;
-    for (written, line) in text.lines().zip(1..) {
+    for (written, line) in with_line_feeds(text).lines().zip(1..) {
         let content = written.trim();
         let place = |part: &str| {
             let before = &written[..part.as_ptr().addr() - written.as_ptr().addr()];

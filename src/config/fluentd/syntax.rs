@@ -11,6 +11,7 @@ use super::document::{Document, Origin};
 use super::embedded;
 use crate::config::build::IntoNode;
 use crate::config::section::Text;
+use crate::config::with_line_feeds;
 use crate::expression::evaluate_at_load;
 use crate::settings::{Content, Node, Result, Span};
 
@@ -34,7 +35,7 @@ impl Entries {
 
 /// `depth` counts the sections and includes around this text.
 pub fn read(path: &Path, text: &str, depth: usize, entries: &mut Entries, document: &mut Document) {
-    let text = text.replace("\r\n", "\n").replace('\r', "\n");
+    let text = with_line_feeds(text);
     let mut reader = Reader { file: path.into(), rest: &text, line: 1, column: 1, document };
     reader.body(None, depth, entries);
 }
