@@ -68,6 +68,34 @@ fn after_an_outage_fresh_records_overtake_the_backlog() {
 }
 
 #[test]
+fn one_late_request_does_not_send_fresh_records_behind_the_backlog() {
+    let (mock, server, _) = send_behind_a_backlog(4);
+    let held = Arc::new(Mutex::new(vec![301, 302]));
+    let holding = held.clone();
+    mock.answer(move |request| {
+        std::thread::sleep(Duration::from_millis(200));
+        while holding.lock().contains(&request.numbers()[0]) {
+            std::thread::sleep(Duration::from_millis(10));
+        }
+        Reply::Accept
+    });
+    numbered(301..303).chunks(1).for_each(|record| server.send("app", record));
+    std::thread::sleep(Duration::from_millis(5100));
+    // The other stays, since an empty queue is never behind.
+    held.lock().remove(0);
+    wait_until("the late record", || numbers(&mock.stored()).contains(&301));
+    std::thread::sleep(Duration::from_millis(200));
+
+    server.send("app", &numbered(303..304));
+    wait_until("the fresh record", || numbers(&mock.stored()).contains(&303));
+    assert!(mock.stored().len() < 250);
+    held.lock().clear();
+    mock.recover();
+    server.drain();
+    assert_each_once(&mock.stored(), 0..304);
+}
+
+#[test]
 fn with_one_worker_nothing_overtakes() {
     let (mock, server, is_slow) = send_behind_a_backlog(1);
     *is_slow.lock() = false;

@@ -215,7 +215,11 @@ impl Worker {
     ) {
         let delivery = self.delivery.clone();
         progress.halving = matches!(outcome, Outcome::Halve(_));
-        delivery.note_wait(self.lane, outbox.lease.age());
+        // A lease that has sat out an outage shows a backlog. In the fresh queue it says nothing
+        // about the wait of the next record, which would go behind the whole backlog for it.
+        if self.lane != Lane::Fresh {
+            delivery.note_wait(self.lane, outbox.lease.age());
+        }
         let again = match outcome {
             Outcome::Judged(judged) => {
                 delivery.set_up(true);
