@@ -96,6 +96,23 @@ fn one_late_request_does_not_send_fresh_records_behind_the_backlog() {
 }
 
 #[test]
+fn a_short_overload_does_not_send_fresh_records_behind_the_backlog() {
+    let (mock, server, _) = send_behind_a_backlog(4);
+    mock.answer(|_| Reply::Whole(429, ""));
+    server.await_metric("logweir_output_up", 0);
+    server.send("app", &numbered(301..302));
+    mock.answer(|_| {
+        std::thread::sleep(Duration::from_millis(200));
+        Reply::Accept
+    });
+    wait_until("the fresh record", || numbers(&mock.stored()).contains(&301));
+    assert!(mock.stored().len() < 250);
+    mock.recover();
+    server.drain();
+    assert_each_once(&mock.stored(), 0..302);
+}
+
+#[test]
 fn with_one_worker_nothing_overtakes() {
     let (mock, server, is_slow) = send_behind_a_backlog(1);
     *is_slow.lock() = false;

@@ -197,12 +197,18 @@ impl Delivery {
         let is_behind = |lane: Lane| {
             self.behind[lane as usize].load(Ordering::Relaxed) && self.queues.of(lane).records() > 0
         };
-        let catching_up = self.pacing.workers > 1 && self.up.get() == 1 && is_behind(Lane::Main);
+        let catching_up = self.pacing.workers > 1 && is_behind(Lane::Main) && !self.has_stalled();
         self.queues.of(if catching_up && !is_behind(Lane::Fresh) {
             Lane::Fresh
         } else {
             Lane::Main
         })
+    }
+
+    /// A backlog brings its destination to its limit, so a failure or two are part of catching up.
+    fn has_stalled(&self) -> bool {
+        let is_lasting = |outage: &Outage| outage.began.elapsed() > BEHIND;
+        self.outage.lock().as_ref().is_some_and(|it| is_lasting(it) || self.delivered.get() == 0)
     }
 
     fn note_wait(&self, lane: Lane, waited: Duration) {
