@@ -139,7 +139,9 @@ fn what_removed_replicas_hold_in_an_outage_is_delivered_once() {
     cluster.deploy(&values(&index, 1));
     sweeper.expect(["draining", "stopping"]);
     let said = run_drain_pod(&cluster, 1).expect_failure();
-    assert!(said.ends_with("buffer: 101 in output.logs\n"), "{said}");
+    // The held lines overtake the others if those have waited long enough to be a backlog.
+    let splits = ["buffer: 101 in output.logs\n", "buffer: 1 in fresh.logs, 100 in output.logs\n"];
+    assert!(splits.iter().any(|split| said.ends_with(split)), "{said}");
     assert_eq!(cluster.list("jobs").len(), 1);
     finalizers(json!([]));
     sweeper.expect(["draining", "draining"]);
