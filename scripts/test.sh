@@ -8,7 +8,9 @@ provide_test_environment
 # Again at the end, where it is not lost above the tests' output.
 at_exit report_missing
 # Tests run the examples, which `cargo test` leaves out when its arguments name a target.
-profile=dev
-[[ " $* " != *" --release "* ]] || profile=release
-cargo build --locked --examples --profile "$profile"
+if (($#)); then
+  profile=dev
+  [[ " $* " != *" --release "* ]] || profile=release
+  cargo build --locked --examples --profile "$profile"
+fi
 cargo test --locked "$@"
