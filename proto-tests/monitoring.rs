@@ -84,8 +84,10 @@ fn send_traffic(server: &Server) {
 fn the_rules_pass_their_tests_and_each_alert_has_one() {
     let Some(promtool) = service("PROMTOOL") else { return };
     let tests = "monitoring/rules-test.yml";
-    let outcome = run(Command::new(promtool).args(["test", "rules"]).arg(path(tests)), "");
-    assert_eq!(outcome.code, Some(0), "{}{}", outcome.stdout, outcome.stderr);
+    // Without a deadline: it computes days of samples, for over a minute on a busy machine.
+    let outcome = Command::new(promtool).args(["test", "rules"]).arg(path(tests)).output().unwrap();
+    let said = [outcome.stdout, outcome.stderr].concat();
+    assert!(outcome.status.success(), "{}", String::from_utf8_lossy(&said));
 
     let (rules, tests) = (yaml(&read("monitoring/rules.yml")), read(tests));
     let rules = items(&rules, "groups").flat_map(|group| items(group, "rules"));
